@@ -1,0 +1,3 @@
+"""The `berth` command."""
+
+__all__: list[str] = []

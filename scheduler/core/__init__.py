@@ -1,0 +1,3 @@
+"""Decisions without I/O: the queue, placement, preemption and gangs."""
+
+__all__: list[str] = []
