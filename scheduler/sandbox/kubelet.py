@@ -1,0 +1,60 @@
+"""Stands in for every node's kubelet: bound pods become Running and Ready, and graceful deletions finish.
+
+Two pod annotations, set to "true", hold it back until they are removed.
+"""
+
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from scheduler.sandbox.api import Api, ApiError, Object, ignoring
+
+HOLD_TERMINATING = "sandbox.berth/hold-terminating"
+NOT_READY = "sandbox.berth/not-ready"
+
+
+def main() -> None:
+    """Run until killed. The arguments are the server's URL, its CA file and a file with a token."""
+    url, ca_file, token_file = sys.argv[1:]
+    api = Api(url, Path(ca_file), Path(token_file).read_text())
+    while True:
+        try:
+            # Each new watch replays the pods that exist, which also retries whatever failed.
+            for event, pod in api.watch("Pod", "", fields="spec.nodeName!="):
+                if event != "DELETED":
+                    with ignoring(404, 409):  # The pod has changed, so another event is on its way.
+                        _tend(api, pod)
+        except ApiError as error:
+            print(error, file=sys.stderr)
+            time.sleep(0.25)
+
+
+def _tend(api: Api, pod: Object) -> None:
+    meta, status = pod["metadata"], pod["status"]
+    annotations = meta.get("annotations", {})
+    if "deletionTimestamp" in meta:
+        if annotations.get(HOLD_TERMINATING) != "true" and meta.get("deletionGracePeriodSeconds"):
+            api.delete("Pod", meta["name"], meta["namespace"], grace_seconds=0, uid=meta["uid"])
+        return
+    if status["phase"] in ("Succeeded", "Failed"):
+        return
+    ready = "False" if annotations.get(NOT_READY) == "true" else "True"
+    conditions = {condition["type"]: condition["status"] for condition in status.get("conditions", ())}
+    if status["phase"] == "Running" and conditions.get("Ready") == ready:
+        return
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    wanted = {"PodScheduled": "True", "Initialized": "True", "ContainersReady": ready, "Ready": ready}
+    patch = {
+        "metadata": {"resourceVersion": meta["resourceVersion"]},
+        "status": {
+            "phase": "Running",
+            "startTime": status.get("startTime", now),
+            "conditions": [
+                {"type": name, "status": value, "lastTransitionTime": now}
+                for name, value in wanted.items()
+                if conditions.get(name) != value
+            ],
+        },
+    }
+    api.patch("Pod", meta["name"], patch, meta["namespace"], subresource="status", style="strategic")
