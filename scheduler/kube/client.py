@@ -1,0 +1,239 @@
+"""Requests to the API server, each with a deadline and a failure that says whether it may have been applied."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import aiohttp
+import orjson
+from aiohttp.abc import AbstractStreamWriter
+from yarl import URL
+
+from scheduler import __version__
+from scheduler.kube.credentials import Connection, Credentials
+from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
+
+READ_TIMEOUT_SECONDS = 60.0
+WRITE_TIMEOUT_SECONDS = 15.0
+CONNECT_TIMEOUT_SECONDS = 10.0
+MAX_THROTTLED_RETRIES = 10  # As in client-go.
+
+TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+class Client:
+    """One pool of connections and one rate limit. Use it as an async context manager.
+
+    `guard` raises to forbid a write. It runs after every wait, in the step that hands the bytes to the socket.
+    A timeout bounds each attempt and the time spent obeying Retry-After, but not the wait for our own limits.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        *,
+        qps: float | None = None,
+        burst: int = 1,
+        connections: int = 32,
+        guard: Callable[[], object] | None = None,
+    ) -> None:
+        self.connection = connection
+        self._limiter = _RateLimiter(qps, burst) if qps else None
+        self._slots = asyncio.Semaphore(connections)
+        self._guard = guard
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"User-Agent": f"berth/{__version__}", "Accept": JSON, "Accept-Encoding": "identity"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_SECONDS),
+            proxy=self.connection.proxy,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(
+        self, path: str, params: Mapping[str, str | int] | None = None, *, timeout: float = READ_TIMEOUT_SECONDS
+    ) -> dict[str, Any]:
+        """Raises ApiError or Unreachable."""
+        _, content = await self._request("GET", self._url(path, params), timeout)
+        if (reply := _decode(content)) is None:
+            raise Unreachable(f"GET {self.connection.server}{path}: the reply is not a JSON object")
+        return reply
+
+    async def write(
+        self, method: str, path: str, body: object, *, content_type: str = JSON, timeout: float = WRITE_TIMEOUT_SECONDS
+    ) -> dict[str, Any]:
+        """Raises ApiError, Unreachable, OutcomeUnknown or whatever the guard raises.
+
+        `body` is a JSON value, or its bytes. A write that may have been applied is never sent again.
+        """
+        data = body if isinstance(body, bytes) else orjson.dumps({} if body is None else body)
+        _, content = await self._request(method, self._url(path), timeout, data, content_type)
+        if (reply := _decode(content)) is None:
+            raise OutcomeUnknown(f"{method} {self.connection.server}{path}: the reply is not a JSON object")
+        return reply
+
+    @asynccontextmanager
+    async def stream(self, path: str, params: Mapping[str, str | int]) -> AsyncIterator[aiohttp.StreamReader]:
+        """A GET whose body is read as it comes, with no deadline. It does not count against `connections`."""
+        response, _ = await self._request("GET", self._url(path, params), CONNECT_TIMEOUT_SECONDS, streaming=True)
+        try:
+            yield response.content
+        finally:
+            response.close()
+
+    def _url(self, path: str, params: Mapping[str, str | int] | None = None) -> URL:
+        return URL(self.connection.server + (f"{path}?{urlencode(params)}" if params else path), encoded=True)
+
+    async def _request(
+        self,
+        method: str,
+        url: URL,
+        timeout: float,
+        data: bytes | None = None,
+        content_type: str = JSON,
+        *,
+        streaming: bool = False,
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        reloaded, retries, waited = False, 0, 0
+        while True:
+            if self._limiter and (delay := self._limiter.reserve()) > 0:
+                await asyncio.sleep(delay)
+            async with self._slots:
+                credentials = await self.connection.credentials()
+                body = None if data is None else _GuardedBody(data, content_type, self._guard)
+                response, content = await self._attempt(method, url, credentials, body, timeout, streaming)
+            status = response.status
+            if 200 <= status < 300:
+                return response, content
+            if status == 401 and not reloaded:
+                reloaded = True
+                self.connection.reject(credentials)
+                continue
+            pause = response.headers.get("Retry-After", "")
+            if status == 429 and pause.isdecimal() and retries < MAX_THROTTLED_RETRIES:
+                retries, waited = retries + 1, waited + int(pause)
+                if waited < timeout:
+                    await asyncio.sleep(int(pause))
+                    continue
+            raise _refusal(response, content, is_write=body is not None)
+
+    async def _attempt(
+        self,
+        method: str,
+        url: URL,
+        credentials: Credentials,
+        body: "_GuardedBody | None",
+        timeout: float,
+        streaming: bool,
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        try:
+            async with asyncio.timeout(timeout):
+                response = await self._session.request(
+                    method,
+                    url,
+                    data=body,
+                    headers=credentials.headers,
+                    ssl=credentials.tls,
+                    server_hostname=self.connection.tls_server_name,
+                    allow_redirects=False,
+                )
+                return response, b"" if streaming and response.status == 200 else await response.read()
+        except TRANSPORT_ERRORS as error:
+            if body is None or body.veto is None:
+                kind = OutcomeUnknown if body is not None and body.sent else Unreachable
+                raise kind(f"{method} {url.with_query(None)}: {describe(error)}") from error
+        raise body.veto
+
+
+class _GuardedBody(aiohttp.BytesPayload):
+    """A body that asks the guard first, and goes out at most once.
+
+    aiohttp holds the headers back to send them with the body, so nothing has left when `write` begins.
+    """
+
+    def __init__(self, data: bytes, content_type: str, guard: Callable[[], object] | None) -> None:
+        super().__init__(data, content_type=content_type)
+        self._guard = guard
+        self.sent = False
+        self.veto: Exception | None = None
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        # aiohttp repeats a PUT or DELETE whose connection dropped, and a refusal of the copy would hide the first.
+        if self.sent:
+            raise _Withheld("the connection was cut before the reply")
+        if self._guard is not None:
+            try:
+                self._guard()
+            except Exception as veto:
+                self.veto = veto
+                raise _Withheld("the guard forbade the write") from veto
+        self.sent = True
+        await writer.write(self._value)
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        await self.write(writer)
+
+
+class _Withheld(Exception):
+    """Makes aiohttp give up a request and close its connection."""
+
+
+class _RateLimiter:
+    """A token bucket, kept as the time at which it would be full again. First come, first served."""
+
+    def __init__(self, qps: float, burst: int) -> None:
+        self._interval = 1 / qps
+        self._allowance = max(burst, 1) / qps
+        self._full_at = 0.0
+
+    def reserve(self) -> float:
+        """Take a token, and return how long to wait before using it."""
+        now = time.monotonic()
+        self._full_at = max(self._full_at, now) + self._interval
+        return self._full_at - self._allowance - now
+
+
+def describe(error: BaseException) -> str:
+    """A transport failure in one line."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error.__cause__, _Withheld):
+        return str(error.__cause__)
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its own text holds the proxy's URL, password included.
+        return f"the proxy answered {error.status} {error.message}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return str(error.certificate_error)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = "connection refused" if isinstance(error.os_error, ConnectionRefusedError) else error.os_error
+        return f"cannot connect to {error.host}:{error.port}: {str(cause) or 'connection closed'}"
+    return " ".join(str(error).split()) or type(error).__name__
+
+
+def _decode(content: bytes) -> dict[str, Any] | None:
+    try:
+        reply = orjson.loads(content)
+    except orjson.JSONDecodeError:
+        return None
+    return reply if isinstance(reply, dict) else None
+
+
+def _refusal(response: aiohttp.ClientResponse, content: bytes, *, is_write: bool) -> Exception:
+    status = _decode(content) or {}
+    reason = str(status.get("reason") or (response.reason or "").replace(" ", ""))
+    message = " ".join(str(status.get("message") or content[:200].decode(errors="replace")).split()) or "no message"
+    if 400 <= response.status < 500:
+        return ApiError(response.status, reason, message)
+    kind = OutcomeUnknown if is_write and response.status >= 500 else Unreachable
+    return kind(f"{response.method} {response.url.with_query(None)}: {message} ({response.status} {reason})")

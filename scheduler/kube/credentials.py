@@ -1,0 +1,206 @@
+"""A cluster's address and the credentials for it, kept current as they rotate."""
+
+import asyncio
+import base64
+import logging
+import ssl
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from attrs import frozen
+
+from scheduler.errors import InputError
+from scheduler.kube.errors import Unreachable
+from scheduler.kube.exec_plugin import run_plugin
+from scheduler.kube.kubeconfig import Target, find_target
+from scheduler.kube.routing import choose_proxy, parse_url
+
+log = logging.getLogger(__name__)
+
+REREAD_SECONDS = 60.0  # How often token and certificate files are read again, as in client-go.
+RELOAD_PAUSE_SECONDS = 1.0  # After a reload that did not help, so that a storm of 401s is not a storm of plugins.
+
+
+@frozen(repr=False)
+class Credentials:
+    headers: tuple[tuple[str, str], ...]
+    tls: ssl.SSLContext
+
+
+class Connection:
+    """Where the API server is and who we are. It holds no sockets, so any number of clients can share it."""
+
+    def __init__(self, target: Target) -> None:
+        cluster = target.cluster
+        if "server" not in cluster:
+            raise InputError("the cluster has no server; set one or pass --master")
+        url = parse_url(cluster["server"], "the server address", "https")
+        if url.user or url.password or url.query_string:
+            raise InputError("the server address may not hold a user, a password or a query")
+        self.server = str(url).rstrip("/")
+        self.namespace = target.namespace
+        self.proxy = choose_proxy(url, cluster.get("proxy-url"))
+        self.tls_server_name: str | None = cluster.get("tls-server-name") if url.scheme == "https" else None
+        self._target = target
+        self._lock = asyncio.Lock()
+        self._current: Credentials
+        self._tls_material: tuple[bytes, bytes, bytes] | None = None
+        self._reload_at = self._expires_at = self._paused_until = 0.0
+
+    async def credentials(self) -> Credentials:
+        """What to send now. While one caller renews credentials that are still good, the others do not wait."""
+        now = time.monotonic()
+        if now >= self._reload_at and not (self._lock.locked() and now < self._expires_at):
+            async with self._lock:
+                if time.monotonic() >= self._reload_at:
+                    await self._reload()
+        return self._current
+
+    def reject(self, refused: Credentials) -> None:
+        """Note a 401, so that the next request loads the credentials again."""
+        if refused is self._current:
+            self._reload_at = min(self._reload_at, self._paused_until)
+            self._expires_at = 0.0
+
+    async def load(self) -> None:
+        """Read the files or run the plugin. Raises InputError."""
+        cluster, user = self._target.cluster, self._target.user
+        authority = _pem(cluster, "certificate-authority")
+        certificate, key = _pem(user, "client-certificate"), _pem(user, "client-key")
+        authorization = await _authorization(user)
+        lifetime, reload_in = float("inf"), REREAD_SECONDS
+        if "exec" in user and not authorization:
+            issued = await run_plugin(user["exec"], _describe(cluster, authority))
+            authorization = issued.token and f"Bearer {issued.token}"
+            if issued.certificate:
+                certificate, key = issued.certificate, issued.key
+            lifetime = issued.lifetime_seconds
+            reload_in = max(lifetime - 60, lifetime * 0.8, RELOAD_PAUSE_SECONDS)
+        headers = ([("Authorization", authorization)] if authorization else []) + _impersonation(user)
+        if not all(value.isprintable() for _, value in headers):
+            raise InputError("the token or the user to impersonate holds a line break or a control character")
+        # Connections are pooled by TLS context, so a new context would close them all.
+        material = (authority, certificate, key)
+        verify = not cluster.get("insecure-skip-tls-verify")
+        tls = self._current.tls if material == self._tls_material else _tls(*material, verify=verify)
+        self._current, self._tls_material = Credentials(tuple(headers), tls), material
+        now = time.monotonic()
+        self._reload_at, self._expires_at = now + reload_in, now + lifetime
+
+    async def _reload(self) -> None:
+        before = self._current
+        try:
+            await self.load()
+        except InputError as error:
+            self._reload_at = time.monotonic() + RELOAD_PAUSE_SECONDS
+            if time.monotonic() >= self._expires_at:
+                raise Unreachable(f"cannot renew the credentials: {error}") from error
+            log.warning("Cannot renew the credentials, so the old ones stay in use: %s", error)
+        finally:
+            if self._current == before:
+                self._paused_until = time.monotonic() + RELOAD_PAUSE_SECONDS
+
+
+async def connect(kubeconfig: str | None, context: str | None, master: str | None) -> Connection:
+    """Find the cluster as kubectl does and load its credentials, without contacting it. Raises InputError."""
+    target = find_target(kubeconfig, context, master)
+    try:
+        connection = Connection(target)
+        await connection.load()
+    except InputError as error:
+        raise InputError(f"{target.origin}: {error}") from error
+    return connection
+
+
+async def _authorization(user: dict[str, Any]) -> str:
+    """The header for a token, a token file, a password or an auth-provider. Nothing is written back to the file."""
+    if not user.keys() & {"token", "tokenFile", "username", "auth-provider"}:
+        return ""
+    # Imported late: the library loads some 800 model modules.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+    provider = user.get("auth-provider", {}).get("name", "oidc")
+    if provider not in ("oidc", "gcp"):
+        raise InputError(f"auth-provider {provider!r} is not supported; use its exec plugin")
+    # As in client-go, a token file outranks a token, and both outrank a plugin.
+    ignored = ("exec", "token") if "tokenFile" in user else ("exec",)
+    config = {
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": {}}],
+        "users": [{"name": "only", "user": {key: value for key, value in user.items() if key not in ignored}}],
+    }
+    try:
+        loader = KubeConfigLoader(config, active_context="only")
+        await asyncio.wait_for(loader.load_and_set(Configuration()), 30)
+    except Exception as error:  # The library raises many kinds, and their messages can quote the user's entry.
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+        source = f"auth-provider {provider}" if "auth-provider" in user else "the user's entry"
+        raise InputError(f"cannot get a token from {source} ({type(error).__name__})") from None
+    scheme, _, secret = getattr(loader, "token", "").partition(" ")
+    if not secret.strip():
+        raise InputError(f"tokenFile {user['tokenFile']} is empty" if "tokenFile" in user else "the user has no secret")
+    return f"{scheme} {secret.strip()}"
+
+
+def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
+    headers = [(name, user[key]) for key, name in (("as", "User"), ("as-uid", "Uid")) if key in user]
+    headers += [("Group", group) for group in user.get("as-groups", ())]
+    for key, values in user.get("as-user-extra", {}).items():
+        if not isinstance(values, list):
+            raise InputError("each value of as-user-extra must be a list")
+        headers += [(f"Extra-{quote(str(key), safe='')}", value) for value in values]
+    return [(f"Impersonate-{name}", str(value)) for name, value in headers]
+
+
+def _describe(cluster: dict[str, Any], authority: bytes) -> dict[str, Any]:
+    keys = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
+    described = {key: cluster[key] for key in keys if key in cluster}
+    if authority:
+        described["certificate-authority-data"] = base64.b64encode(authority).decode()
+    for extension in cluster.get("extensions", ()):
+        if isinstance(extension, dict) and extension.get("name") == "client.authentication.k8s.io/exec":
+            described["config"] = extension.get("extension")
+    return described
+
+
+def _pem(entry: dict[str, Any], key: str) -> bytes:
+    try:
+        if data := entry.get(f"{key}-data"):
+            return base64.b64decode("".join(data.split()), validate=True)
+        content = Path(entry[key]).read_bytes() if key in entry else None
+    except ValueError:
+        raise InputError(f"{key}-data is not valid base64") from None
+    except OSError as error:
+        # A key pasted where its path belongs must not be echoed.
+        name = entry[key] if len(Path(entry[key]).name) < 60 and len(entry[key]) < 200 else "file"
+        raise InputError(f"cannot read {key} {name}: {error.strerror}") from None
+    if content == b"":
+        raise InputError(f"{key} {entry[key]} is empty")
+    return content or b""
+
+
+def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
+    except (ssl.SSLError, ValueError) as error:
+        raise InputError("certificate-authority holds no PEM certificate") from error
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default refuses cluster CAs that Go accepts.
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    if certificate or key:
+        try:
+            with tempfile.NamedTemporaryFile() as file:  # ssl reads keys only from files.
+                file.write(certificate + b"\n" + key)
+                file.flush()
+                context.load_cert_chain(file.name, password=b"")
+        except ssl.SSLError as error:
+            raise InputError("client-certificate and client-key are not a matching, unencrypted PEM pair") from error
+        except OSError as error:
+            raise InputError(f"a client certificate needs a writable temporary directory: {error}") from error
+    return context

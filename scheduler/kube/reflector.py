@@ -1,0 +1,235 @@
+"""Keep a sink equal to one kind of object in the cluster.
+
+    list ──> watch ──┬─ clean end ──────────────────> watch again, still fresh
+      ^              ├─ cut, silence, 429, 5xx ─────> stale; back off; watch again from the same version
+      └──────────────┴─ 410, version from the future: stale; back off
+
+An optional resource that is absent or forbidden is fresh and empty, and is probed until that changes.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+from typing import Any, Protocol
+
+from scheduler.kube.client import Client
+from scheduler.kube.errors import ApiError, Unreachable
+from scheduler.kube.listing import is_absent, versioned_pages
+from scheduler.kube.resources import Resource
+from scheduler.kube.watch import CannotResume, Event, Watch, open_watch
+
+log = logging.getLogger(__name__)
+
+SLICE_SECONDS = 0.005  # Work between yields. Short, because every reflector takes a slice in each turn of the loop.
+FIRST_BACKOFF_SECONDS = 0.1
+MAX_BACKOFF_SECONDS = 2.0
+PROBE_SECONDS = 3.0
+# A resumed watch answers 200 before it sends the missed events, or the 410. It is trusted once it has gone quiet,
+# or on a busy cluster once it has run for a while.
+QUIET_SECONDS = 0.1
+SETTLE_SECONDS = 1.0
+
+
+class Sink(Protocol):
+    def apply(self, obj: dict[str, Any]) -> None:
+        """Add or update. After a gap, the name may belong to an older object that `retain` has yet to drop."""
+
+    def delete(self, obj: dict[str, Any]) -> None: ...
+
+    def retain(self, uids: set[str]) -> None:
+        """A list is complete: drop every object that is not in it."""
+
+
+class Reflector:
+    """`fresh` is False from any known failure until the sink has caught up; `on_state` is told of each flip."""
+
+    def __init__(self, client: Client, resource: Resource, sink: Sink, on_state: Callable[[], object]) -> None:
+        self.resource = resource
+        self.fresh = False
+        self.interruptions = 0
+        self.last_heard = 0.0
+        self._client = client
+        self._sink = sink
+        self._on_state = on_state
+        self._version = ""  # Empty when a list is due.
+        self._absent = False
+        self._forbidden_since: float | None = None
+        self._warned = False
+        self._backoff = 0.0
+        self._ended_at_once = False
+        self._cutoff: asyncio.Timeout | None = None
+        self._yield_at = 0.0
+
+    async def run(self) -> None:
+        """Run until cancelled, or until the sink raises."""
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                elif not self.fresh:
+                    await self._check_version()
+                await self._watch()
+            except (ApiError, Unreachable) as error:
+                if self._means_absent(error):
+                    await self._wait_absent(error)
+                else:
+                    await self._recover(error)
+
+    def restart(self) -> None:
+        """Drop the current watch as silent, and resume on a new connection."""
+        if self._cutoff is not None:
+            cutoff, self._cutoff = self._cutoff, None
+            cutoff.reschedule(0)
+            self._set_fresh(False)
+
+    async def _list(self) -> None:
+        if self._forbidden_since is not None:
+            # With leave to list but not to watch, the sink would be filled and emptied at every probe.
+            async with open_watch(self._client, self.resource.path(), {}):
+                pass
+        uids: set[str] = set()
+        version = ""
+        async with aclosing(versioned_pages(self._client, self.resource)) as pages:
+            async for items, page_version in pages:
+                self._heard()
+                self._absent = False
+                version = page_version
+                for obj in items:
+                    if time.monotonic() >= self._yield_at:
+                        await self._yield()
+                    uids.add(obj["metadata"]["uid"])
+                    self._sink.apply(obj)
+        self._sink.retain(uids)
+        self._version = version
+        self._set_fresh(True)
+
+    async def _check_version(self) -> None:
+        """After etcd is restored from a backup, a watch from our version is accepted and then says nothing."""
+        page = await self._client.get(self.resource.path(), {"limit": 1}, timeout=10)
+        newest = str(page.get("metadata", {}).get("resourceVersion"))
+        if newest.isdecimal() and self._version.isdecimal() and int(newest) < int(self._version):
+            raise CannotResume(f"the server went back from version {self._version} to {newest}")
+
+    async def _watch(self) -> None:
+        started, version = time.monotonic(), self._version
+        params = self.resource.selection | {"resourceVersion": version}
+        cutoff = asyncio.timeout(None)
+        try:
+            async with cutoff:
+                self._cutoff = cutoff
+                async with open_watch(self._client, self.resource.path(), params) as watch:
+                    self._heard()
+                    self._forbidden_since = None
+                    if not self.fresh:
+                        await self._settle(watch)
+                    while not watch.ended:
+                        await self._apply(await watch.read())
+        except TimeoutError:
+            if cutoff.expired():
+                raise Unreachable("the watch fell behind or went silent") from None
+            raise
+        finally:
+            self._cutoff = None
+            lasted = time.monotonic() - started >= SETTLE_SECONDS
+            if lasted and self.fresh:
+                self._backoff = 0.0
+        repeated, self._ended_at_once = self._ended_at_once, not lasted and self._version == version
+        if repeated and self._ended_at_once:
+            raise Unreachable("the server ends each watch at once")
+
+    async def _settle(self, watch: Watch) -> None:
+        until = time.monotonic() + SETTLE_SECONDS
+        while time.monotonic() < until and not watch.ended:
+            try:
+                async with asyncio.timeout(QUIET_SECONDS):
+                    events = await watch.read()
+            except TimeoutError:
+                break
+            await self._apply(events)
+        if not watch.ended and self._cutoff is not None:
+            self._set_fresh(True)
+
+    async def _apply(self, events: Iterable[Event]) -> None:
+        self._heard()
+        for kind, obj in events:
+            if kind == "DELETED":
+                self._sink.delete(obj)
+            elif kind != "BOOKMARK":
+                self._sink.apply(obj)
+            self._version = obj["metadata"]["resourceVersion"]
+            if time.monotonic() >= self._yield_at:
+                await self._yield()
+
+    async def _yield(self) -> None:
+        await asyncio.sleep(0)
+        self._yield_at = time.monotonic() + SLICE_SECONDS
+
+    def _means_absent(self, error: Exception) -> bool:
+        if not is_absent(self.resource, error):
+            return False
+        if _status(error) == 404:
+            self._forbidden_since = None
+            return True
+        if self._forbidden_since is None:
+            self._forbidden_since = time.monotonic()
+        # A starting API server forbids everything until it has read its roles: no reason to drop what we hold.
+        return not self._version or time.monotonic() - self._forbidden_since >= PROBE_SECONDS
+
+    async def _wait_absent(self, error: Exception) -> None:
+        if _status(error) == 403 and not self._warned:
+            self._warned = True
+            log.warning("Treating %s as empty until reading them is allowed: %s", self.resource, error)
+        self._heard()
+        self._version = ""
+        if not self._absent:
+            self._absent = True
+            self._sink.retain(set())
+        self._set_fresh(True)
+        await asyncio.sleep(PROBE_SECONDS)
+
+    async def _recover(self, error: Exception) -> None:
+        if isinstance(error, CannotResume) or _status(error) == 410 or "Too large resource version" in str(error):
+            self._version = ""
+        self._set_fresh(False)
+        self._backoff = min(self._backoff * 2 or FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
+        delay = self._backoff * random.uniform(0.5, 1)
+        step = "watching" if self._version else "listing"
+        log.warning("Cannot follow %s, %s again in %.1fs: %s", self.resource, step, delay, error)
+        await asyncio.sleep(delay)
+
+    def _heard(self) -> None:
+        self.last_heard = asyncio.get_running_loop().time()
+
+    def _set_fresh(self, fresh: bool) -> None:
+        if fresh != self.fresh:
+            self.fresh = fresh
+            if not fresh:
+                self.interruptions += 1
+            elif self.interruptions:
+                log.info("Following %s again", self.resource)
+            self._on_state()
+
+
+async def list_pages(client: Client, resource: Resource) -> AsyncGenerator[list[dict[str, Any]], None]:
+    """Every object once, for a one-off reader. An optional resource that is absent or forbidden has none."""
+    seen: set[str] = set()
+    for restarts_left in (2, 1, 0):
+        try:
+            async with aclosing(versioned_pages(client, resource)) as pages:
+                async for items, _ in pages:
+                    unseen = [obj for obj in items if obj["metadata"]["uid"] not in seen]
+                    seen.update(obj["metadata"]["uid"] for obj in unseen)
+                    yield unseen
+            return
+        except ApiError as error:
+            if is_absent(resource, error):
+                return
+            if error.status != 410 or not restarts_left:
+                raise
+
+
+def _status(error: Exception) -> int | None:
+    return error.status if isinstance(error, ApiError) else None
