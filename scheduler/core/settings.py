@@ -18,7 +18,7 @@ UPSTREAM_FILTERS = (
     "PodTopologySpread",
     "InterPodAffinity",
 )
-OWN_FILTERS = ("HighAvailability", "PoolSplit")
+OWN_FILTERS = ("HighAvailability", "StableScheduling", "PoolSplit")
 DEFAULT_WEIGHTS: Mapping[str, int] = {
     "TaintToleration": 3,
     "NodeAffinity": 2,

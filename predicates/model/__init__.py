@@ -1,0 +1,1 @@
+"""API JSON turned into frozen values that hold only what scheduling reads."""

@@ -1,0 +1,178 @@
+"""Pods. What replicas have in common is one shared `Template`."""
+
+from functools import lru_cache
+from sys import intern
+
+from attrs import frozen
+
+from predicates.model.constraints import (
+    AffinityTerm,
+    NodePreference,
+    SpreadConstraint,
+    parse_affinity_terms,
+    parse_node_preference,
+    parse_spread,
+)
+from predicates.model.disks import DISK_SOURCES, Attachable, Disk, parse_attachable, parse_disks
+from predicates.model.meta import Owner, parse_annotations, parse_labels, parse_owner, parse_time
+from predicates.model.nodes import Tolerations, parse_tolerations
+from predicates.model.requests import Requests, is_sidecar, parse_requests
+from predicates.model.sharing import FrozenMap, Json, Labels
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+@frozen(cache_hash=True)
+class HostPort:
+    address: str
+    protocol: str
+    number: int
+
+
+@frozen(cache_hash=True)
+class ClaimUse:
+    name: str
+    # Set for a generic ephemeral volume, whose claim this pod must own.
+    owner_uid: str | None = None
+
+
+@frozen(cache_hash=True)
+class Template:
+    """The scheduling fields of a pod's spec, without its claims or anything named at random."""
+
+    requests: Requests
+    tolerations: Tolerations
+    node_preference: NodePreference
+    affinity_terms: tuple[AffinityTerm, ...]
+    spread: tuple[SpreadConstraint, ...]
+    images: tuple[str, ...]
+    ports: tuple[HostPort, ...]
+    disks: tuple[Disk, ...]
+    attachables: tuple[Attachable, ...]
+    has_resource_claims: bool
+
+
+@frozen
+class Pod:
+    """A pod. It is pending while `node_name` is empty."""
+
+    uid: str
+    namespace: str
+    name: str
+    resource_version: str
+    generation: int
+    labels: Labels
+    annotations: Labels
+    owner: Owner | None
+    template: Template
+    claims: tuple[ClaimUse, ...]
+    scheduler_name: str
+    node_name: str
+    nominated_node: str
+    priority: int
+    may_preempt: bool
+    gated: bool
+    terminating: bool
+    preempted: bool  # Terminating because a scheduler chose it as a victim.
+    phase: str
+    ready: bool
+    created: float | None
+    started: float | None
+    # The reason and message of a PodScheduled=False condition.
+    unscheduled: tuple[str, str] | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def requests(self) -> FrozenMap[int]:
+        """The whole pod's cost: millicores for `cpu`, bytes or whole units for the rest."""
+        return self.template.requests.actual
+
+
+_template = lru_cache(maxsize=16384)(Template)
+
+
+def parse_pod(raw: Json) -> Pod:
+    metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
+    namespace, labels = intern(metadata["namespace"]), parse_labels(metadata)
+    terminating = metadata.get("deletionTimestamp") is not None
+    ready, preempted, unscheduled = False, False, None
+    for condition in status.get("conditions") or ():
+        kind, holds = condition.get("type"), condition.get("status") == "True"
+        if kind == "Ready":
+            ready = holds
+        elif kind == "PodScheduled" and not holds:
+            unscheduled = (condition.get("reason", ""), condition.get("message", ""))
+        elif kind == "DisruptionTarget":
+            preempted = terminating and holds and condition.get("reason") == "PreemptionByScheduler"
+    return Pod(
+        uid=metadata["uid"],
+        namespace=namespace,
+        name=metadata["name"],
+        resource_version=metadata.get("resourceVersion", ""),
+        generation=metadata.get("generation", 0),
+        labels=labels,
+        annotations=parse_annotations(metadata),
+        owner=parse_owner(metadata),
+        template=_parse_template(spec, status, namespace, labels),
+        claims=_claims(spec, metadata),
+        scheduler_name=intern(spec.get("schedulerName") or "default-scheduler"),
+        node_name=intern(spec.get("nodeName") or ""),
+        nominated_node=status.get("nominatedNodeName") or "",
+        priority=spec.get("priority") or 0,
+        may_preempt=spec.get("preemptionPolicy") != "Never",
+        gated=bool(spec.get("schedulingGates")),
+        terminating=terminating,
+        preempted=preempted,
+        phase=intern(status.get("phase") or "Pending"),
+        ready=ready,
+        created=parse_time(metadata.get("creationTimestamp")),
+        started=parse_time(status.get("startTime")),
+        unscheduled=unscheduled,
+    )
+
+
+def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels) -> Template:
+    apps, inits = spec.get("containers") or [], spec.get("initContainers") or []
+    affinity = spec.get("affinity") or {}
+    inline = [volume for volume in spec.get("volumes") or () if not DISK_SOURCES.isdisjoint(volume)]
+    return _template(
+        parse_requests(spec, status),
+        parse_tolerations(spec.get("tolerations")),
+        parse_node_preference(spec.get("nodeSelector"), affinity.get("nodeAffinity")),
+        parse_affinity_terms(affinity, namespace),
+        parse_spread(spec.get("topologySpreadConstraints"), labels),
+        tuple([container.get("image", "") for container in inits + apps]),
+        # A plain init container has exited by the time that the pod serves, so upstream ignores its ports.
+        _ports([*filter(is_sidecar, inits), *apps]),
+        tuple([disk for volume in inline for disk in parse_disks(volume)]),
+        tuple(filter(None, map(parse_attachable, inline))),
+        bool(spec.get("resourceClaims")),
+    )
+
+
+def _ports(containers: list[Json]) -> tuple[HostPort, ...]:
+    return tuple(
+        [
+            HostPort(port.get("hostIP") or ANY_ADDRESS, port.get("protocol") or "TCP", port["hostPort"])
+            for container in containers
+            for port in container.get("ports") or ()
+            if port.get("hostPort")
+        ]
+    )
+
+
+def _claims(spec: Json, metadata: Json) -> tuple[ClaimUse, ...]:
+    claims = []
+    for volume in spec.get("volumes") or ():
+        if "persistentVolumeClaim" in volume:
+            claims.append(ClaimUse(volume["persistentVolumeClaim"]["claimName"]))
+        elif "ephemeral" in volume:
+            claims.append(ClaimUse(f"{metadata['name']}-{volume['name']}", metadata["uid"]))
+    return tuple(dict.fromkeys(claims))

@@ -1,0 +1,43 @@
+"""Equal values are parsed once and shared, which saves both time and memory on replicas."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, NoReturn, TypeVar
+
+import orjson
+
+Json = Mapping[str, Any]
+T = TypeVar("T")
+
+
+class FrozenMap(dict[str, T]):
+    """A dict that can be hashed and not changed, because many objects share it."""
+
+    __slots__ = ("_hash",)
+    _hash: int
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash = hash(frozenset(self.items()))
+            return self._hash
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("this mapping is shared and cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+Labels = FrozenMap[str]
+NONE: FrozenMap[Any] = FrozenMap()
+
+
+def shared(parse: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remember recent results of a parser by the JSON that it was given."""
+
+    @lru_cache(maxsize=16384)
+    def parse_bytes(encoded: bytes) -> T:
+        return parse(orjson.loads(encoded))
+
+    return lambda raw: parse_bytes(orjson.dumps(raw))

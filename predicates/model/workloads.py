@@ -1,0 +1,123 @@
+"""The objects that say how pods belong together: controllers, Services, budgets, PodGroups and TidbClusters."""
+
+import re
+
+from attrs import frozen
+
+from predicates.model.meta import Owner, parse_owner, parse_time
+from predicates.model.selectors import EVERYTHING, Selector, equal_to, parse_selector
+from predicates.model.sharing import FrozenMap, Json, Labels
+
+WORKLOAD_KINDS = {
+    "ReplicationController": "v1",
+    "ReplicaSet": "apps/v1",
+    "Deployment": "apps/v1",
+    "StatefulSet": "apps/v1",
+    "Job": "batch/v1",
+}
+
+
+@frozen
+class Workload:
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    owner: Owner | None
+    replicas: int
+    selector: Selector
+    first_ordinal: int
+
+
+@frozen
+class Service:
+    namespace: str
+    name: str
+    selector: Labels
+
+
+@frozen
+class Budget:
+    namespace: str
+    name: str
+    selector: Selector
+    allowed: int
+    disrupted: frozenset[str]
+
+
+@frozen
+class FailedMember:
+    pod_name: str
+    replaced: bool  # The operator has added a replica in its stead.
+    since: float | None
+
+
+@frozen
+class TidbComponent:
+    replicas: int | None
+    failed: tuple[FailedMember, ...]
+    deleted_ordinals: frozenset[int]
+
+
+@frozen
+class TidbCluster:
+    topology_key: str | None
+    components: FrozenMap[TidbComponent]
+    last_nodes: Labels  # Where each tidb pod ran last.
+
+
+def parse_workload(kind: str, raw: Json) -> Workload:
+    metadata, spec = raw["metadata"], raw.get("spec") or {}
+    if kind == "Job":
+        parallelism = spec.get("parallelism", 1)
+        replicas, selector = min(parallelism, spec.get("completions", parallelism)), EVERYTHING
+    else:
+        written = spec.get("selector") or {}
+        replicas = spec.get("replicas", 1)
+        selector = equal_to(written) if kind == "ReplicationController" else parse_selector(written)
+    first = (spec.get("ordinals") or {}).get("start", 0)
+    owner = parse_owner(metadata)
+    return Workload(kind, metadata["namespace"], metadata["name"], metadata["uid"], owner, replicas, selector, first)
+
+
+def parse_service(raw: Json) -> Service:
+    metadata = raw["metadata"]
+    return Service(metadata["namespace"], metadata["name"], FrozenMap((raw.get("spec") or {}).get("selector") or {}))
+
+
+def parse_budget(raw: Json) -> Budget:
+    metadata, status = raw["metadata"], raw.get("status") or {}
+    return Budget(
+        metadata["namespace"],
+        metadata["name"],
+        parse_selector((raw.get("spec") or {}).get("selector")),
+        status.get("disruptionsAllowed", 0),
+        frozenset(status.get("disruptedPods") or ()),
+    )
+
+
+def parse_pod_group(raw: Json) -> int:
+    """The gang's size."""
+    return int((raw.get("spec") or {}).get("minMember", 1))
+
+
+def parse_tidb_cluster(raw: Json) -> TidbCluster:
+    annotations = raw["metadata"].get("annotations") or {}
+    spec, status = raw.get("spec") or {}, raw.get("status") or {}
+
+    def component(name: str, failures: str) -> TidbComponent:
+        replicas = (spec.get(name) or {}).get("replicas")
+        failed = tuple(
+            # A failed PD member is replaced only once it has been deleted; a failed store at once.
+            FailedMember(item.get("podName") or key, name != "pd" or bool(item.get("memberDeleted")), parse_time(item.get("createdAt")))
+            for key, item in ((status.get(name) or {}).get(failures) or {}).items()
+        )
+        slots = re.findall(r"[0-9]{1,9}", annotations.get(f"{name}.tidb.pingcap.com/delete-slots", ""))
+        return TidbComponent(None if replicas is None else int(replicas), failed, frozenset(map(int, slots)))
+
+    members = (status.get("tidb") or {}).get("members") or {}
+    return TidbCluster(
+        annotations.get("pingcap.com/ha-topology-key") or None,
+        FrozenMap({"pd": component("pd", "failureMembers"), "tikv": component("tikv", "failureStores")}),
+        FrozenMap({name: str(member["node"]) for name, member in members.items() if member.get("node")}),
+    )

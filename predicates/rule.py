@@ -1,0 +1,122 @@
+"""What a rule is. Berth's own rules and users' rules have the same form."""
+
+from collections.abc import Hashable, Mapping
+from enum import Enum
+from typing import Any, ClassVar, Generic, TypeVar
+
+from attrs import frozen
+
+from predicates.model.pods import Pod
+from predicates.model.sharing import NONE
+from predicates.snapshot.arrays import Ints, Mask, Rows
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+
+W = TypeVar("W", bound=Hashable)
+
+MAX_SCORE = 100
+
+
+@frozen(cache_hash=True)
+class Reason:
+    """Why a node, or every node, refuses a pod. Equal reasons are counted together in the pod's message."""
+
+    text: str
+    preemption_may_help: bool = False
+
+
+# For each reason, a mask over the rows that were asked about. A node may have several reasons.
+Refusals = Mapping[Reason, Mask]
+
+
+@frozen
+class Note:
+    """What a placement should carry: annotations written with the bind, and a warning for the pod's events."""
+
+    annotations: Mapping[str, str] = NONE
+    warning: str | None = None
+
+
+class Sees(Enum):
+    """How much of a pod `want` reads, and so how long an equivalence class may reuse the answer."""
+
+    TEMPLATE = 1  # Its namespace, owner, template and claims.
+    LABELS = 2  # Its labels as well.
+    POD = 3  # Anything: `want` runs for every pod.
+
+
+class RuleError(Exception):
+    """A rule raised or returned nonsense. It fails the pod at hand and nothing else."""
+
+    def __init__(self, rule: "Rule[Any]", cause: BaseException) -> None:
+        super().__init__(f"rule {rule.name} failed: {type(cause).__name__}: {cause}")
+
+
+class Rule(Generic[W]):
+    """Extract a want from the pod, then judge nodes by that want alone.
+
+    Results are cached by want, so no method but `want` and `reserve` sees the pod, and none may keep state.
+    """
+
+    name: ClassVar[str]  # The name in a profile. It defaults to the class's.
+    reads: ClassVar[Change] = Change.NODE
+    sees: ClassVar[Sees] = Sees.POD
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    def __init__(self, args: Mapping[str, Any] = NONE) -> None:
+        """`args` is the rule's entry in the profile's `pluginConfig`."""
+        self.args = args
+
+    def want(self, pod: Pod, cluster: Snapshot) -> W | Reason | None:
+        """A small hashable value; None if the rule does not apply; or a Reason to refuse the pod everywhere."""
+        raise NotImplementedError
+
+    def filter(self, want: W, cluster: Snapshot, rows: Rows) -> Refusals:
+        """Which of these nodes are refused, and why."""
+        return {}
+
+    def narrow(self, want: W, cluster: Snapshot, feasible: Rows) -> Mask | None:
+        """Which of the nodes that passed every filter to keep. Keeping none keeps all."""
+        return None
+
+    def score(self, want: W, cluster: Snapshot, rows: Rows) -> Ints | None:
+        """A score for each of these nodes, or None for no opinion.
+
+        A rule that reads ALL_NODES or ALL_PODS is given exactly the feasible nodes. Any other is cached by row.
+        """
+        return None
+
+    def normalize(self, scores: Ints) -> Ints:
+        """Bring the feasible nodes' scores into 0 to 100, in a new array. Equal scores must stay equal."""
+        return scores
+
+    def reserve(self, want: W, cluster: Snapshot, pod: Pod, row: int) -> Note | None:
+        """Hold what the placement needs besides its node. It runs in trials too, so it must do no I/O."""
+        return None
+
+    def unreserve(self, want: W, cluster: Snapshot, pod: Pod) -> None:
+        """Undo `reserve`: the placement failed, or the pod is bound and the hold has done its job."""
+
+    def idle(self, want: W, cluster: Snapshot) -> bool:
+        """True if the filter refuses nothing and removing pods cannot change that. It only saves preemption time."""
+        return False
+
+    def topology_key(self, want: W) -> str | None:
+        """The node label over whose values the rule counts pods, so that the extender can reserve one of them."""
+        return None
+
+    def changes_at(self, want: W) -> float | None:
+        """When, by `cluster.now`, this pod's want will change although the cluster does not."""
+        return None
+
+    def detail(self, want: W, cluster: Snapshot, row: int) -> str | None:
+        """For a node that the filter refuses: the figures behind it, for `berth explain`."""
+        return None
+
+
+def implements(rule: type[Rule[Any]], *methods: str) -> bool:
+    return any(getattr(rule, method) is not getattr(Rule, method) for method in methods)

@@ -1,0 +1,45 @@
+"""The array types that rules exchange, and integer columns that grow with the cluster."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+# Which nodes: a slice with both ends given, or an ascending array of row numbers. Either indexes a column.
+Rows = slice | Ints
+
+
+def row_count(rows: Rows) -> int:
+    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
+
+
+def row_list(rows: Rows) -> Sequence[int]:
+    return range(rows.start, rows.stop) if isinstance(rows, slice) else rows.tolist()
+
+
+def row_array(rows: Rows) -> Ints:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def grown(column: Ints, size: int) -> Ints:
+    bigger = np.zeros(size, np.int64)
+    bigger[: len(column)] = column
+    return bigger
+
+
+class Amounts(dict[Hashable, Ints]):
+    """Columns by name. One that was never written is all zeros."""
+
+    def __init__(self) -> None:
+        self._capacity = 64
+
+    def __missing__(self, name: Hashable) -> Ints:
+        column = self[name] = np.zeros(self._capacity, np.int64)
+        return column
+
+    def make_room(self, rows: int) -> None:
+        if rows > self._capacity:
+            self._capacity = 2 * rows
+            self.update({name: grown(column, self._capacity) for name, column in self.items()})

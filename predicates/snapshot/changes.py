@@ -1,0 +1,73 @@
+"""The kinds of cluster change, and a clock that says when each last happened."""
+
+from enum import IntFlag
+
+import numpy as np
+
+from predicates.snapshot.arrays import Amounts, Rows
+
+
+class Change(IntFlag):
+    """What a rule reads. It decides when cached results go stale and when a parked pod is looked at again."""
+
+    NODE = 1  # The node being judged: `cluster.nodes`, one row at a time.
+    NODE_PODS = 2  # The pods on the node being judged: `cluster.load`.
+    ALL_NODES = 4  # Other nodes too.
+    ALL_PODS = 8  # Pods anywhere: `cluster.pods` and `cluster.nominees`.
+    STORAGE = 16  # `cluster.storage`
+    WORKLOADS = 32  # `cluster.workloads`
+    NAMESPACES = 64  # `cluster.namespaces`
+    BUDGETS = 128  # `cluster.budgets`
+
+
+# Plain integers, because arithmetic on an enum costs more than a cache hit.
+NODE_CHANGED = int(Change.NODE | Change.ALL_NODES)
+POD_CHANGED = int(Change.NODE_PODS | Change.ALL_PODS)
+ROW_LOCAL = int(Change.NODE | Change.NODE_PODS)
+OBJECTS = int(Change.STORAGE | Change.WORKLOADS | Change.NAMESPACES | Change.BUDGETS)
+ANYTHING = NODE_CHANGED | POD_CHANGED | OBJECTS
+_NODE_PODS = int(Change.NODE_PODS)
+
+
+class Versions:
+    """Every change gets the next tick. A result is current if nothing it read has a later tick."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._by_kind: dict[int, int] = {}
+        self._by_reader: dict[int, int] = {}
+        self._by_row = Amounts()
+        self._last_answer: tuple[tuple[int, int, bool], Rows] | None = None
+
+    def bump(self, kinds: int, row: int | None = None) -> None:
+        self.now = now = self.now + 1
+        self._by_kind[kinds] = now
+        by_reader = self._by_reader
+        for reads in by_reader:
+            if reads & kinds:
+                by_reader[reads] = now
+        if row is not None:
+            self._by_row.make_room(row + 1)
+            self._by_row["any"][row] = now
+            if kinds & NODE_CHANGED:
+                self._by_row["node"][row] = now
+
+    def of(self, reads: int) -> int:
+        """The tick of the latest change of any of these kinds."""
+        try:
+            return self._by_reader[reads]
+        except KeyError:
+            latest = max((tick for kinds, tick in self._by_kind.items() if kinds & reads), default=0)
+            return self._by_reader.setdefault(reads, latest)
+
+    def of_row(self, row: int) -> int:
+        return int(self._by_row["any"][row])
+
+    def rows_since(self, tick: int, reads: int, size: int) -> Rows:
+        """The rows whose node changed after `tick`, or whose pods did if `reads` includes them."""
+        question = (tick, self.now, bool(reads & _NODE_PODS))
+        if self._last_answer is None or self._last_answer[0] != question:
+            (rows,) = np.greater(self._by_row["any" if question[2] else "node"][:size], tick).nonzero()
+            # One row is the usual answer, and a slice indexes faster than an array.
+            self._last_answer = (question, slice(int(rows[0]), int(rows[0]) + 1) if len(rows) == 1 else rows)
+        return self._last_answer[1]

@@ -1,0 +1,193 @@
+"""Placed pods, indexed so that no decision scans them.
+
+Pods with the same namespace, labels and owner form a cohort, and selectors are matched against cohorts. A query's
+tally is built on first use, kept up as pods come and go, and dropped once nothing asks for it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from attrs import frozen
+
+from predicates.model.constraints import AffinityTerm
+from predicates.model.pods import Pod
+from predicates.model.selectors import Selector
+from predicates.model.sharing import Labels
+from predicates.snapshot.selector_index import SelectorIndex
+from predicates.snapshot.tally import DenseTallies, Tally
+
+# Selects by the controller's UID as though it were a label. No label can have this key.
+OWNER = "\0owner"
+
+_MAX_QUERIES = 32768
+
+_CohortKey = tuple[str, Labels, str, bool]
+
+
+@frozen(cache_hash=True)
+class PodQuery:
+    namespaces: frozenset[str] | None  # None: every namespace.
+    selector: Selector
+    live_only: bool = False  # Leave out terminating pods.
+
+
+class _Cohort:
+    __slots__ = ("labels", "namespace", "rows", "tallies", "terminating")
+
+    def __init__(self, key: _CohortKey) -> None:
+        self.namespace, labels, owner, self.terminating = key
+        self.labels: Mapping[str, str] = {**labels, OWNER: owner} if owner else labels
+        self.rows: dict[str, int] = {}  # By pod UID.
+        self.tallies: list[Tally] = []
+
+
+def _cohort_key(pod: Pod) -> _CohortKey:
+    return pod.namespace, pod.labels, pod.owner.uid if pod.owner else "", pod.terminating
+
+
+class PodIndex:
+    def __init__(self, dense: DenseTallies) -> None:
+        self._dense = dense
+        self._pods: dict[str, Pod] = {}
+        self._cohorts: dict[_CohortKey, _Cohort] = {}
+        # (label, value) -> namespace -> cohorts. Every cohort is also filed under ("", "").
+        self._by_label: dict[tuple[str, str], dict[str, dict[_Cohort, None]]] = {}
+        self._tallies: dict[PodQuery, Tally] = {}
+        self._queries: SelectorIndex[PodQuery] = SelectorIndex()
+        self._asked: set[Tally] = set()
+        self._carriers: dict[AffinityTerm, Tally] = {}
+        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
+        self._last_terms: tuple[str, Labels, list[tuple[AffinityTerm, Tally]]] | None = None
+        self._claims: Counter[tuple[str, str]] = Counter()
+        self._priorities: Counter[int] = Counter()
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._pods
+
+    def __iter__(self) -> Iterator[Pod]:
+        return iter(self._pods.values())
+
+    def select(self, query: PodQuery) -> list[Pod]:
+        return [self._pods[uid] for cohort in self._matching(query) for uid in cohort.rows]
+
+    def count(self, query: PodQuery) -> Tally:
+        tally = self._tallies.get(query)
+        if tally is None:
+            if len(self._tallies) >= _MAX_QUERIES:
+                self.drop_unused()
+            tally = self._tallies[query] = Tally(self._dense)
+            self._queries.add(query, query.namespaces, query.selector)
+            for cohort in self._matching(query):
+                cohort.tallies.append(tally)
+                for row in cohort.rows.values():
+                    tally.add(row, 1)
+        self._asked.add(tally)
+        return tally
+
+    def terms_selecting(self, namespace: str, labels: Labels) -> list[tuple[AffinityTerm, Tally]]:
+        """Placed pods' affinity terms that select these labels, and where their carriers are.
+
+        A term's namespace selector is left to the caller.
+        """
+        last = self._last_terms
+        if last is None or last[0] != namespace or last[1] is not labels:
+            found = [(term, self._carriers[term]) for term in self._terms.matching(namespace, labels)]
+            last = self._last_terms = (namespace, labels, found)
+        return last[2]
+
+    def uses_claim(self, namespace: str, name: str) -> bool:
+        return (namespace, name) in self._claims
+
+    def any_below(self, priority: int) -> bool:
+        return any(other < priority for other in self._priorities)
+
+    def add(self, pod: Pod, row: int) -> None:
+        self._pods[pod.uid] = pod
+        key = _cohort_key(pod)
+        cohort = self._cohorts.get(key) or self._open(key)
+        cohort.rows[pod.uid] = row
+        self._count(pod, cohort, row, 1)
+
+    def remove(self, pod: Pod) -> None:
+        del self._pods[pod.uid]
+        key = _cohort_key(pod)
+        cohort = self._cohorts[key]
+        self._count(pod, cohort, cohort.rows.pop(pod.uid), -1)
+        if not cohort.rows:
+            self._close(key)
+
+    def refresh(self, pod: Pod) -> None:
+        """Swap in a newer copy that is indexed the same."""
+        self._pods[pod.uid] = pod
+
+    def drop_unused(self) -> None:
+        """Forget the tallies that nothing has asked for since the last call."""
+        for query, tally in list(self._tallies.items()):
+            if tally not in self._asked:
+                del self._tallies[query]
+                self._queries.remove(query)
+                for cohort in self._matching(query):
+                    cohort.tallies.remove(tally)
+        self._asked.clear()
+
+    def _count(self, pod: Pod, cohort: _Cohort, row: int, step: int) -> None:
+        for tally in cohort.tallies:
+            tally.add(row, step)
+        for term in pod.template.affinity_terms:
+            self._count_term(term, row, step)
+        for claim in pod.claims:
+            self._claims[pod.namespace, claim.name] += step
+            if not self._claims[pod.namespace, claim.name]:
+                del self._claims[pod.namespace, claim.name]
+        self._priorities[pod.priority] += step
+        if not self._priorities[pod.priority]:
+            del self._priorities[pod.priority]
+
+    def _count_term(self, term: AffinityTerm, row: int, step: int) -> None:
+        tally = self._carriers.get(term)
+        if tally is None:
+            tally = self._carriers[term] = Tally(self._dense)
+            self._terms.add(term, term.namespaces if term.namespace_selector is None else None, term.selector)
+            self._last_terms = None
+        tally.add(row, step)
+        if not tally.by_row:
+            del self._carriers[term]
+            self._terms.remove(term)
+            self._last_terms = None
+
+    def _open(self, key: _CohortKey) -> _Cohort:
+        cohort = self._cohorts[key] = _Cohort(key)
+        for pair in (("", ""), *cohort.labels.items()):
+            self._by_label.setdefault(pair, {}).setdefault(cohort.namespace, {})[cohort] = None
+        cohort.tallies = [
+            self._tallies[query]
+            for query in self._queries.matching(cohort.namespace, cohort.labels)
+            if not (query.live_only and cohort.terminating)
+        ]
+        return cohort
+
+    def _close(self, key: _CohortKey) -> None:
+        cohort = self._cohorts.pop(key)
+        for pair in (("", ""), *cohort.labels.items()):
+            by_namespace = self._by_label[pair]
+            del by_namespace[cohort.namespace][cohort]
+            if not by_namespace[cohort.namespace]:
+                del by_namespace[cohort.namespace]
+                if not by_namespace:
+                    del self._by_label[pair]
+
+    def _matching(self, query: PodQuery) -> list[_Cohort]:
+        def buckets(key: str, values: Iterable[str]) -> list[dict[_Cohort, None]]:
+            filed = [self._by_label.get((key, value), {}) for value in values]
+            if query.namespaces is None:
+                return [bucket for by_namespace in filed for bucket in by_namespace.values()]
+            return [by_namespace[name] for by_namespace in filed for name in query.namespaces if name in by_namespace]
+
+        choices = [buckets(need.key, need.values) for need in query.selector.requirements if need.operator == "In"]
+        smallest = min(choices or [buckets("", [""])], key=lambda choice: sum(map(len, choice)))
+        return [
+            cohort
+            for bucket in smallest
+            for cohort in bucket
+            if not (query.live_only and cohort.terminating) and query.selector.matches(cohort.labels)
+        ]
