@@ -130,7 +130,7 @@ async def _authorization(user: dict[str, Any]) -> str:
     ignored = ("exec", "token") if "tokenFile" in user else ("exec",)
     config = {
         "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": {}}],
+        "clusters": [{"name": "only", "cluster": {"server": ""}}],  # The loader insists on one.
         "users": [{"name": "only", "user": {key: value for key, value in user.items() if key not in ignored}}],
     }
     try:
