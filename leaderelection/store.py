@@ -27,4 +27,4 @@ class LeaseStore(Protocol):
         """Replace the Lease, if its `metadata.resourceVersion` is still the one given."""
 
     def watch(self) -> AsyncGenerator[Lease | None, None]:
-        """The current Lease, then each change; None for a deletion. It may end at any time."""
+        """A recent state of the Lease, then each change; None for a deletion. It may end at any time."""

@@ -56,6 +56,7 @@ class Client:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_SECONDS),
             proxy=self.connection.proxy,
+            response_class=_Response,
         )
         return self
 
@@ -155,6 +156,14 @@ class Client:
                 kind = OutcomeUnknown if body is not None and body.sent else Unreachable
                 raise kind(f"{method} {url.with_query(None)}: {describe(error)}") from error
         raise body.veto
+
+
+class _Response(aiohttp.ClientResponse):
+    def close(self) -> None:
+        # We give up on a response mostly when the peer is silent, and a polite TLS close would wait for it.
+        if self.connection is not None and self.connection.transport is not None:
+            self.connection.transport.abort()
+        super().close()
 
 
 class _GuardedBody(aiohttp.BytesPayload):

@@ -88,7 +88,7 @@ class Reflector:
     async def _list(self) -> None:
         if self._forbidden_since is not None:
             # With leave to list but not to watch, the sink would be filled and emptied at every probe.
-            async with open_watch(self._client, self.resource.path(), {}):
+            async with open_watch(self._client, self.resource.path(), {"resourceVersion": "0"}):
                 pass
         uids: set[str] = set()
         version = ""
