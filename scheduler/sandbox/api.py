@@ -156,6 +156,15 @@ class Api:
         with ignoring(404):
             self.request("DELETE", self.path(kind, name, namespace), options)
 
+    def purge(self, obj: Object) -> None:
+        """Delete an object as the server returned it, with no grace period and past its finalizers."""
+        kind, meta = obj["kind"], obj["metadata"]
+        name, namespace = meta["name"], meta.get("namespace")
+        self.delete(kind, name, namespace, grace_seconds=0)
+        if meta.get("finalizers") and kind != "CustomResourceDefinition":  # That one's finalizer deletes its objects.
+            with ignoring(404):
+                self.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)
+
     def path(self, kind: str, name: str = "", namespace: str | None = None) -> str:
         resource = self._resource(kind)
         namespace = self.namespace if namespace is None else namespace

@@ -24,7 +24,7 @@ def kubernetes_version() -> str:
     return version
 
 
-def tool(name: str) -> Path:
+def tool(name: str, version: str | None = None) -> Path:
     """The path of etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl or helm.
 
     KUBEBUILDER_ASSETS is looked at first. It usually holds only etcd, kube-apiserver and kubectl,
@@ -35,7 +35,7 @@ def tool(name: str) -> Path:
             raise InputError(f"KUBEBUILDER_ASSETS is {assets!r}, which is not a directory; correct it or unset it")
         if (path := Path(assets, name)).is_file():
             return path.absolute()
-    version = kubernetes_version()
+    version = version or kubernetes_version()
     match name:
         case "etcd" | "kube-apiserver" | "kube-controller-manager" | "kube-scheduler":
             prefix = _installed(f"server-{version}", [f"kubernetes-server {version}.*", "etcd"])

@@ -32,6 +32,7 @@ class Sandbox:
 
     `controllers` adds kube-controller-manager and `kubelet` the stand-in kubelet.
     `state` is a directory written by `save`, to start from a copy of.
+    `version` is the Kubernetes version, and wins over BERTH_KUBERNETES_VERSION.
     """
 
     api: Api
@@ -43,15 +44,18 @@ class Sandbox:
     token: str
     _api_server: Process
 
-    def __init__(self, *, controllers: bool = False, kubelet: bool = False, state: Path | None = None) -> None:
+    def __init__(
+        self, *, controllers: bool = False, kubelet: bool = False, state: Path | None = None, version: str | None = None
+    ) -> None:
         self._controllers = controllers
         self._kubelet = kubelet
         self._state = state
+        self._version = version
         self._serial = itertools.count(1)
         self._guests: list[Process] = []
 
     def __enter__(self) -> Self:
-        tool("etcd")  # Fetch, or fail to, before there is anything to clean up.
+        tool("etcd", self._version)  # Fetch, or fail to, before there is anything to clean up.
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.token = secrets.token_hex(16)
@@ -112,7 +116,12 @@ class Sandbox:
             "clientConnection": {"kubeconfig": str(self.kubeconfig), **config.get("clientConnection", {})},
         }
         path = self._write("kube-scheduler", complete)
-        command: Command = [tool("kube-scheduler"), f"--config={path}", "--bind-address=127.0.0.1", "--secure-port=0"]
+        command: Command = [
+            tool("kube-scheduler", self._version),
+            f"--config={path}",
+            "--bind-address=127.0.0.1",
+            "--secure-port=0",
+        ]
         return self.spawn([*command, *flags], "kube-scheduler")
 
     def kill_api_server(self) -> None:
@@ -240,7 +249,7 @@ class Sandbox:
         self._group.spawn([sys.executable, "-c", script, self.url, self.ca_file, token_file], "kubelet", {})
 
     def _spawn_tool(self, name: str, *flags: str) -> Process:
-        return self._group.spawn([tool(name), *flags], name, {})
+        return self._group.spawn([tool(name, self._version), *flags], name, {})
 
     def _write(self, name: str, content: Object) -> Path:
         path = self.directory / f"{name}-{next(self._serial)}.json"

@@ -1,6 +1,6 @@
 """Returning a cluster to how it started, without waiting for the namespace controller."""
 
-from scheduler.sandbox.api import Api, Object, concurrently, ignoring
+from scheduler.sandbox.api import Api, Object, concurrently
 from scheduler.sandbox.waiting import wait_until
 
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
@@ -19,19 +19,11 @@ _KINDS = (
 def sweep(api: Api) -> None:
     """Delete everything that bears on scheduling, except what the control plane made for itself."""
 
-    def remove(obj: Object) -> None:
-        kind, meta = obj["kind"], obj["metadata"]
-        name, namespace = meta["name"], meta.get("namespace")
-        api.delete(kind, name, namespace, grace_seconds=0)
-        if meta.get("finalizers") and kind != "CustomResourceDefinition":
-            with ignoring(404):
-                api.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)
-
     def swept() -> bool:
         clean = True
         for kind in _KINDS:
             if leftovers := [obj for obj in api.list(kind, "") if _is_leftover(obj)]:
-                concurrently(remove, leftovers)
+                concurrently(api.purge, leftovers)
                 clean = False
         return clean
 

@@ -1,0 +1,1 @@
+"""Seeded random clusters, judged by both Berth and the real kube-scheduler."""

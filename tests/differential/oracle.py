@@ -1,0 +1,95 @@
+"""The real kube-scheduler's verdict on each pending pod, judged alone, read from its log.
+
+One pod must leave no trace for the next. So the DynamicResources plugin runs at Reserve without the state
+that its PreFilter would have left, and fails. kube-scheduler then forgets the pod before it takes the next
+one, and backs it off for an hour. Volumes are never reserved, and its account can write nothing.
+"""
+
+import json
+import re
+from collections import defaultdict
+
+from attrs import Factory, define
+
+from scheduler.sandbox import wait_until
+
+KUBERNETES_VERSION = "1.34.3"  # Whose verdicts Berth gives, whichever API server it talks to.
+ACCOUNT = "oracle"
+DRY_RUN_PLUGINS = {
+    "preFilter": {"disabled": [{"name": "DynamicResources"}]},
+    "filter": {"disabled": [{"name": "DynamicResources"}]},
+    "postFilter": {"disabled": [{"name": "*"}]},
+    "reserve": {"disabled": [{"name": "VolumeBinding"}]},
+}
+RECORD = re.compile(r'^[IE]\d{4} [^\]]*\] "([^"]*)"(.*)\n', re.MULTILINE)
+FIELD = re.compile(r' (\w+)=("(?:[^"\\]|\\.)*"|\S+)')
+
+
+@define
+class Verdict:
+    fits: set[str] = Factory(set)
+    scores: dict[str, dict[str, int]] = Factory(dict)  # By node and plugin; empty unless two or more nodes fit.
+    message: str | None = None  # When none fits.
+
+
+class Oracle:
+    def __init__(self, box):
+        self.box = box
+        rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+        binding = {
+            "roleRef": {"kind": "ClusterRole", "name": ACCOUNT},
+            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": box.namespace}],
+        }
+        for kind, fields in {
+            "ServiceAccount": {},
+            "ClusterRole": {"rules": rules},
+            "ClusterRoleBinding": binding,
+        }.items():
+            box.api.create({"kind": kind, "metadata": {"name": ACCOUNT}, **fields})
+        self.kubeconfig = box.kubeconfig_for(token=box.service_account_token(ACCOUNT))
+
+    def judge(self, profile, pending):
+        """Verdicts by "namespace/name", once all `pending` pods have one."""
+        config = {
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 5000},
+            "percentageOfNodesToScore": 100,
+            "podInitialBackoffSeconds": 3600,
+            "podMaxBackoffSeconds": 3600,
+            "profiles": [{**profile, "plugins": DRY_RUN_PLUGINS}],
+        }
+        # A new process each time, since only at start does it wait until it has seen every object.
+        process = self.box.start_kube_scheduler(config, ["-v=4", "--vmodule=schedule_one=10"])
+
+        def all_verdicts():
+            process.check_running()
+            verdicts = read_verdicts(process.log())
+            return verdicts if verdicts.keys() >= set(pending) else None
+
+        try:
+            return wait_until(all_verdicts, "kube-scheduler to judge every pod", timeout=60, interval=0.15)
+        finally:
+            process.end()
+            process.log_path.unlink()
+
+
+def read_verdicts(log):
+    open_verdicts, verdicts = defaultdict(Verdict), {}
+    for message, rest in RECORD.findall(log):
+        if message == "Plugin scored node for pod":
+            fields = read_fields(rest)
+            verdict = open_verdicts[fields["pod"]]
+            verdict.fits.add(fields["node"])
+            verdict.scores.setdefault(fields["node"], {})[fields["plugin"]] = int(fields["score"])
+        elif message == "Plugin failed" and 'plugin="DynamicResources"' in rest:
+            fields = read_fields(rest)  # Names the chosen node, which is all there is when only one fits.
+            open_verdicts[fields["pod"]].fits.add(fields["node"])
+        elif message in ("Unable to schedule pod; no fit; waiting", "Error scheduling pod; retrying"):
+            fields = read_fields(rest)
+            verdict = open_verdicts.pop(fields["pod"], Verdict())
+            verdict.message = None if verdict.fits else fields["err"]
+            verdicts.setdefault(fields["pod"], verdict)
+    return verdicts
+
+
+def read_fields(text):
+    return {key: json.loads(value) if value.startswith('"') else value for key, value in FIELD.findall(text)}
