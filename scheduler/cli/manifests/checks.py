@@ -141,9 +141,12 @@ def timestamp(value: Any) -> str:
 
 
 def one_of(*choices: str) -> Check:
+    *others, last = filter(None, choices)
+    expected = f"{', '.join(others)} or {last}" if others else last
+
     def check(value: Any) -> str:
         if (found := text(value)) not in choices:
-            fail(f"must be one of {', '.join(filter(None, choices))}, not {show(value)}")
+            fail(f"must be {expected}, not {show(value)}")
         return found
 
     return check
