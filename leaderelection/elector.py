@@ -140,14 +140,17 @@ class Elector:
                     await self._news.wait()
 
     async def _watch(self) -> None:
+        level = logging.WARNING
         while True:
             try:
                 async with aclosing(self._store.watch()) as changes:
                     async for lease in changes:
+                        level = logging.WARNING
                         if lease is None or not self._candidate.is_behind(lease):
                             self._observe(lease)
             except LeaseStoreError as error:
-                log.info("Cannot watch the Lease, so it is polled meanwhile: %s", error)
+                log.log(level, "Cannot watch the Lease, so a handover must wait for a poll: %s", error)
+                level = logging.DEBUG  # One warning for each outage.
                 await asyncio.sleep(self._timing.retry_period / 2)
             else:
                 await asyncio.sleep(0.1)

@@ -45,15 +45,14 @@ class KubeLeaseStore:
             return await self._client.write("PUT", LEASE.path(self._namespace, self._name), lease)
 
     async def watch(self) -> AsyncGenerator[dict[str, Any] | None, None]:
-        # Version 0 opens with the server's cached state; with no version, 1.34 fails on an etcd that cannot report
-        # its progress. The selector satisfies RBAC's resourceNames.
+        # Version 0 opens with the server's cached state; with no version, or with bookmarks, 1.34 fails on an etcd
+        # that cannot report its progress. The selector satisfies RBAC's resourceNames.
         selection = {"fieldSelector": f"metadata.name={self._name}", "resourceVersion": "0"}
         with _translated():
             async with open_watch(self._client, LEASE.path(self._namespace), selection) as watch:
                 while not watch.ended:
                     for kind, lease in await watch.read():
-                        if kind != "BOOKMARK":
-                            yield None if kind == "DELETED" else lease
+                        yield None if kind == "DELETED" else lease
 
 
 @contextmanager

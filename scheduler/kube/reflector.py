@@ -115,7 +115,7 @@ class Reflector:
 
     async def _watch(self) -> None:
         started, version = time.monotonic(), self._version
-        params = self.resource.selection | {"resourceVersion": version}
+        params = self.resource.selection | {"resourceVersion": version, "allowWatchBookmarks": "true"}
         cutoff = asyncio.timeout(None)
         try:
             async with cutoff:

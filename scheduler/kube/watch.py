@@ -60,7 +60,7 @@ class Watch:
 async def open_watch(client: Client, path: str, params: Mapping[str, str | int]) -> AsyncIterator[Watch]:
     """Opening and reading raise ApiError or Unreachable; so does an ERROR event, when its turn comes."""
     seconds = random.randint(*WATCH_SECONDS)
-    query = {**params, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+    query = {**params, "watch": "true", "timeoutSeconds": seconds}
     async with client.stream(path, query) as content:
         yield Watch(content, seconds + GRACE_SECONDS)
 
