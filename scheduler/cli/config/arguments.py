@@ -27,7 +27,6 @@ from scheduler.cli.manifests.selector_schema import (
     REQUIRED,
     SPREAD_FIELDS,
     SPREAD_REQUIRED,
-    whole_number,
 )
 
 API_VERSION = "kubescheduler.config.k8s.io/v1"
@@ -93,7 +92,7 @@ def _bounds_are_numbers(affinity: dict[str, Any]) -> None:
     terms |= {f".{PREFERRED}[{i}].preference": each["preference"] for i, each in enumerate(affinity.get(PREFERRED, ()))}
     for path, term in terms.items():
         for index, each in enumerate(term.get("matchExpressions", ())):
-            if each["operator"] in ("Gt", "Lt") and whole_number(each["values"][0]) is None:
+            if each["operator"] in ("Gt", "Lt") and not re.fullmatch(r"[-+]?[0-9]{1,18}", each["values"][0]):
                 fail("must hold a whole number", f"{path}.matchExpressions[{index}].values")
 
 

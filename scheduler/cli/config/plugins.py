@@ -128,7 +128,7 @@ class Plugins:
                 notices.append(f"{', '.join(names)}: still on; {before} has no effect here, so disable under {point}")
         by_name = _disabled(sets.get("multiPoint", {})) | _disabled(sets.get("filter", {}))
         if names := [name for name in OWN_FILTERS if name not in active["filter"] and name not in by_name]:
-            notices.append(f'"*" also disables {" and ".join(names)}, so pods that ask for them are not protected')
+            notices.append(f'"*" also disables {", ".join(names)}, so pods that ask for them are not protected')
         if "SchedulingGates" not in active["preEnqueue"]:
             notices.append("SchedulingGates stays on, because the API server does not bind a gated pod")
         if "DynamicResources" not in active["filter"]:

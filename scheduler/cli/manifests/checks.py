@@ -54,7 +54,7 @@ def show(value: Any) -> str:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A clause to end a message with, if some choice is close."""
     by_lower = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(word[:80].lower(), by_lower, n=1, cutoff=0.7)
+    close = get_close_matches(word[:80].lower(), by_lower, n=1, cutoff=0.75)
     return f"; did you mean {by_lower[close[0]]}?" if close else ""
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from predicates.model.nodes import parse_node
 from scheduler.cli.manifests import daemon_nodes
 from scheduler.cli.manifests.objects import (
     Key,
@@ -52,7 +53,7 @@ class Census:
 
     def __init__(self, state: dict[Key, Object]) -> None:
         self.state = state
-        self.nodes = [obj for obj in state.values() if obj["kind"] == "Node"]
+        self.nodes = [parse_node(obj) for obj in state.values() if obj["kind"] == "Node"]
         self._owned: dict[tuple[str, str], list[Object]] = defaultdict(list)
         self._stranded: dict[tuple[str, str], list[Object]] = defaultdict(list)
         orphans = []
@@ -198,11 +199,7 @@ def _daemon_set(owner: Object, census: Census) -> Shortfall:
     template = _with_labels(owner["spec"]["template"], {_REVISION: _template_hash(owner)})
     template["spec"] = daemon_nodes.with_daemon_tolerations(template["spec"])
     covered = {daemon_nodes.pinned_node(pod["spec"]) for pod in census.pods(owner) if is_active(pod)}
-    nodes = [
-        node["metadata"]["name"]
-        for node in census.nodes
-        if node["metadata"]["name"] not in covered and daemon_nodes.should_run(template["spec"], node)
-    ]
+    nodes = [name for name in daemon_nodes.eligible(template["spec"], census.nodes) if name not in covered]
     return Shortfall(owner, template, len(nodes), (NewPod(f"{owner['metadata']['name']}-", node=n) for n in nodes))
 
 

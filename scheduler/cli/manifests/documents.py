@@ -22,6 +22,13 @@ _CHUNK_BYTES = 1 << 20
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"')
 _SPACE = re.compile(r"\s*")
 _LONE_SURROGATE = re.compile(r"(?<!\\)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)(?<!\\)\\ud[c-f]", re.IGNORECASE)
+_PASTING_FAULTS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break spaces near here",
+    "`": "remove the Markdown fence",
+    "{{": "render the template first",
+    "// ": "comments start with # in YAML, and JSON has none",
+}
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16's, which it starts with.
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -126,7 +133,9 @@ def _parse_yaml(text: str, path: StrPath) -> list[Any]:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         context = f" ({error.context})" if error.context else ""
-        raise file_error(path, f"{place}{error.problem}{context}") from error
+        nearby = text[max(0, mark.index - 80) : mark.index + 1] if mark else ""
+        hint = next((f"; {advice}" for sign, advice in _PASTING_FAULTS.items() if sign in nearby), "")
+        raise file_error(path, f"{place}{error.problem}{context}{hint}") from error
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise file_error(path, f"line {line}: {error.reason}") from error

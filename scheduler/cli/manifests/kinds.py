@@ -103,8 +103,8 @@ _LIMIT = record(
 )
 _TIDB_COMPONENT = record({"replicas": _COUNT})
 _TIDB_STATUS = {
-    "pd": record({"failureMembers": _members(podName=text, memberDeleted=boolean)}),
-    "tikv": record({"failureStores": _members(podName=text)}),
+    "pd": record({"failureMembers": _members(podName=text, memberDeleted=boolean, createdAt=timestamp)}),
+    "tikv": record({"failureStores": _members(podName=text, createdAt=timestamp)}),
     "tidb": record({"members": _members(node=text)}),
 }
 _STORAGE = "storage.k8s.io/v1"

@@ -21,11 +21,6 @@ def default_pod_spec(spec: Object) -> Object:
         given = spec["resources"]
         requests = given["limits"] | _container_totals(spec) | given.get("requests", {})
         spec["resources"] = {**given, "requests": requests}
-    if any("rbd" in volume for volume in spec.get("volumes", ())):
-        spec["volumes"] = [
-            {**volume, "rbd": {"pool": "rbd", **volume["rbd"]}} if "rbd" in volume else volume
-            for volume in spec["volumes"]
-        ]
     return spec
 
 

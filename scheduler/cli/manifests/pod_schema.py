@@ -90,7 +90,9 @@ DISKS = {
     "gcePersistentDisk": _disk("pdName"),
     "iscsi": _disk("iqn", lun=integer()),
     "portworxVolume": _disk("volumeID"),
-    "rbd": _disk("image", monitors=texts, pool=text),
+    "rbd": record(
+        {"image": text, "monitors": texts, "pool": text, "readOnly": boolean}, required=("image", "monitors")
+    ),
     "vsphereVolume": _disk("volumePath"),
 }
 _VOLUME = record(

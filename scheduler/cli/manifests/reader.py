@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -14,13 +15,14 @@ from scheduler.cli.manifests.objects import Key, Object, group_of, key_of, made_
 from scheduler.errors import InputError
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_BUILT_IN_GROUPS = ("", "core", "apps", "batch", "policy", "extensions")
 _LONGEST_NAME = 253
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
+_API_VERSION = re.compile(r"([a-z0-9.-]+/)?[A-Za-z0-9.-]*")
 
 
 def read_objects(paths: Iterable[StrPath]) -> list[Object]:
     """The objects that matter to scheduling, in order. Of two with one name, the later is kept."""
-    paths = list(dict.fromkeys(reversed(list(paths))))[::-1]  # Standard input can be read only once.
+    paths = list(paths)
     objects: dict[Key, Object] = {}
     serials = count()
     with collector_paused():
@@ -103,25 +105,32 @@ def _check(entry: Object) -> Object | None:
     name, api_version = entry.get("kind"), entry.get("apiVersion") or ""
     if name is None:
         return fail("is required", "kind") if "metadata" in entry else None
-    for field, value in (("kind", name), ("apiVersion", api_version)):
-        if not isinstance(value, str):
-            fail(f"must be text, not {show(value)}", field)
+    # Skipping these as foreign would lose an object in silence.
+    if not isinstance(name, str) or not _KIND.fullmatch(name):
+        fail(f"must be a kind such as Pod, not {show(name)}", "kind")
+    if not isinstance(api_version, str) or not _API_VERSION.fullmatch(api_version):
+        fail(f"must be a version such as apps/v1, not {show(api_version)}", "apiVersion")
     group = group_of(api_version)
     if name not in KINDS:
+        if "items" in entry and name.lower() == "list":
+            fail(f"{show(name)} is unknown; did you mean List?", "kind")
         meant = near_miss(name, tuple(KINDS))
-        if meant and (group in _BUILT_IN_GROUPS or group == group_of(KINDS[meant].api_versions[0])):
+        if meant and ("." not in group or group == group_of(KINDS[meant].api_versions[0])):
             fail(f"{show(name)} is unknown; did you mean {meant}?", "kind")
         return None
     kind = KINDS[name]
     if api_version and all(group != group_of(known) for known in kind.api_versions):
-        return fail(f"must be {kind.api_versions[0]}", "apiVersion") if group in _BUILT_IN_GROUPS else None
+        # Every group outside Kubernetes itself has a dot in its name.
+        return None if "." in group else fail(f"must be {kind.api_versions[0]}", "apiVersion")
     obj: Object = kind.check(entry)
     obj["apiVersion"] = api_version or kind.api_versions[0]
     metadata = obj.get("metadata", {})
-    if not (given := metadata.get("name") or metadata.get("generateName")):
+    if not metadata.get("name") and not metadata.get("generateName"):
         fail("is required", "metadata.name")
-    if len(given) > _LONGEST_NAME:
-        fail(f"must be at most {_LONGEST_NAME} characters long", "metadata.name")
+    for field in ("name", "generateName", "namespace"):
+        given = metadata.get(field, "")
+        if len(given) > _LONGEST_NAME or not given.isprintable() or " " in given or "/" in given:
+            fail(f"must be at most {_LONGEST_NAME} visible characters, with no space or /", f"metadata.{field}")
     return obj
 
 

@@ -1,10 +1,8 @@
 """Label selectors, node selectors and affinity."""
 
-import re
 from typing import Any
 
 from scheduler.cli.manifests.checks import (
-    INT64_MAX,
     Check,
     fail,
     integer,
@@ -22,11 +20,6 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _WEIGHT = integer(1, 100)
-
-
-def whole_number(value: str) -> int | None:
-    """The number that Gt and Lt see in a label value."""
-    return int(value) if re.fullmatch(r"[-+]?[0-9]{1,19}", value) and abs(int(value)) <= INT64_MAX else None
 
 
 def _values_suit_operator(requirement: dict[str, Any]) -> None:

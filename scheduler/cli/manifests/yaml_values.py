@@ -112,7 +112,7 @@ class _Builder:
             parent.value.append(value)
         elif parent.key is None:
             if value is not _MERGE and not isinstance(value, str):
-                raise _problem("a key must be text; is this a template that has not been rendered?", event)
+                raise _problem("a key must be text", event)
             if value in parent.value:
                 raise _problem(f"duplicate key {show(value)}; remove one, or put --- between objects", event)
             parent.key = value
