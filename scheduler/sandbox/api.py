@@ -118,9 +118,12 @@ class Api:
         return [{"apiVersion": listing["apiVersion"], "kind": kind, **item} for item in listing["items"] or ()]
 
     def watch(
-        self, kind: str, namespace: str | None = None, *, fields: str = "", since: str = "", seconds: int = 100
+        self, kind: str, namespace: str | None = None, *, fields: str = "", since: str = "0", seconds: int = 100
     ) -> Iterator[tuple[str, Object]]:
-        """Yield (event type, object) for `seconds`. Without a version `since`, existing objects come first."""
+        """Yield (event type, object) for `seconds`. From version "0", existing objects come first.
+
+        An empty version would ask for the very latest state, which times out on an etcd older than 3.4.31.
+        """
         query = urlencode({"watch": 1, "fieldSelector": fields, "resourceVersion": since, "timeoutSeconds": seconds})
         with self._open("GET", f"{self.path(kind, namespace=namespace)}?{query}") as response:
             for line in response:

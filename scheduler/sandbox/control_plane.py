@@ -42,6 +42,7 @@ class Sandbox:
     url: str
     port: int
     token: str
+    etcd_url: str
     _api_server: Process
 
     def __init__(
@@ -166,7 +167,7 @@ class Sandbox:
             shutil.copytree(self._state, self.directory / "etcd")
         (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self.kubeconfig = self.kubeconfig_for()
-        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._etcd = self._spawn_etcd()
         self._api_server = self._spawn_api_server()
         self.start_api_server()
@@ -191,8 +192,8 @@ class Sandbox:
         return self._spawn_tool(
             "etcd",
             f"--data-dir={self.directory / 'etcd'}",
-            f"--listen-client-urls={self._etcd_url}",
-            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
@@ -206,7 +207,7 @@ class Sandbox:
         key = self.directory / "apiserver.key"
         return self._spawn_tool(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--cert-dir={self.directory}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -219,6 +220,7 @@ class Sandbox:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--disable-admission-plugins=TaintNodesByCondition",
+            "--feature-gates=APIServerIdentity=false",  # Its Lease renewals are the only writes of an idle cluster.
         )
 
     def _start_controllers(self) -> None:

@@ -38,7 +38,6 @@ def _is_leftover(obj: Object) -> bool:
     return not (
         (kind == "Namespace" and "deletionTimestamp" in meta)  # It lingers for seconds, but admits nothing new.
         or "kubernetes.io/bootstrapping" in labels
-        or "apiserver.kubernetes.io/identity" in labels
         or (kind == "Namespace" and meta["name"] in SYSTEM_NAMESPACES)
         or (kind == "PriorityClass" and meta["name"].startswith("system-"))
         or (kind, meta.get("namespace"), meta["name"]) == ("Service", "default", "kubernetes")

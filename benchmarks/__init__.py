@@ -1,0 +1,1 @@
+"""Berth beside the real kube-scheduler. Run `python -m benchmarks --help`."""

@@ -1,0 +1,91 @@
+"""Medians, ratios and targets, from the results that `--json` writes.
+
+Results hold `runs`: by workload and then by contender, each run's figures. `failures` has a line per failed run.
+"""
+
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from benchmarks.contenders import Berth
+from benchmarks.workloads import CEILING, KUBE, WORKLOADS, Target
+
+Results = dict[str, Any]
+
+LABELS = {
+    "pods_per_second": "pods/s",
+    "last_event_seconds": "to last event, s",
+    "cpu_ms_per_pod": "CPU per pod, ms",
+    "total_cpu_seconds": "CPU with start-up, s",
+    "peak_mib": "peak memory, MiB",
+    "missing_events": "events missing",
+    "median_ms": "median, ms",
+    "p99_ms": "p99, ms",
+    "sigterm_seconds": "SIGTERM, s",
+    "sigkill_seconds": "SIGKILL, s",
+    "first_bind_seconds": "start to first bind, s",
+    "relist_seconds": "relist, s",
+    "longest_stall_ms": "longest stall, ms",
+    "lease_kept": "Lease kept (1 is yes)",
+}
+
+
+def figure_of(results: Results, workload: str, contender: str, figure: str) -> float | None:
+    """The median over the runs. The ceiling is the same for every workload."""
+    runs = results["runs"].get(CEILING if contender == CEILING else workload, {}).get(contender, [])
+    values = [run[figure] for run in runs if figure in run]
+    return float(median(values)) if values else None
+
+
+def ratio_of(results: Results, workload: str, figure: str, versus: str = KUBE) -> float | None:
+    ours, theirs = (figure_of(results, workload, name, figure) for name in (Berth.name, versus))
+    return ours / theirs if ours is not None and theirs else None
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+def judge(results: Results, workload: str, target: Target) -> str:
+    if target.versus:
+        value = ratio_of(results, workload, target.figure, target.versus)
+    else:
+        value = figure_of(results, workload, Berth.name, target.figure)
+    if target.at_least is not None:
+        aim, met = f">= {target.at_least:g}", value is not None and value >= target.at_least
+    else:
+        aim, met = f"<= {target.at_most:g}", value is not None and value <= (target.at_most or 0)
+    if target.versus:
+        aim += "x" if target.versus == KUBE else f"x {target.versus}"
+    if value is None or any(line.startswith(f"{workload}, ") for line in results["failures"]):
+        return f"{aim}: not judged"
+    shown = f" ({number(value)}x)" if target.versus == CEILING else ""
+    return f"{aim}: {'met' if met else 'MISSED'}{shown}"
+
+
+def table(results: Results) -> Table:
+    caption = f"{results['nodes']:,} nodes, {results['pods']:,} pods. {results['machine']}"
+    found = Table("workload", "median of the runs", box=box.SIMPLE_HEAD, caption=caption)
+    for heading in ("Berth", KUBE, "ratio"):
+        found.add_column(heading, justify="right")
+    found.add_column("target")
+    if (ceiling := figure_of(results, CEILING, CEILING, "pods_per_second")) is not None:
+        found.add_row("ceiling: binding blindly", "pods/s", number(ceiling), end_section=True)
+    for name, workload in WORKLOADS.items():
+        for index, row in enumerate(_rows(results, name)):
+            found.add_row("" if index else workload.title, *row)
+        found.add_section()
+    return found
+
+
+def _rows(results: Results, workload: str) -> Iterator[list[str]]:
+    for figure, label in LABELS.items():
+        values = [figure_of(results, workload, contender, figure) for contender in (Berth.name, KUBE)]
+        if values != [None, None]:
+            verdicts = [judge(results, workload, each) for each in WORKLOADS[workload].targets if each.figure == figure]
+            yield [label, *map(number, [*values, ratio_of(results, workload, figure)]), "\n".join(verdicts)]

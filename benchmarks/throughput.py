@@ -1,0 +1,130 @@
+"""Runs that time many pods: a backlog, a stream, and the API server's own ceiling."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import ssl
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import aiohttp
+import orjson
+
+from benchmarks import clusters
+from benchmarks.clusters import STUCK, Size
+from benchmarks.contenders import Berth, Contender, Start
+from benchmarks.observer import Observer, latest, revision_of, wait_for_pods
+from benchmarks.placements import verify
+from scheduler.errors import BerthError
+from scheduler.sandbox import Object, Sandbox
+
+Figures = dict[str, float]
+
+CHURN_SECONDS = 0.1
+BLIND_BINDERS = 64
+
+
+def drain(start: Start, box: Sandbox, size: Size, *, from_first_write: bool = False) -> Figures:
+    """Start the scheduler on a waiting backlog. Evictions precede binds, so preemption needs `from_first_write`."""
+    last = latest(box.api.list("Pod"))
+    scheduler = start(box, False)
+    with Observer(box, scheduler.process.pid) as observer:
+        wait_for_pods(box.api, scheduler.process, "default", last)
+        observer.wait_for_events("default")
+    return _figures(box, size, scheduler, observer, from_first_write)
+
+
+def stream(start: Start, box: Sandbox, size: Size) -> Figures:
+    """Once every stuck pod is parked, create pods as fast as the API takes them, while nodes come and go."""
+
+    def is_parked(pod: Object) -> bool:
+        return any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))
+
+    pods = clusters.replicas(box.api, size.pods)
+    last_stuck = latest(box.api.list("Pod", STUCK))
+    scheduler = start(box, False)
+    wait_for_pods(box.api, scheduler.process, STUCK, last_stuck, is_parked)
+    with Observer(box, scheduler.process.pid) as untimed:
+        untimed.wait_for_events(STUCK)
+    with Observer(box, scheduler.process.pid) as observer:
+        with _node_churn(box, size):
+            wait_for_pods(box.api, scheduler.process, "default", latest(box.api.create_all(pods)))
+        observer.wait_for_events("default")
+    return _figures(box, size, scheduler, observer, from_first_write=True)
+
+
+@contextlib.contextmanager
+def _node_churn(box: Sandbox, size: Size) -> Iterator[None]:
+    """Add and delete a node in turn. It is too small for any pod, so that none is stranded on it."""
+    done = threading.Event()
+
+    def churn() -> None:
+        for index in itertools.count(size.nodes):
+            node = clusters.node(index)
+            node["status"]["allocatable"]["cpu"] = "50m"
+            box.api.create(node)
+            done.wait(CHURN_SECONDS)
+            box.api.delete("Node", node["metadata"]["name"])
+            if done.wait(CHURN_SECONDS):
+                return
+
+    with ThreadPoolExecutor(1) as thread:
+        churning = thread.submit(churn)
+        try:
+            yield
+        finally:
+            done.set()
+        churning.result()
+
+
+def _figures(box: Sandbox, size: Size, scheduler: Contender, observer: Observer, from_first_write: bool) -> Figures:
+    peak_mib = scheduler.peak_mib()
+    dropped = scheduler.metric("berth_events_dropped_total") if isinstance(scheduler, Berth) else 0
+    scheduler.process.end()
+    pods, events = box.api.list("Pod", ""), box.api.list("Event")
+    verify(box.api, pods, size.pods)
+    announced = {event["involvedObject"]["name"] for event in events if event["reason"] == "Scheduled"}
+    missing = size.pods - len(announced)
+    if isinstance(scheduler, Berth) and (dropped or missing):
+        raise BerthError(f"Berth dropped {dropped:g} events, and {missing} pods have no Scheduled event")
+
+    binds = sorted(revision_of(pod) for pod in pods if pod["metadata"]["namespace"] == "default")
+    synced = observer.before_first_write()
+    began = synced if from_first_write else observer.at(binds[0])
+    finished = observer.at(max([binds[-1], *map(revision_of, events)]))
+    return {
+        "pods_per_second": (size.pods - 1) / (observer.at(binds[-1]).seconds - began.seconds),
+        "last_event_seconds": finished.seconds - began.seconds,
+        "cpu_ms_per_pod": 1000 * (finished.cpu_seconds - synced.cpu_seconds) / size.pods,
+        "total_cpu_seconds": finished.cpu_seconds,
+        "peak_mib": peak_mib,
+        "missing_events": missing,
+    }
+
+
+def bind_blindly(box: Sandbox, size: Size) -> Figures:
+    """Bind the backlog round robin, with no watch, decision or event."""
+    backlog = enumerate(pod["metadata"]["name"] for pod in box.api.list("Pod"))
+
+    async def binder(session: aiohttp.ClientSession) -> None:
+        for index, name in backlog:
+            binding = {"metadata": {"name": name}, "target": {"name": clusters.node_name(index % size.nodes)}}
+            async with session.post(f"{box.api.path('Pod', name)}/binding", data=orjson.dumps(binding)) as reply:
+                body = await reply.text()
+                if not reply.ok:
+                    raise BerthError(f"cannot bind {name}: {body}")
+
+    async def bind_all() -> None:
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=box.ca_file))
+        headers = {"Authorization": f"Bearer {box.token}", "Content-Type": "application/json"}
+        async with aiohttp.ClientSession(box.url, connector=connector, headers=headers) as session:
+            await asyncio.gather(*(binder(session) for _ in range(BLIND_BINDERS)))
+
+    with Observer(box, os.getpid()) as observer:
+        asyncio.run(bind_all())
+    pods = box.api.list("Pod")
+    verify(box.api, pods, size.pods)
+    binds = sorted(map(revision_of, pods))
+    return {"pods_per_second": (size.pods - 1) / (observer.at(binds[-1]).seconds - observer.at(binds[0]).seconds)}

@@ -1,0 +1,94 @@
+"""Each workload: what it starts from, how it is run, and what Berth aims for."""
+
+from collections.abc import Callable
+from functools import partial
+
+from attrs import frozen
+
+from benchmarks import clusters
+from benchmarks.clusters import Size
+from benchmarks.contenders import KubeScheduler, Start
+from benchmarks.latency import handover, lone_pods
+from benchmarks.residents import load_residents
+from benchmarks.scale import scale
+from benchmarks.throughput import Figures, drain, stream
+from scheduler.sandbox import Api, Sandbox
+
+CEILING = "ceiling"
+KUBE = KubeScheduler.name
+
+
+@frozen
+class Target:
+    """A bound on Berth's figure: on its ratio to that of `versus`, or with no `versus` on the figure itself."""
+
+    figure: str
+    at_least: float | None = None
+    at_most: float | None = None
+    versus: str | None = None
+
+
+@frozen
+class Workload:
+    title: str
+    run: Callable[[Start, Sandbox, Size], Figures]
+    targets: tuple[Target, ...]
+    load: Callable[[Sandbox, Size], None] | None = None  # What it adds to the nodes.
+    own_nodes: bool = False
+    repeats: bool = True
+
+
+def _through_api(load: Callable[[Api, Size], None]) -> Callable[[Sandbox, Size], None]:
+    return lambda box, size: load(box.api, size)
+
+
+def _replicas(rules: clusters.Rules) -> Callable[[Sandbox, Size], None]:
+    return _through_api(partial(clusters.load_replicas, rules))
+
+
+def _faster(times: float) -> Target:
+    return Target("pods_per_second", at_least=times, versus=KUBE)
+
+
+HALF_THE_CPU = Target("cpu_ms_per_pod", at_most=0.5, versus=KUBE)
+PLAIN_TARGETS = (_faster(2), Target("pods_per_second", at_least=0.6, versus=CEILING), HALF_THE_CPU)
+
+WORKLOADS = {
+    "plain": Workload("plain replicas", drain, PLAIN_TARGETS, _replicas(clusters.no_rules)),
+    "different": Workload("all different, no owner", drain, PLAIN_TARGETS, _through_api(clusters.load_different)),
+    "spread": Workload("zone and host spread", drain, (_faster(5), HALF_THE_CPU), _replicas(clusters.spread)),
+    "anti-affinity": Workload(
+        "host anti-affinity", drain, (_faster(5), HALF_THE_CPU), _replicas(clusters.anti_affinity)
+    ),
+    "volumes": Workload("bound volumes", drain, (_faster(1.5),), _through_api(clusters.load_volumes)),
+    "preemption": Workload(
+        "preemption on full nodes",
+        partial(drain, from_first_write=True),
+        (_faster(1.5),),
+        _through_api(clusters.load_full_nodes),
+        own_nodes=True,
+    ),
+    "stream": Workload("stream behind stuck pods", stream, (_faster(1.5),), _through_api(clusters.load_stuck)),
+    "latency": Workload(
+        "a lone pod, create to bound",
+        lone_pods,
+        (Target("median_ms", at_most=1, versus=KUBE), Target("p99_ms", at_most=1, versus=KUBE)),
+    ),
+    "handover": Workload(
+        "signal to the standby's first bind",
+        handover,
+        (Target("sigterm_seconds", at_most=1), Target("sigkill_seconds", at_most=16)),
+    ),
+    "scale": Workload(
+        "30 realistic pods a node",
+        scale,
+        (
+            Target("peak_mib", at_most=1, versus=KUBE),
+            Target("peak_mib", at_most=1024),
+            Target("longest_stall_ms", at_most=500),
+            Target("lease_kept", at_least=1),
+        ),
+        load_residents,
+        repeats=False,  # A run takes minutes.
+    ),
+}
