@@ -115,7 +115,7 @@ class Api:
     ) -> builtins.list[Object]:
         query = urlencode({"labelSelector": labels, "fieldSelector": fields})
         listing = self.request("GET", f"{self.path(kind, namespace=namespace)}?{query}")
-        return [{"apiVersion": listing["apiVersion"], "kind": kind, **item} for item in listing["items"] or ()]
+        return [{"apiVersion": listing["apiVersion"], "kind": kind, **item} for item in listing.get("items") or ()]
 
     def watch(
         self, kind: str, namespace: str | None = None, *, fields: str = "", since: str = "0", seconds: int = 100
