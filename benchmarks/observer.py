@@ -66,7 +66,7 @@ class Observer:
     def wait_for_events(self, namespace: str, quiet_seconds: float = 2) -> None:
         """Return once the namespace has gained no event for a while."""
         prefix = f"/registry/events/{namespace}"
-        count = None
+        count: object = -1
         while count != (count := self._count(f"{prefix}/", f"{prefix}0").get("count")):  # "0" follows "/".
             time.sleep(quiet_seconds)
 
