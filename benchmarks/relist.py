@@ -57,7 +57,9 @@ class RelistProxy:
             headers={"Authorization": f"Bearer {self._box.token}", "Accept-Encoding": "identity"},
             timeout=aiohttp.ClientTimeout(),
         )
-        runner = web.ServerRunner(web.Server(self._forward, handler_cancellation=True), shutdown_timeout=1)
+        runner = web.ServerRunner(
+            web.Server(self._forward, handler_cancellation=True, access_log=None), shutdown_timeout=1
+        )
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", self._port).start()
         return runner
