@@ -25,6 +25,9 @@ class Reason:
     preemption_may_help: bool = False
 
 
+# Upstream rules out by name, before any filter, the nodes that a pod's matchFields leave out.
+NOT_NAMED = Reason("node(s) didn't satisfy plugin(s) [NodeAffinity]")
+
 # For each reason, a mask over the rows that were asked about. A node may have several reasons.
 Refusals = Mapping[Reason, Mask]
 
@@ -48,14 +51,14 @@ class Sees(Enum):
 class RuleError(Exception):
     """A rule raised or returned nonsense. It fails the pod at hand and nothing else."""
 
-    def __init__(self, rule: "Rule[Any]", cause: BaseException) -> None:
+    def __init__(self, rule: "Rule[Any] | type[Rule[Any]]", cause: BaseException) -> None:
         super().__init__(f"rule {rule.name} failed: {type(cause).__name__}: {cause}")
 
 
 class Rule(Generic[W]):
     """Extract a want from the pod, then judge nodes by that want alone.
 
-    Results are cached by want, so no method but `want` and `reserve` sees the pod, and none may keep state.
+    Results are cached by want, so they must follow from the want and from what `reads` declares.
     """
 
     name: ClassVar[str]  # The name in a profile. It defaults to the class's.
@@ -91,7 +94,7 @@ class Rule(Generic[W]):
         return None
 
     def normalize(self, scores: Ints) -> Ints:
-        """Bring the feasible nodes' scores into 0 to 100, in a new array. Equal scores must stay equal."""
+        """Bring the feasible nodes' scores into 0 to 100, leaving the given array as it is."""
         return scores
 
     def reserve(self, want: W, cluster: Snapshot, pod: Pod, row: int) -> Note | None:

@@ -62,7 +62,9 @@ def _node_preference(raw: list[Any]) -> NodePreference:
     return NodePreference(
         equal_to(raw[0] or {}),
         None if required is None else parse_node_selector(required),
-        tuple((item["weight"], parse_node_term(item.get("preference") or {})) for item in affinity.get(_PREFERRED) or ()),
+        tuple(
+            (item["weight"], parse_node_term(item.get("preference") or {})) for item in affinity.get(_PREFERRED) or ()
+        ),
     )
 
 
@@ -95,7 +97,9 @@ def parse_spread(raw: list[Json] | None, labels: Mapping[str, str]) -> tuple[Spr
     if not raw:
         return ()
     # API servers before 1.34 leave matchLabelKeys to the scheduler. Merging it twice changes nothing.
-    return _spread([(item, {key: labels[key] for key in item.get("matchLabelKeys") or () if key in labels}) for item in raw])
+    return _spread(
+        [(item, {key: labels[key] for key in item.get("matchLabelKeys") or () if key in labels}) for item in raw]
+    )
 
 
 @shared

@@ -78,7 +78,9 @@ class Node:
 def parse_tolerations(raw: list[Json] | None) -> Tolerations:
     return Tolerations(
         frozenset(
-            Toleration(item.get("key", ""), item.get("operator") or "Equal", item.get("value", ""), item.get("effect", ""))
+            Toleration(
+                item.get("key", ""), item.get("operator") or "Equal", item.get("value", ""), item.get("effect", "")
+            )
             for item in raw or ()
         )
     )
@@ -109,5 +111,7 @@ def parse_node(raw: Json) -> Node:
         taints=_taints(spec.get("taints")),
         unschedulable=bool(spec.get("unschedulable")),
         allocatable=_allocatable(status.get("allocatable") or {}),
-        image_bytes=_images(tuple((name, item.get("sizeBytes", 0)) for item in images for name in item.get("names") or ())),
+        image_bytes=_images(
+            tuple((name, item.get("sizeBytes", 0)) for item in images for name in item.get("names") or ())
+        ),
     )

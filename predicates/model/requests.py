@@ -18,7 +18,7 @@ class Requests:
     """Amounts by resource name: millicores for `cpu`, bytes or whole units for the rest."""
 
     actual: FrozenMap[int]
-    # CPU and memory with the stand-ins. Upstream adds them differently before and after a pod is placed.
+    # CPU and memory with the stand-ins. In 1.34, pod-level requests count in this only once the pod is placed.
     scored_incoming: FrozenMap[int]
     scored_resident: FrozenMap[int]
 
@@ -65,7 +65,7 @@ def _requests(raw: list[Any]) -> Requests:
         if name in ("cpu", "memory") or name.startswith("hugepages-")
     }
 
-    def total(stand_ins: Millis) -> FrozenMap[int]:
+    def total(stand_ins: Millis, pod_level: Millis) -> FrozenMap[int]:
         sidecars: Millis = {}
         start_up: Millis = {}
         for sidecar, asked in inits:
@@ -78,9 +78,9 @@ def _requests(raw: list[Any]) -> Requests:
         # One more than any node can have, so that an absurd request fits nowhere.
         return FrozenMap({name: min(amount(name, value), MAX_AMOUNT + 1) for name, value in cost.items()})
 
-    actual, incoming = total({}), total(_STAND_INS)
-    resident = total({name: value for name, value in _STAND_INS.items() if name not in actual}) if pod_level else incoming
-    return Requests(actual, incoming, resident)
+    actual = total({}, pod_level)
+    missing = {name: value for name, value in _STAND_INS.items() if not (pod_level and name in actual)}
+    return Requests(actual, total(_STAND_INS, {}), total(missing, pod_level))
 
 
 def _millis(raw: Json | None) -> Millis:

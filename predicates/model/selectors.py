@@ -77,7 +77,9 @@ def equal_to(labels: Mapping[str, str]) -> Selector:
 
 
 def _expressions(raw: Iterable[Json] | None) -> Selector:
-    requirements = [Requirement(item["key"], item["operator"], frozenset(item.get("values") or ())) for item in raw or ()]
+    requirements = [
+        Requirement(item["key"], item["operator"], frozenset(item.get("values") or ())) for item in raw or ()
+    ]
     for requirement in requirements:
         if requirement.operator not in _OPERATORS:
             raise ValueError(f"selector operator {requirement.operator!r} is not one of {', '.join(_OPERATORS)}")

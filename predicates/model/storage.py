@@ -178,7 +178,9 @@ def parse_publishes_capacity(raw: Json) -> bool:
 
 def parse_capacity(raw: Json) -> Capacity:
     largest = raw.get("maximumVolumeSize") or raw.get("capacity")
-    return Capacity(raw["storageClassName"], parse_selector(raw.get("nodeTopology")), parse_whole(largest) if largest else -1)
+    return Capacity(
+        raw["storageClassName"], parse_selector(raw.get("nodeTopology")), parse_whole(largest) if largest else -1
+    )
 
 
 def parse_attachment(raw: Json) -> Attachment:

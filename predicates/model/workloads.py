@@ -109,7 +109,11 @@ def parse_tidb_cluster(raw: Json) -> TidbCluster:
         replicas = (spec.get(name) or {}).get("replicas")
         failed = tuple(
             # A failed PD member is replaced only once it has been deleted; a failed store at once.
-            FailedMember(item.get("podName") or key, name != "pd" or bool(item.get("memberDeleted")), parse_time(item.get("createdAt")))
+            FailedMember(
+                item.get("podName") or key,
+                name != "pd" or bool(item.get("memberDeleted")),
+                parse_time(item.get("createdAt")),
+            )
             for key, item in ((status.get(name) or {}).get(failures) or {}).items()
         )
         slots = re.findall(r"[0-9]{1,9}", annotations.get(f"{name}.tidb.pingcap.com/delete-slots", ""))

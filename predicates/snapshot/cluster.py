@@ -100,12 +100,16 @@ class Snapshot:
                 self._undo.append(partial(self.put_pod, pod))
             self._leave(pod)
 
-    def put_object(self, kind: str, key: Key, raw: Json | None) -> int:
-        """Parse and keep an object of any other kind, or remove it with None. Return the kinds of change made."""
+    def parse_object(self, kind: str, raw: Json) -> object:
+        """Read an object that is neither a pod nor a node. A kind that no rule reads gives None."""
+        return self._kinds[kind][1](raw) if kind in self._kinds else None
+
+    def put_object(self, kind: str, key: Key, value: object) -> int:
+        """Keep what `parse_object` gave, or remove it with None. Return the kinds of change made."""
         if kind not in self._kinds:
             return 0
-        store, parse, change = self._kinds[kind]
-        if not store.put(key, None if raw is None else parse(raw)):
+        store, _, change = self._kinds[kind]
+        if not store.put(key, value):
             return 0
         self.versions.bump(int(change))
         return int(change)

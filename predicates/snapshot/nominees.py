@@ -6,6 +6,7 @@ from attrs import evolve
 
 from predicates.model.pods import Pod
 from predicates.snapshot.changes import Change, Versions
+from predicates.snapshot.pods import PodQuery
 
 
 class Nominees:
@@ -24,6 +25,9 @@ class Nominees:
 
     def on(self, node_name: str) -> Collection[Pod]:
         return self.by_node[node_name].values() if node_name in self.by_node else ()
+
+    def matching(self, query: PodQuery, besides_uid: str) -> list[Pod]:
+        return [pod for pod in self if pod.uid != besides_uid and query.selects_pod(pod)]
 
     def put(self, pod: Pod, node_name: str) -> None:
         self.remove(pod.uid)

@@ -30,6 +30,13 @@ class PodQuery:
     selector: Selector
     live_only: bool = False  # Leave out terminating pods.
 
+    def selects(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        return (self.namespaces is None or namespace in self.namespaces) and self.selector.matches(labels)
+
+    def selects_pod(self, pod: Pod) -> bool:
+        labels = {**pod.labels, OWNER: pod.owner.uid} if pod.owner else pod.labels
+        return not (self.live_only and pod.terminating) and self.selects(pod.namespace, labels)
+
 
 class _Cohort:
     __slots__ = ("labels", "namespace", "rows", "tallies", "terminating")

@@ -15,6 +15,7 @@ Key = tuple[str, str]
 class Store(Generic[T]):
     def __init__(self) -> None:
         self.items: dict[Key, T] = {}
+        self.version = 0
 
     def get(self, name: str, namespace: str = "") -> T | None:
         return self.items.get((namespace, name))
@@ -27,7 +28,9 @@ class Store(Generic[T]):
         if value is not None:
             self.items[key] = value
             self._index(key, value)
-        return old != value
+        changed = old != value
+        self.version += changed
+        return changed
 
     def _index(self, key: Key, value: T) -> None:
         pass

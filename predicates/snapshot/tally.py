@@ -4,10 +4,11 @@ from collections import OrderedDict
 
 import numpy as np
 
-from predicates.snapshot.arrays import Ints
+from predicates.snapshot.arrays import Ints, Mask
 from predicates.snapshot.nodes import Column, NodeTable
 
 _MAX_DENSE = 128
+_MAX_VIEWS = 8
 
 
 class DenseTallies:
@@ -32,39 +33,48 @@ class DenseTallies:
 class Tally:
     """The arrays that it returns are kept up in place: read them, and do not keep or change them."""
 
-    __slots__ = ("_arrays", "_dense", "by_row")
+    __slots__ = ("_dense", "_views", "by_row")
 
     def __init__(self, dense: DenseTallies) -> None:
         self.by_row: dict[int, int] = {}
         self._dense = dense
-        self._arrays: dict[Column[str] | None, Ints] | None = None
+        # By the identities of a column and a mask, which each view keeps alive.
+        self._views: dict[tuple[int, int], tuple[Column[str] | None, Mask | None, Ints]] | None = None
 
     def add(self, row: int, step: int) -> None:
         if count := self.by_row.get(row, 0) + step:
             self.by_row[row] = count
         else:
             del self.by_row[row]
-        if self._arrays:
-            for column, array in self._arrays.items():
-                array[row if column is None else column.codes[row]] += step
+        if self._views:
+            for column, counted, array in self._views.values():
+                if counted is None or counted[row]:
+                    array[row if column is None else column.codes[row]] += step
 
     def per_node(self) -> Ints:
-        return self._array(None)
+        return self._view(None, None)
 
-    def per_domain(self, column: Column[str]) -> Ints:
-        """Counts by the code of a node label's value. Index 0 counts the pods on nodes without the label."""
-        return self._array(column)
+    def per_domain(self, column: Column[str], counted: Mask | None = None) -> Ints:
+        """Counts by the code of a node label's value, over every node or only the `counted` ones.
+
+        Index 0 counts the pods on nodes without the label.
+        """
+        return self._view(column, counted)
 
     def drop_arrays(self) -> None:
-        self._arrays = None
+        self._views = None
 
-    def _array(self, column: Column[str] | None) -> Ints:
-        if self._arrays is None:
-            self._arrays = {}
+    def _view(self, column: Column[str] | None, counted: Mask | None) -> Ints:
+        if self._views is None:
+            self._views = {}
             self._dense.admit(self)
-        array = self._arrays.get(column)
-        if array is None:
-            rows = np.fromiter(self.by_row, np.int64, len(self.by_row))
-            array = self._arrays[column] = np.zeros(len(column.values if column else self._dense.nodes), np.int64)
-            np.add.at(array, column.codes[rows] if column else rows, np.fromiter(self.by_row.values(), np.int64))
+        key = (id(column), id(counted))
+        if view := self._views.get(key):
+            return view[2]
+        if len(self._views) >= _MAX_VIEWS:
+            self._views.clear()
+        rows, counts = np.fromiter(self.by_row, np.int64), np.fromiter(self.by_row.values(), np.int64)
+        array = np.zeros(len(column.values if column else self._dense.nodes), np.int64)
+        np.add.at(array, column.codes[rows] if column else rows, counts if counted is None else counts * counted[rows])
+        self._views[key] = (column, counted, array)
         return array

@@ -1,0 +1,1 @@
+"""One file per rule, with its filter and its score together."""

@@ -1,0 +1,56 @@
+"""Prefer the node whose resources would be used most evenly."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from predicates.model.pods import Pod
+from predicates.model.sharing import NONE
+from predicates.rule import MAX_SCORE, Rule, Sees
+from predicates.rules.resources import CPU_AND_MEMORY, is_scored
+from predicates.snapshot.arrays import Ints, Rows
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+
+Needs = tuple[tuple[str, int], ...]
+
+
+class NodeResourcesBalancedAllocation(Rule[Needs]):
+    reads = Change.NODE | Change.NODE_PODS
+    sees = Sees.TEMPLATE
+
+    def __init__(self, args: Mapping[str, Any] = NONE) -> None:
+        super().__init__(args)
+        self._resources = [item["name"] for item in args.get("resources") or CPU_AND_MEMORY]
+
+    def want(self, pod: Pod, cluster: Snapshot) -> Needs | None:
+        needs = [(resource, pod.requests.get(resource, 0)) for resource in self._resources]
+        # A pod that asks for nothing changes no balance, and would otherwise pile onto one node.
+        return tuple([need for need in needs if is_scored(*need)]) if any(amount for _, amount in needs) else None
+
+    def score(self, want: Needs, cluster: Snapshot, rows: Rows) -> Ints:
+        sizes = [cluster.nodes.allocatable(resource, rows) for resource, _ in want]
+        complete = all(np.count_nonzero(size) == len(size) for size in sizes)
+        fractions = [
+            np.minimum(
+                (cluster.load.requested(resource, rows) + needed) / (size if complete else np.maximum(size, 1)), 1.0
+            )
+            for (resource, needed), size in zip(want, sizes, strict=True)
+        ]
+        if complete and len(want) == 2:
+            deviation = np.abs(fractions[0] - fractions[1]) / 2
+        else:
+            deviation = _deviation(np.array(fractions), np.array(sizes) > 0)
+        scores: Ints = ((1 - deviation) * MAX_SCORE).astype(np.int64)
+        return scores
+
+
+def _deviation(fractions: np.ndarray[Any, Any], present: np.ndarray[Any, Any]) -> Any:
+    """The standard deviation over the resources that each node has. Upstream has a formula of its own for two."""
+    count = present.sum(axis=0)
+    divisor = np.maximum(count, 1)
+    mean = (fractions * present).sum(axis=0) / divisor
+    general = np.sqrt(((fractions - mean) ** 2 * present).sum(axis=0) / divisor)
+    gap = fractions.max(axis=0, where=present, initial=0) - fractions.min(axis=0, where=present, initial=1)
+    return np.where(count == 2, gap / 2, general)

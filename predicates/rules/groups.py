@@ -1,0 +1,185 @@
+"""Who a pod's peers are, how many are meant, and which policy protects them."""
+
+import re
+from itertools import count, islice
+
+from attrs import frozen
+
+from predicates.model.nodes import HOSTNAME
+from predicates.model.pods import Pod
+from predicates.model.selectors import equal_to, label_in
+from predicates.model.workloads import TidbCluster, TidbComponent
+from predicates.rule import Reason
+from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.pods import OWNER, PodQuery
+
+POLICY = "berth/ha-policy"
+TOPOLOGY_KEY = "berth/ha-topology-key"
+ENFORCEMENT = "berth/ha-enforcement"
+GROUP = "berth/group"
+REPLICAS = "berth/replicas"
+
+_INSTANCE, _COMPONENT = "app.kubernetes.io/instance", "app.kubernetes.io/component"
+_TIDB_POLICIES = {"pd": "quorum", "tikv": "copies"}
+_LABEL_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+@frozen(cache_hash=True)
+class Group:
+    name: str  # For messages.
+    policy: str
+    topology_key: str
+    required: bool
+    peers: PodQuery
+    replicas: int | None  # None: unknown.
+    tidb: TidbComponent | None = None
+
+
+def is_label_key(text: object) -> bool:
+    return isinstance(text, str) and bool(_LABEL_KEY.fullmatch(text))
+
+
+def wrong_annotation(key: str, value: str, expected: str) -> Reason:
+    return Reason(f"annotation {key} is {value[:64]!r}, but must be {expected}")
+
+
+def positive_annotation(pod: Pod, key: str) -> int | Reason | None:
+    text = pod.annotations.get(key)
+    if text is None:
+        return None
+    return (
+        int(text) if re.fullmatch(r"[1-9][0-9]{0,8}", text) else wrong_annotation(key, text, "a whole number above 0")
+    )
+
+
+def desired_replicas(pod: Pod, cluster: Snapshot) -> int | Reason | None:
+    """What the pod's annotation says, or else its top-level workload."""
+    if (stated := positive_annotation(pod, REPLICAS)) is not None:
+        return stated
+    workload = cluster.workloads.find(pod.namespace, cluster.workloads.top_owner(pod))
+    return workload.replicas if workload else None
+
+
+def tidb_component(pod: Pod) -> str | None:
+    component = pod.labels.get(_COMPONENT)
+    if component not in ("pd", "tikv", "tidb") or _INSTANCE not in pod.labels:
+        return None
+    return component if pod.labels.get("app.kubernetes.io/managed-by", "tidb-operator") == "tidb-operator" else None
+
+
+def tidb_cluster(pod: Pod, cluster: Snapshot) -> TidbCluster | None:
+    # The instance label can be overridden, but pods are always named CLUSTER-COMPONENT-ORDINAL.
+    clusters = cluster.workloads.tidb_clusters
+    by_name = clusters.get(pod.name.rpartition(f"-{pod.labels[_COMPONENT]}-")[0], pod.namespace)
+    return by_name or clusters.get(pod.labels[_INSTANCE], pod.namespace)
+
+
+def group_of(pod: Pod, cluster: Snapshot) -> Group | Reason | None:
+    """None for a pod with no policy, and a Reason for one whose annotations are wrong."""
+    annotations, component = pod.annotations, tidb_component(pod)
+    policy = annotations.get(POLICY, _TIDB_POLICIES.get(component or ""))
+    if policy is None:
+        orphan = next((key for key in (TOPOLOGY_KEY, ENFORCEMENT) if key in annotations), None) if annotations else None
+        # Most likely a misspelt policy, and passing the pod would leave it unprotected in silence.
+        return Reason(f"annotation {orphan} needs {POLICY} beside it") if orphan and not component else None
+    if policy not in ("quorum", "copies"):
+        return wrong_annotation(POLICY, policy, "quorum or copies")
+    enforcement = annotations.get(ENFORCEMENT, "required")
+    if enforcement not in ("required", "preferred"):
+        return wrong_annotation(ENFORCEMENT, enforcement, "required or preferred")
+    operated = tidb_cluster(pod, cluster) if component else None
+    key = annotations.get(TOPOLOGY_KEY, (operated and operated.topology_key) or HOSTNAME)
+    if not is_label_key(key):
+        return wrong_annotation(TOPOLOGY_KEY, key, "a node label's key")
+    replicas = desired_replicas(pod, cluster)
+    if isinstance(replicas, Reason):
+        return replicas
+
+    namespace, tidb = frozenset({pod.namespace}), None
+    if GROUP in pod.labels:
+        if is_job(pod) and not pod.claims:
+            return None  # A hook that inherited the members' metadata.
+        name, peers = pod.labels[GROUP], PodQuery(namespace, equal_to({GROUP: pod.labels[GROUP]}), live_only=True)
+        if REPLICAS not in annotations and not _owner_speaks_for(pod, peers, cluster):
+            replicas = None
+    elif component:
+        name = f"{pod.labels[_INSTANCE]}-{component}"
+        peers = PodQuery(namespace, equal_to({_INSTANCE: pod.labels[_INSTANCE], _COMPONENT: component}), live_only=True)
+        tidb = operated.components.get(component) if operated else None
+        if tidb and tidb.replicas is not None and REPLICAS not in annotations:
+            replicas = tidb.replicas + sum(member.replaced for member in tidb.failed)
+    elif top := cluster.workloads.top_owner(pod):
+        if top.kind == "ReplicaSet" and not cluster.workloads.find(pod.namespace, top):
+            replicas = None  # Until the ReplicaSet is seen, so are the other revisions' pods unknown.
+        name, peers = top.name, PodQuery(namespace, label_in(OWNER, cluster.workloads.revisions(top)), live_only=True)
+    else:
+        return Reason(f"pod has {POLICY} but no controller, so it needs the label {GROUP} to name its peers")
+    return Group(name, policy, key, enforcement == "required", peers, replicas, tidb)
+
+
+def members(
+    group: Group, cluster: Snapshot, candidates: list[Pod] | None = None, *, surplus: bool = False
+) -> list[Pod]:
+    """The peers that count: not the failed, nor, unless `surplus`, those that a scale-down is about to remove."""
+    pods = cluster.pods.select(group.peers) if candidates is None else candidates
+    pods = [pod for pod in pods if not _has_failed(pod, group) and (surplus or is_desired(pod, group, cluster))]
+    # In a named group, a Job stands for the member whose disk it prepares, and for nobody otherwise.
+    disks = {use.name for pod in pods if not is_job(pod) for use in pod.claims}
+    return [
+        pod
+        for pod in pods
+        if not (is_job(pod) and GROUP in pod.labels)
+        or (pod.claims and disks.isdisjoint(use.name for use in pod.claims))
+    ]
+
+
+def stands_in(peer: Pod, claims: frozenset[str], for_job: bool) -> bool:
+    """Whether a peer and a pod with these claims are one member, because one is a Job on the other's disk."""
+    return (for_job or is_job(peer)) and any(use.name in claims for use in peer.claims)
+
+
+def is_desired(pod: Pod, group: Group, cluster: Snapshot) -> bool:
+    if group.tidb and group.tidb.replicas is not None and group.replicas is not None:
+        return _among_first(pod, group.replicas, group.tidb)
+    owner, ordinal = cluster.workloads.find(pod.namespace, pod.owner), _ordinal(pod)
+    if owner is None or owner.kind != "StatefulSet" or ordinal is None:
+        return True
+    return owner.first_ordinal <= ordinal < owner.first_ordinal + owner.replicas
+
+
+def is_failover_replacement(pod: Pod, group: Group) -> bool:
+    return bool(
+        group.tidb and group.tidb.replicas is not None and not _among_first(pod, group.tidb.replicas, group.tidb)
+    )
+
+
+def _among_first(pod: Pod, replicas: int, tidb: TidbComponent) -> bool:
+    ordinal = _ordinal(pod)
+    if ordinal is None or not tidb.deleted_ordinals:
+        return ordinal is None or ordinal < replicas
+    return ordinal in islice((number for number in count() if number not in tidb.deleted_ordinals), replicas)
+
+
+def _ordinal(pod: Pod) -> int | None:
+    suffix = pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else None
+
+
+def is_job(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "Job"
+
+
+def _has_failed(pod: Pod, group: Group) -> bool:
+    for member in group.tidb.failed if group.tidb else ():
+        if member.pod_name == pod.name:
+            # A deleted PD member comes back under its old name, as a new member that counts.
+            older = pod.created is not None and member.since is not None and pod.created < member.since
+            return group.policy != "quorum" or not member.replaced or older
+    return False
+
+
+def _owner_speaks_for(pod: Pod, peers: PodQuery, cluster: Snapshot) -> bool:
+    """A workload's replica count is the group's only if the group is that one workload."""
+    top = cluster.workloads.top_owner(pod)
+    others = [peer for peer in cluster.pods.select(peers) if not is_job(peer)]
+    return not is_job(pod) and all(cluster.workloads.top_owner(peer) == top for peer in others)

@@ -1,0 +1,121 @@
+"""A pod's requests must fit, and the strategy says whether emptier or fuller nodes are better."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from predicates.model.pods import Pod
+from predicates.model.quantity import format_amount
+from predicates.model.requests import Requests
+from predicates.model.sharing import NONE
+from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
+from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+
+CPU_AND_MEMORY: tuple[Mapping[str, Any], ...] = ({"name": "cpu"}, {"name": "memory"})
+
+
+def is_scored(resource: str, requested: int) -> bool:
+    """A device or huge page counts only for pods that ask for it."""
+    return requested > 0 or resource in ("cpu", "memory", "ephemeral-storage")
+
+
+@lru_cache(maxsize=256)
+def _shortage(resource: str, preemption_may_help: bool) -> Reason:
+    return Reason("Too many pods" if resource == "pods" else f"Insufficient {resource}", preemption_may_help)
+
+
+def _shape_table(points: list[Mapping[str, int]]) -> Ints:
+    """The score for each whole percentage of use, along RequestedToCapacityRatio's broken line."""
+    corners = [(point.get("utilization", 0), point.get("score", 0) * 10) for point in points]
+    table = np.full(101, corners[-1][1], np.int64)
+    table[: corners[0][0] + 1] = corners[0][1]
+    for (left, low), (right, high) in pairwise(corners):
+        for use in range(left + 1, right + 1):
+            table[use] = low + int((high - low) * (use - left) / (right - left))  # Go divides towards zero.
+    return table
+
+
+class NodeResourcesFit(Rule[Requests]):
+    reads = Change.NODE | Change.NODE_PODS
+    sees = Sees.TEMPLATE
+
+    def __init__(self, args: Mapping[str, Any] = NONE) -> None:
+        super().__init__(args)
+        strategy = args.get("scoringStrategy") or {}
+        self._strategy = strategy.get("type", "LeastAllocated")
+        self._weights = {item["name"]: item.get("weight") or 1 for item in strategy.get("resources") or CPU_AND_MEMORY}
+        shaped = self._strategy == "RequestedToCapacityRatio"
+        self._shape = _shape_table(strategy["requestedToCapacityRatio"]["shape"]) if shaped else None
+        self._ignored = frozenset(args.get("ignoredResources") or ())
+        self._ignored_groups = frozenset(args.get("ignoredResourceGroups") or ())
+
+    def want(self, pod: Pod, cluster: Snapshot) -> Requests:
+        return pod.template.requests
+
+    def filter(self, want: Requests, cluster: Snapshot, rows: Rows) -> Refusals:
+        return self.shortages(want, cluster, rows, cluster.load.requested)
+
+    def shortages(
+        self, want: Requests, cluster: Snapshot, rows: Rows, requested: Callable[[str, Rows], Ints]
+    ) -> Refusals:
+        """The filter, against any account of what is taken. Preemption passes what would be left."""
+        refusals: dict[Reason, Mask] = {}
+        for resource, needed in self._needs(want):
+            allocatable = cluster.nodes.allocatable(resource, rows)
+            short = allocatable - requested(resource, rows) < needed
+            if not np.count_nonzero(short):
+                continue
+            if resource == "pods":
+                refusals[_shortage(resource, True)] = short
+            else:
+                too_small = allocatable < needed
+                refusals[_shortage(resource, True)] = short & ~too_small
+                refusals[_shortage(resource, False)] = too_small
+        return refusals
+
+    def score(self, want: Requests, cluster: Snapshot, rows: Rows) -> Ints:
+        total = np.zeros(row_count(rows), np.int64)
+        weights: Ints | int = 0
+        for resource, weight in self._weights.items():
+            needed = want.scored_incoming.get(resource, 0)
+            if not is_scored(resource, needed) or resource == "pods":
+                continue
+            allocatable = cluster.nodes.allocatable(resource, rows)
+            used = np.minimum(cluster.load.scored(resource, rows) + needed, allocatable)
+            counted: Mask | bool = True
+            if np.count_nonzero(allocatable) < len(allocatable):  # A node without the resource is scored on the rest.
+                counted = allocatable > 0
+            share = allocatable - used if self._strategy == "LeastAllocated" else used
+            score = share * MAX_SCORE // (allocatable if counted is True else np.maximum(allocatable, 1))
+            if self._shape is not None:
+                score = self._shape.take(score) * counted
+                counted = score > 0
+            total += score if weight == 1 else score * weight
+            weights = weights + weight * counted
+        divisor = max(weights, 1) if isinstance(weights, int) else np.maximum(weights, 1)
+        if self._shape is None:
+            return total // divisor
+        return (2 * total + divisor) // (2 * divisor)  # Rounded, halves up.
+
+    def detail(self, want: Requests, cluster: Snapshot, row: int) -> str:
+        rows, parts = slice(row, row + 1), []
+        for resource, needed in self._needs(want):
+            free = max(0, int((cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows))[0]))
+            if free < needed:
+                parts.append(
+                    f"{format_amount(resource, free)} {resource} free, needs {format_amount(resource, needed)}"
+                )
+        return f"has {'; '.join(parts)}"
+
+    def _needs(self, want: Requests) -> list[tuple[str, int]]:
+        asked = [item for item in want.actual.items() if item[1] and not ("/" in item[0] and self._ignores(item[0]))]
+        return [("pods", 1), *asked]
+
+    def _ignores(self, resource: str) -> bool:
+        extended = "kubernetes.io/" not in resource
+        return extended and (resource in self._ignored or resource.partition("/")[0] in self._ignored_groups)

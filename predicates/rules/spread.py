@@ -1,0 +1,247 @@
+"""Topology spread constraints, and the soft ones that pods of a Service or a controller get by default."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from predicates.model.constraints import NodePreference, SpreadConstraint, parse_spread
+from predicates.model.nodes import HOSTNAME, ZONE, Tolerations
+from predicates.model.pods import Pod
+from predicates.model.selectors import EVERYTHING, Selector, equal_to
+from predicates.model.sharing import NONE
+from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
+from predicates.rules.node_affinity import acceptable
+from predicates.rules.taints import barred
+from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.nodes import Column, NodeTable
+from predicates.snapshot.pods import PodQuery
+
+_SYSTEM_DEFAULTS = (SpreadConstraint(HOSTNAME, 3, False, EVERYTHING), SpreadConstraint(ZONE, 5, False, EVERYTHING))
+_IGNORED = -1
+
+
+@frozen(cache_hash=True)
+class _Scope:
+    """Which nodes a constraint counts."""
+
+    topology_key: str
+    required_keys: tuple[str, ...]
+    preference: NodePreference | None
+    tolerations: Tolerations | None
+
+
+@frozen
+class _Domains:
+    column: Column[str]
+    eligible: Mask | None  # None: every node.
+    unlabelled: Mask | None  # The nodes that lack one of the required keys.
+    codes: Ints  # The domains with an eligible node.
+    distinct: int  # How many domains all the nodes make.
+
+
+@frozen(cache_hash=True)
+class _Constraint:
+    scope: _Scope
+    peers: PodQuery
+    max_skew: int
+    min_domains: int
+    counts_itself: bool
+
+
+@frozen(cache_hash=True)
+class Spread:
+    hard: tuple[_Constraint, ...]
+    soft: tuple[_Constraint, ...]
+
+
+class PodTopologySpread(Rule[Spread]):
+    reads = Change.ALL_NODES | Change.ALL_PODS | Change.WORKLOADS
+    sees = Sees.LABELS
+    SKEWED = Reason("node(s) didn't match pod topology spread constraints", preemption_may_help=True)
+    UNLABELLED = Reason(f"{SKEWED.text} (missing required label)")
+
+    def __init__(self, args: Mapping[str, Any] = NONE) -> None:
+        super().__init__(args)
+        listed = args.get("defaultingType") == "List"
+        self._defaults = parse_spread(args.get("defaultConstraints"), {}) if listed else _SYSTEM_DEFAULTS
+
+    def want(self, pod: Pod, cluster: Snapshot) -> Spread | None:
+        template = pod.template
+        constraints = template.spread or self._defaults
+        selectors = [constraint.selector for constraint in template.spread]
+        if not selectors:
+            default = _default_selector(pod, cluster)
+            if not default.requirements or not constraints:
+                return None
+            selectors = [default] * len(constraints)
+        selected = tuple([(selector, selector.matches(pod.labels)) for selector in selectors])
+        return _spread(pod.namespace, constraints, selected, template.node_preference, template.tolerations)
+
+    def filter(self, want: Spread, cluster: Snapshot, rows: Rows) -> Refusals:
+        if not want.hard:
+            return {}
+        skewed, unlabelled = np.zeros(row_count(rows), bool), np.zeros(row_count(rows), bool)
+        for constraint in want.hard:  # A node reports the first constraint that it fails.
+            domains = _domains(constraint.scope, cluster.nodes)
+            counts = _counts(constraint, domains, cluster)
+            over = counts > _most_allowed(constraint, domains, counts)
+            codes = domains.column.codes[rows]
+            if domains.unlabelled is None:
+                skewed |= over.take(codes)
+            else:
+                unlabelled |= (codes == 0) & ~skewed
+                skewed |= over.take(codes) & ~unlabelled
+        return {self.SKEWED: skewed, self.UNLABELLED: unlabelled}
+
+    def score(self, want: Spread, cluster: Snapshot, rows: Rows) -> Ints | None:
+        if not want.soft:
+            return None
+        unlabelled = _domains(want.soft[0].scope, cluster.nodes).unlabelled
+        if unlabelled is None:
+            return _crowding(want.soft, cluster, rows)
+        scores, kept = np.full(row_count(rows), _IGNORED), ~unlabelled[rows]
+        scores[kept] = _crowding(want.soft, cluster, row_array(rows)[kept])
+        return scores
+
+    def normalize(self, scores: Ints) -> Ints:
+        lowest, highest = int(scores[scores.argmin()]), int(scores[scores.argmax()])
+        if lowest == _IGNORED:
+            result, kept = np.zeros(len(scores), np.int64), scores != _IGNORED
+            if highest != _IGNORED:
+                result[kept] = self.normalize(scores[kept])
+            return result
+        if highest == 0:
+            return scores + MAX_SCORE
+        if highest < len(scores):  # Fewer distinct scores than nodes: work each out once.
+            return (MAX_SCORE * (highest + lowest - np.arange(highest + 1)) // highest).take(scores)
+        return MAX_SCORE * (highest + lowest - scores) // highest
+
+    def idle(self, want: Spread, cluster: Snapshot) -> bool:
+        return not want.hard
+
+    def detail(self, want: Spread, cluster: Snapshot, row: int) -> str | None:
+        for constraint in want.hard:
+            key, domains = constraint.scope.topology_key, _domains(constraint.scope, cluster.nodes)
+            counts, code = _counts(constraint, domains, cluster), domains.column.codes[row]
+            if code == 0:
+                return f"has no label {key}"
+            if counts[code] > (most := _most_allowed(constraint, domains, counts)):
+                place = f"{key}={domains.column.values[code]}"
+                return f"is in {place}, which has {counts[code]} matching pod(s); maxSkew allows {most} before this one"
+        return None
+
+
+def _default_selector(pod: Pod, cluster: Snapshot) -> Selector:
+    selector = EVERYTHING
+    for service in cluster.workloads.services.selecting(pod.namespace, pod.labels):
+        selector &= equal_to(service.selector)
+    owner = cluster.workloads.named(pod.namespace, pod.owner)
+    if owner and owner.kind in ("ReplicationController", "ReplicaSet", "StatefulSet"):
+        return owner.selector if selector is EVERYTHING else selector & owner.selector
+    return selector
+
+
+@lru_cache(maxsize=4096)
+def _spread(
+    namespace: str,
+    constraints: tuple[SpreadConstraint, ...],
+    selected: tuple[tuple[Selector, bool], ...],
+    preference: NodePreference,
+    tolerations: Tolerations,
+) -> Spread:
+    def resolve(hard: bool) -> tuple[_Constraint, ...]:
+        # The system's defaults still spread over hosts on a cluster that has no zones.
+        keys = () if constraints is _SYSTEM_DEFAULTS else tuple(c.topology_key for c in constraints if c.hard == hard)
+        return tuple(
+            _Constraint(
+                _Scope(
+                    c.topology_key,
+                    keys,
+                    preference if c.honors_affinity else None,
+                    tolerations if c.honors_taints else None,
+                ),
+                PodQuery(frozenset({namespace}), selector, live_only=True),
+                c.max_skew,
+                c.min_domains,
+                counts_itself,
+            )
+            for c, (selector, counts_itself) in zip(constraints, selected, strict=True)
+            if c.hard == hard
+        )
+
+    return Spread(resolve(True), resolve(False))
+
+
+def _domains(scope: _Scope, nodes: NodeTable) -> _Domains:
+    def survey() -> _Domains:
+        unlabelled = np.zeros(len(nodes), bool)
+        for key in scope.required_keys:
+            unlabelled |= nodes.label(key).codes[nodes.rows] == 0
+        eligible = ~unlabelled
+        if scope.preference:
+            eligible &= acceptable(scope.preference, nodes, nodes.rows)
+        if scope.tolerations:
+            eligible &= ~barred(scope.tolerations, nodes, nodes.rows)
+        column = nodes.label(scope.topology_key)
+        codes = column.codes[nodes.rows]
+        return _Domains(
+            column,
+            None if eligible.all() else eligible,
+            unlabelled if unlabelled.any() else None,
+            np.flatnonzero(np.bincount(codes[eligible])),
+            _distinct(column, codes),
+        )
+
+    return nodes.memo(scope, survey)
+
+
+def _distinct(column: Column[str], codes: Ints) -> int:
+    """Upstream takes a missing label and an empty one for the same domain."""
+    present = np.zeros(len(column.values), bool)
+    present[codes] = True
+    return int(np.count_nonzero(present)) - bool(present[0] and "" in column.code_of and present[column.code_of[""]])
+
+
+def _counts(constraint: _Constraint, domains: _Domains, cluster: Snapshot) -> Ints:
+    """Matching pods on eligible nodes, by domain."""
+    return cluster.pods.count(constraint.peers).per_domain(domains.column, domains.eligible)
+
+
+def _most_allowed(constraint: _Constraint, domains: _Domains, counts: Ints) -> int:
+    """How many matching pods a domain may already hold."""
+    fewest = 0
+    if len(domains.codes) >= constraint.min_domains:
+        eligible = counts.take(domains.codes)
+        fewest = int(eligible[eligible.argmin()])
+    return fewest + constraint.max_skew - constraint.counts_itself
+
+
+def _crowding(constraints: tuple[_Constraint, ...], cluster: Snapshot, rows: Rows) -> Ints:
+    """Higher is worse. The floating-point steps are upstream's, in its order, so that rounding agrees."""
+    size, total = row_count(rows), None
+    for constraint in constraints:
+        domains = _domains(constraint.scope, cluster.nodes)
+        column, codes = domains.column, domains.column.codes[rows]
+        if constraint.scope.topology_key == HOSTNAME:
+            part = cluster.pods.count(constraint.peers).per_node()[rows] * math.log(size + 2)
+            part += constraint.max_skew - 1
+            if np.count_nonzero(codes) < size:
+                part[codes == 0] = 0
+        else:
+            counts = _counts(constraint, domains, cluster).astype(float)
+            if "" in column.code_of:
+                counts[column.code_of[""]] += counts[0]
+            distinct = domains.distinct if size == len(cluster.nodes) else _distinct(column, codes)
+            by_domain = counts * math.log(distinct + 2) + (constraint.max_skew - 1)
+            by_domain[0] = 0
+            part = by_domain.take(codes)
+        total = part if total is None else total + part
+    assert total is not None
+    rounded: Ints = (total + 0.5).astype(np.int64)  # Go rounds halves up, which np.round does not.
+    return rounded

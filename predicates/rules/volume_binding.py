@@ -1,0 +1,164 @@
+"""Bound volumes must be reachable from the node, and claims that wait for a pod must be satisfiable there."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from predicates.model.pods import Pod
+from predicates.model.selectors import NODE_NAME, NodeSelector, label_in
+from predicates.model.storage import Claim, Volume
+from predicates.rule import Reason, Refusals, Rule, Sees
+from predicates.rules.claims import usable_claim
+from predicates.snapshot.arrays import Mask, Rows, row_count, row_list
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.storage import Promise, Storage
+
+_NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
+
+
+class Claims(NamedTuple):
+    affinities: tuple[NodeSelector, ...]  # Of the bound volumes.
+    volume_missing: bool
+    waiting: tuple[Claim, ...]  # Smallest first.
+
+
+class VolumeBinding(Rule[Claims]):
+    reads = Change.NODE | Change.STORAGE
+    sees = Sees.TEMPLATE
+    IMMEDIATE = Reason("pod has unbound immediate PersistentVolumeClaims")
+    UNREACHABLE = Reason("node(s) didn't match PersistentVolume's node affinity")
+    NO_VOLUME = Reason("node(s) didn't find available persistent volumes to bind")
+    NO_SPACE = Reason("node(s) did not have enough free storage")
+    VOLUME_MISSING = Reason("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)")
+
+    def want(self, pod: Pod, cluster: Snapshot) -> Claims | Reason | None:
+        if not pod.claims:
+            return None
+        storage, claims = cluster.storage, []
+        for use in pod.claims:
+            claim = usable_claim(pod, use, storage)
+            if isinstance(claim, Reason):
+                return claim
+            claims.append(claim)
+        waiting = [claim for claim in claims if not claim.bound]
+        for claim in waiting:
+            storage_class = storage.classes.get(claim.class_name)
+            if claim.volume_name or not (storage_class and storage_class.waits_for_consumer):
+                return self.IMMEDIATE
+        volumes = [storage.volumes.get(claim.volume_name) for claim in claims if claim.bound]
+        return Claims(
+            tuple([volume.affinity for volume in volumes if volume and volume.affinity is not None]),
+            not all(volumes),
+            tuple(sorted(waiting, key=lambda claim: claim.size_bytes)),
+        )
+
+    def filter(self, want: Claims, cluster: Snapshot, rows: Rows) -> Refusals:
+        unreachable = np.zeros(row_count(rows), bool)
+        for affinity in want.affinities:
+            unreachable |= ~cluster.nodes.matching_any(affinity, rows)
+        refusals = {self.UNREACHABLE: unreachable}
+        if want.waiting:
+            refusals[self.NO_VOLUME], refusals[self.NO_SPACE] = _unsatisfied(want.waiting, cluster, rows)
+        if want.volume_missing:
+            refusals[self.VOLUME_MISSING] = ~unreachable
+        return refusals
+
+    def reserve(self, want: Claims, cluster: Snapshot, pod: Pod, row: int) -> None:
+        if want.waiting:
+            chosen, name = _choose_volumes(want.waiting, cluster, slice(row, row + 1)), cluster.nodes[row].name
+            cluster.promise(pod.uid, tuple(Promise(claim, chosen[claim].get(row), name) for claim in want.waiting))
+
+    def unreserve(self, want: Claims, cluster: Snapshot, pod: Pod) -> None:
+        cluster.promise(pod.uid, ())
+
+    def detail(self, want: Claims, cluster: Snapshot, row: int) -> str:
+        for affinity in want.affinities:
+            if not cluster.nodes[row].matches(affinity):
+                return f"is outside a bound volume's {' or '.join(map(str, affinity))}"
+        chosen = _choose_volumes(want.waiting, cluster, slice(row, row + 1))
+        return f"has no volume for {', '.join(claim.name for claim in want.waiting if not chosen[claim]) or 'a claim'}"
+
+
+def _selected_node(claim: Claim, storage: Storage) -> str | None:
+    """The node for which the claim's volume is being provisioned, or is about to be."""
+    promise = storage.promise_to(claim)
+    return promise.node_name if claim.selected_node is None and promise and not promise.volume else claim.selected_node
+
+
+def _candidates(claim: Claim, storage: Storage) -> list[Volume]:
+    """The volumes that could serve the claim, smallest first. One that is already meant for it is the only choice."""
+
+    def suits(volume: Volume) -> bool:
+        return (
+            volume.size_bytes >= claim.size_bytes
+            and (volume.class_name, volume.volume_mode) == (claim.class_name, claim.volume_mode)
+            and volume.attributes_class == claim.attributes_class
+            and not volume.terminating
+        )
+
+    for volume in storage.volumes.group((claim.namespace, claim.name)):
+        if volume.claim_ref and volume.claim_ref.names(claim) and suits(volume):
+            return [volume]
+    if (promise := storage.promise_to(claim)) and promise.volume:
+        return [promise.volume]
+    free = [
+        volume
+        for volume in storage.volumes.group((claim.class_name,))
+        if volume.available
+        and suits(volume)
+        and claim.access_modes <= volume.access_modes
+        and not storage.is_promised(volume)
+        and (not claim.selector.requirements or claim.selector.matches(volume.labels))
+    ]
+    return sorted(free, key=lambda volume: (volume.size_bytes, volume.name))
+
+
+def _choose_volumes(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> dict[Claim, dict[int, Volume]]:
+    """For each claim in turn, the volume that it would get on each of these nodes."""
+    nodes, wanted = cluster.nodes, set(row_list(rows))
+    chosen: dict[Claim, dict[int, Volume]] = {claim: {} for claim in claims}
+    taken: set[tuple[int, str]] = set()
+    for claim in claims:
+        if _selected_node(claim, cluster.storage) is not None:
+            continue
+        tried: dict[NodeSelector | None, int] = {}
+        for volume in _candidates(claim, cluster.storage):
+            # Of the volumes that reach the same nodes, no more can be needed than the pod has claims.
+            tried[volume.affinity] = tried.get(volume.affinity, 0) + 1
+            if tried[volume.affinity] > len(claims):
+                continue
+            for row in wanted if volume.affinity is None else nodes.rows_matching(volume.affinity):
+                if row in wanted and row not in chosen[claim] and (row, volume.name) not in taken:
+                    chosen[claim][row] = volume
+                    taken.add((row, volume.name))
+    return chosen
+
+
+def _unsatisfied(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> tuple[Mask, Mask]:
+    """The nodes where some claim can get no volume, and those where one could but for space."""
+    nodes, storage = cluster.nodes, cluster.storage
+    no_volume, no_space = np.zeros(row_count(rows), bool), np.zeros(row_count(rows), bool)
+    for claim in claims:
+        if (selected := _selected_node(claim, storage)) is not None:
+            no_volume |= ~nodes.matching(label_in(NODE_NAME, [selected]), rows)
+    chosen = _choose_volumes(claims, cluster, rows)
+    # A node reports the first claim that it cannot provision, and upstream tries those already under way first.
+    for claim in sorted(claims, key=lambda claim: _selected_node(claim, storage) is None):
+        served = np.zeros(len(nodes), bool)
+        served[list(chosen[claim])] = True
+        needy = ~(served[rows] | no_volume | no_space)
+        storage_class = storage.classes.get(claim.class_name)
+        if storage_class is None or storage_class.provisioner in _NO_PROVISIONER:
+            no_volume |= needy
+            continue
+        if storage_class.topologies:
+            no_volume |= needy & ~nodes.matching_any(storage_class.topologies, rows)
+        if claim.size_bytes and storage.publishes_capacity.get(storage_class.provisioner):
+            roomy = np.zeros(len(nodes), bool)
+            pools = storage.capacities.group(claim.class_name)
+            roomy[
+                nodes.rows_matching(tuple(pool.nodes for pool in pools if pool.largest_bytes >= claim.size_bytes))
+            ] = True
+            no_space |= needy & ~no_volume & ~roomy[rows]
+    return no_volume, no_space

@@ -1,0 +1,64 @@
+"""The simple form of a rule: a plain function of a want and one node."""
+
+from collections.abc import Callable, Hashable
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from predicates.model.nodes import Node
+from predicates.model.pods import Pod
+from predicates.rule import MAX_SCORE, Reason, Refusals, Rule
+from predicates.snapshot.arrays import Ints, Rows, row_list
+from predicates.snapshot.cluster import Snapshot
+
+W = TypeVar("W", bound=Hashable)
+Want = Callable[[Pod], W | Reason | None]
+
+
+def node_filter(*, want: Want[W], reason: str) -> Callable[[Callable[[W, Node], bool]], type[Rule[W]]]:
+    """Make a rule, named after the function, that keeps pods off the nodes for which it returns False.
+
+    `want` picks from the pod the hashable value that the function needs, or None to leave the pod alone.
+    """
+    refusal = Reason(reason)
+
+    def decorate(fits: Callable[[W, Node], bool]) -> type[Rule[W]]:
+        def refuses(wanted: W, node: Node) -> bool:
+            answer: object = fits(wanted, node)
+            if answer is None:  # A forgotten `return` would otherwise refuse every node.
+                raise TypeError(f"it returned None for node {node.name}, not True or False")
+            return not answer
+
+        def filter_rows(self: Rule[W], wanted: W, cluster: Snapshot, rows: Rows) -> Refusals:
+            return {refusal: np.array([refuses(wanted, cluster.nodes[row]) for row in row_list(rows)], bool)}
+
+        return _rule(fits, want, filter=filter_rows)
+
+    return decorate
+
+
+def node_score(*, want: Want[W]) -> Callable[[Callable[[W, Node], float]], type[Rule[W]]]:
+    """Make a rule, named after the function, that prefers the nodes for which it returns more, from 0 to 100."""
+
+    def decorate(rate: Callable[[W, Node], float]) -> type[Rule[W]]:
+        def checked(wanted: W, node: Node) -> int:
+            answer: object = rate(wanted, node)
+            if not isinstance(answer, Real) or not 0 <= float(answer) <= MAX_SCORE:
+                raise ValueError(f"it returned {answer!r} for node {node.name}, not a number from 0 to {MAX_SCORE}")
+            return int(float(answer))
+
+        def score_rows(self: Rule[W], wanted: W, cluster: Snapshot, rows: Rows) -> Ints:
+            return np.array([checked(wanted, cluster.nodes[row]) for row in row_list(rows)], np.int64)
+
+        return _rule(rate, want, score=score_rows)
+
+    return decorate
+
+
+def _rule(function: Callable[..., object], want: Want[W], **methods: Any) -> type[Rule[W]]:
+    def extract(self: Rule[W], pod: Pod, cluster: Snapshot) -> W | Reason | None:
+        return want(pod)
+
+    members = {"__module__": function.__module__, "__doc__": function.__doc__, "want": extract, **methods}
+    return type(function.__name__, (Rule,), members)

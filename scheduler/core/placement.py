@@ -1,0 +1,78 @@
+"""Where one pod goes, or why it cannot. Nothing here changes the snapshot but `occupy` and `vacate`."""
+
+from random import Random
+
+import numpy as np
+from attrs import evolve
+
+from predicates.diagnosis import Diagnosis
+from predicates.model.sharing import NONE, FrozenMap
+from predicates.pipeline import Verdict
+from predicates.rule import RuleError
+from predicates.snapshot.arrays import row_count
+from scheduler.core.actions import Placement
+from scheduler.core.settings import UPSTREAM_FILTERS
+
+
+def nominated_row(verdict: Verdict) -> int | None:
+    """The node on which room was made for the pod, if it fits there now."""
+    cluster = verdict.cluster
+    row = cluster.nodes.row_of(cluster.nominees.node_of(verdict.pod.uid))
+    return None if row is None or verdict.refusal_at(row) else row
+
+
+def find_row(verdict: Verdict, random: Random) -> int | None:
+    if (row := nominated_row(verdict)) is not None:
+        return row
+    feasible = verdict.feasible()
+    return verdict.choose(feasible, random) if row_count(feasible) else None
+
+
+def occupy(verdict: Verdict, row: int, attempts: int = 0, queued_at: float = 0.0) -> Placement:
+    """Reserve, and put the pod in every index, so that the very next decision sees it."""
+    cluster, pod = verdict.cluster, verdict.pod
+    notes, node_name = verdict.reserve(row), cluster.nodes[row].name
+    annotations = {key: value for note in notes for key, value in note.annotations.items()} if notes else NONE
+    merged = FrozenMap(pod.annotations | annotations) if annotations else pod.annotations
+    cluster.put_pod(evolve(pod, node_name=node_name, annotations=merged))
+    warnings = tuple([note.warning for note in notes if note.warning])
+    promises = cluster.storage.promises_of(pod.uid)
+    return Placement(pod, node_name, annotations, warnings, promises, attempts, queued_at, verdict)
+
+
+def vacate(placement: Placement) -> None:
+    placement.verdict.cluster.remove_pod(placement.pod.uid)
+    placement.verdict.unreserve()
+
+
+def own_rule(verdict: Verdict, diagnosis: Diagnosis) -> str | None:
+    """The rule of ours that refuses a node which kube-scheduler, and so an autoscaler, would accept."""
+    if verdict.rejection:
+        name = verdict.rejection[0].rule.name
+        return None if name in UPSTREAM_FILTERS else name
+    for stage, _, mask in diagnosis.entries:
+        if stage.rule.name not in UPSTREAM_FILTERS:
+            for result in verdict.filters:
+                if result.refused is not None and result.stage.rule.name in UPSTREAM_FILTERS:
+                    mask = mask & ~result.refused
+            if np.count_nonzero(mask):
+                return stage.rule.name
+    return None
+
+
+def helpful_changes(diagnosis: Diagnosis) -> int:
+    """A node is refused at least until something changes that the rule blamed for it reads."""
+    reads = diagnosis.rejection[0].reads if diagnosis.rejection else 0
+    for stage, _, _ in diagnosis.entries:
+        reads |= stage.reads
+    return reads
+
+
+def changes_at(verdict: Verdict) -> float | None:
+    moments = []
+    for result in verdict.filters:
+        try:
+            moments.append(result.stage.rule.changes_at(result.want))
+        except Exception as error:
+            raise RuleError(result.stage.rule, error) from error
+    return min((moment for moment in moments if moment is not None), default=None)

@@ -1,0 +1,40 @@
+"""What the pods below some priority request on each node, as columns, so that hopeless nodes need no what-if."""
+
+from collections import Counter
+
+from predicates.snapshot.arrays import Amounts, Ints, Rows, row_list
+from predicates.snapshot.changes import POD_CHANGED
+from predicates.snapshot.cluster import Snapshot
+from scheduler.core.actions import Work
+
+_ROWS_PER_BREATH = 256
+
+
+class Reclaimable:
+    def __init__(self, priority: int, cluster: Snapshot) -> None:
+        self._priority, self._cluster = priority, cluster
+        self._amounts = Amounts()
+        self._counted_at = -1
+
+    def refresh(self) -> Work[None]:
+        cluster = self._cluster
+        self._amounts.make_room(len(cluster.nodes))
+        stale = cluster.versions.rows_since(self._counted_at, POD_CHANGED, len(cluster.nodes))
+        for column in self._amounts.values():
+            column[stale] = 0
+        for done, row in enumerate(row_list(stale), 1):
+            lower = Counter([pod.requests for pod in cluster.load.pods_on(row) if pod.priority < self._priority])
+            for requests, pods in lower.items():
+                self._amounts["pods"][row] += pods
+                for resource, amount in requests.items():
+                    self._amounts[resource][row] += pods * amount
+            if done % _ROWS_PER_BREATH == 0:
+                yield
+        self._counted_at = cluster.versions.now
+
+    def victims(self, rows: Rows) -> Ints:
+        return self._amounts["pods"][rows]
+
+    def remaining(self, resource: str, rows: Rows) -> Ints:
+        """What would still be requested with all of them gone."""
+        return self._cluster.load.requested(resource, rows) - self._amounts[resource][rows]
