@@ -1,0 +1,37 @@
+"""Logs on stderr, as text or JSON. Text from objects can neither forge a line nor drive the terminal."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+
+def printable(text: str) -> str:
+    """Spell out control and invisible characters, line breaks included."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, style: str) -> None:
+        super().__init__()
+        self._json = style == "json"
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        if self._json:
+            fields = {"ts": time, "level": record.levelname.lower(), "logger": record.name, "msg": record.getMessage()}
+            return json.dumps(fields | ({"traceback": trace} if trace else {}))
+        lines = [f"{time} {record.levelname} {record.getMessage()}", *(f"    {line}" for line in trace.splitlines())]
+        return "\n".join(map(printable, lines))
+
+
+def configure_logging(verbosity: int, style: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(style))
+    # Libraries stay at WARNING whatever the verbosity, since their debug lines can hold credentials.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for package in ("scheduler", "leaderelection"):
+        logging.getLogger(package).setLevel(logging.DEBUG if verbosity >= 2 else logging.INFO)

@@ -1,0 +1,61 @@
+"""The entry point: choose a command, and turn its failure into one line and an exit status."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from scheduler import __version__
+from scheduler.cli.logs import configure_logging, printable
+from scheduler.errors import BerthError, InputError
+
+# Each is a module of this package with `add_arguments(parser)` and `run(args)`, imported only when chosen.
+_COMMANDS = {
+    "run": "schedule pods",
+    "explain": "say why each node takes or refuses a pod",
+    "simulate": "place pending pods and workloads, and write nothing",
+    "audit": "find the workloads that would lose their majority with one node or zone",
+    "extender": "serve Berth's own rules to a kube-scheduler",
+    "plan": "split replicas over clusters",
+    "demo": "watch Berth work on a local control plane",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except BerthError as error:
+        print(f"berth: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `berth explain | head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _dispatch(argv: list[str]) -> int:
+    parser = _Parser(prog="berth", description="A secondary Kubernetes scheduler.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"berth {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        if argv[:1] == [name]:
+            module = import_module(f"scheduler.cli.{name}")
+            module.add_arguments(command)
+            command.add_argument("-v", "--v", type=int, default=0, metavar="LEVEL", help="2 or more logs each decision")
+            command.add_argument("--logging-format", choices=("text", "json"), default="text")
+            args = command.parse_intermixed_args(argv[1:])
+            configure_logging(args.v, args.logging_format)
+            return module.run(args) or 0
+    parser.parse_args(argv)
+    raise InputError("the command must come first")

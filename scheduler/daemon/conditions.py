@@ -1,0 +1,88 @@
+"""Write `PodScheduled=False` and nominations. Only a pod's latest refusal is written, and only if it is news."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+
+from scheduler.core.actions import Refuse
+from scheduler.core.ledger import Ledger
+from scheduler.daemon.view import Signal
+from scheduler.kube import writes
+from scheduler.kube.client import Client
+from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.events import Event, EventSink, Subject
+
+log = logging.getLogger(__name__)
+
+_WRITERS = 8
+_GIVE_WAY_SECONDS = 0.5
+_MAX_MESSAGE_CHARS = 32768
+
+
+class Conditions:
+    def __init__(
+        self, ledger: Ledger, client: Client, events: EventSink, give_way: Callable[[float], Awaitable[None]]
+    ) -> None:
+        self._ledger, self._client, self._events, self._give_way = ledger, client, events, give_way
+        self._due: OrderedDict[str, Refuse] = OrderedDict()
+        self._writing: set[str] = set()
+        self._added = Signal()
+
+    def report(self, refusal: Refuse) -> None:
+        self._due[refusal.pod.uid] = refusal
+        if refusal.nominated_node:  # Other schedulers, and our own successor, must learn of the room we are making.
+            self._due.move_to_end(refusal.pod.uid, last=False)
+        self._added.send()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as writers:
+            for _ in range(_WRITERS):
+                writers.create_task(self._write_due(), name="conditions")
+
+    def _next(self) -> Refuse | None:
+        return next((refusal for uid, refusal in self._due.items() if uid not in self._writing), None)
+
+    async def _write_due(self) -> None:
+        while True:
+            if (refusal := self._next()) is None:
+                await self._added.wait()
+                continue
+            if not refusal.nominated_node:
+                await self._give_way(_GIVE_WAY_SECONDS)
+                if (refusal := self._next()) is None:
+                    continue
+            uid = refusal.pod.uid
+            del self._due[uid]
+            self._writing.add(uid)
+            pause = await self._write(refusal)
+            if pause is not None:
+                await asyncio.sleep(pause)
+                self._due.setdefault(uid, refusal)
+            self._writing.discard(uid)
+
+    async def _write(self, refusal: Refuse) -> float | None:
+        """Return how long to wait before trying again, or None when done."""
+        uid, message = refusal.pod.uid, refusal.message[:_MAX_MESSAGE_CHARS]
+        entry = self._ledger.queue.entries.get(uid)
+        if entry is None or uid in self._ledger.assumed:
+            return None
+        pod, nominated = entry.pod, self._ledger.cluster.nominees.node_of(uid)
+        try:
+            if (pod.unscheduled, pod.nominated_node) != ((refusal.reason, message), nominated):
+                await writes.report_unscheduled(self._client, pod, refusal.reason, message, nominated)
+        except ApiError as error:
+            if writes.is_gone(error):
+                return None
+            if error.status in (409, 429):  # For a conflict, the watch is about to bring the newer version.
+                return 0.1
+            log.warning("Cannot tell %s why it is pending: %s", pod.key, error)
+        except (Unreachable, OutcomeUnknown) as error:
+            log.warning("Cannot tell %s why it is pending, and will try again: %s", pod.key, error)
+            return 1.0
+        subject = Subject.of(pod)
+        self._events.emit(Event(subject, "Warning", "FailedScheduling", "Scheduling", message, pod.scheduler_name))
+        if refusal.own_rule:
+            note = f"Only Berth's rule {refusal.own_rule} refuses this pod, so an autoscaler may add no node for it."
+            self._events.emit(Event(subject, "Warning", "RefusedByBerthRule", "Scheduling", note, pod.scheduler_name))
+        return None

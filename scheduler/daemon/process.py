@@ -1,0 +1,93 @@
+"""What any long-running command needs from its process: a loop, signals, short pauses, and permissions."""
+
+import asyncio
+import gc
+import logging
+import signal
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any
+
+from prometheus_client import disable_created_metrics
+
+from scheduler.errors import BerthError
+from scheduler.kube.access import Need, missing_permissions
+from scheduler.kube.client import Client
+from scheduler.kube.errors import ApiError, Unreachable
+
+log = logging.getLogger(__name__)
+
+_SLOW_COLLECTION_SECONDS = 0.04
+
+
+def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    """Run until the service returns. Its argument is set on SIGTERM or SIGINT."""
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await service(stop)
+
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    _keep_collections_short()
+    try:
+        with asyncio.Runner(loop_factory=_new_loop) as runner:
+            runner.run(main())
+    except ExceptionGroup as group:
+        expected, unexpected = group.split(BerthError)
+        if unexpected or not expected:
+            raise
+        raise first_error(expected) from None
+    finally:
+        gc.freeze()  # Or the interpreter spends seconds on a last collection of a large snapshot.
+
+
+def first_error(group: BaseException) -> BaseException:
+    while isinstance(group, BaseExceptionGroup):
+        group = group.exceptions[0]
+    return group
+
+
+async def require_permissions(client: Client, needs: Iterable[Need]) -> None:
+    """Wait for the API server, and fail if it would refuse anything that we are going to ask."""
+    needs, delay = list(needs), 0.25
+    while True:
+        try:
+            missing = await missing_permissions(client, needs)
+            break
+        except (ApiError, Unreachable) as error:
+            if isinstance(error, ApiError) and error.status != 429:
+                raise BerthError(f"{client.connection.server} refused Berth's credentials: {error}") from error
+            log.warning("Cannot reach the API server, trying again in %.1fs: %s", delay, error)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 8)
+    if missing:
+        raise BerthError(f"missing permission to {'; '.join(missing)}")
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+def _keep_collections_short() -> None:
+    """Once a full collection gets slow, set aside what survived it, so that no later one walks the whole snapshot.
+
+    Objects set aside are still freed by reference counting, and the snapshot's have no cycles.
+    """
+    started = 0.0
+
+    def on_collection(phase: str, info: dict[str, int]) -> None:
+        nonlocal started
+        if phase == "start":
+            started = time.process_time()
+        elif info["generation"] == 2 and time.process_time() - started > _SLOW_COLLECTION_SECONDS:
+            gc.freeze()
+
+    gc.freeze()
+    gc.set_threshold(20_000, 2, 2)
+    gc.callbacks.append(on_collection)

@@ -1,0 +1,182 @@
+"""One replica's life: sync, stand by, lead, and hand over."""
+
+import asyncio
+import logging
+import socket
+import uuid
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from aiohttp import web
+from attrs import frozen
+
+from leaderelection import Elector, LeadershipLost, Timing
+from scheduler.core.engine import Engine
+from scheduler.daemon import view as watches
+from scheduler.daemon.loop import Loop
+from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.process import first_error, require_permissions
+from scheduler.daemon.server import add_health_routes, serving
+from scheduler.daemon.view import View
+from scheduler.errors import BerthError
+from scheduler.kube import events, writes
+from scheduler.kube.client import Client
+from scheduler.kube.credentials import Connection
+from scheduler.kube.events import Event, Subject
+from scheduler.kube.lease import KubeLeaseStore
+from scheduler.kube.resources import LEASE
+
+log = logging.getLogger(__name__)
+
+_WRITE_CONNECTIONS = 32
+_MAX_BINDS = 128
+_DRAIN_SECONDS = 20.0  # Within a pod's default grace period.
+_FLUSH_SECONDS = 0.2  # Events are worth only a little of the handover's time.
+
+
+@frozen
+class Election:
+    namespace: str
+    name: str
+    timing: Timing
+
+
+@frozen
+class Settings:
+    address: tuple[str, int]
+    qps: float | None
+    burst: int
+    election: Election | None
+
+
+class _Stopped(Exception):
+    """Ends the task group, and with it everything that is still running."""
+
+
+async def run_replica(engine: Engine, connection: Connection, settings: Settings, stop: asyncio.Event) -> None:
+    """Return after `stop` is set. Losing the Lease is an error: a new process starts from a clean slate."""
+    try:
+        async with AsyncExitStack() as stack:
+            # Separate pools, so that neither a renewal nor a watch ever queues behind binds.
+            reads = await stack.enter_async_context(Client(connection))
+            lease_client = await stack.enter_async_context(Client(connection, connections=4))
+            replica = _Replica(engine, settings, reads, lease_client)
+            guard = replica.elector.check if replica.elector else None
+            writer = Client(
+                connection, qps=settings.qps, burst=settings.burst, connections=_WRITE_CONNECTIONS, guard=guard
+            )
+            await stack.enter_async_context(writer)
+            await stack.enter_async_context(serving(replica.app, settings.address))
+            await replica.run(writer, await stack.enter_async_context(asyncio.TaskGroup()), stop)
+            raise _Stopped
+    except* _Stopped:
+        pass
+    except* LeadershipLost as lost:
+        raise BerthError(f"lost the Lease, and stopped writing: {first_error(lost)}") from None
+
+
+class _Replica:
+    def __init__(self, engine: Engine, settings: Settings, reads: Client, lease_client: Client) -> None:
+        self._engine, self._settings, self._reads = engine, settings, reads
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._view = View(reads, engine.ledger)
+        self._metrics = Metrics(engine, self._view)
+        self._needs = [*watches.NEEDS, *writes.NEEDS, *events.NEEDS]
+        self._leading = False
+        self.elector = None
+        if election := settings.election:
+            store = KubeLeaseStore(lease_client, election.namespace, election.name)
+            self._needs += store.needs
+            self.elector = Elector(store, self._identity, election.timing, self._on_new_holder)
+        self._metrics.read_gauge(
+            "leader_election_master_status",
+            "1 while this replica may write.",
+            lambda: self.elector.leading if self.elector else self._leading,
+            name=election.name if election else next(iter(engine.profiles)),
+        )
+        self.app = web.Application()
+        add_health_routes(self.app, self._metrics.registry, live=self._why_dead, ready=self._why_unready)
+
+    async def run(self, writer: Client, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+        def start(name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+            return tasks.create_task(work, name=name)
+
+        # What is in flight must drain within a quarter of a second at the client's rate, for a quick handover.
+        max_binds = max(4, min(_MAX_BINDS, int((self._settings.qps or 4 * _MAX_BINDS) / 4)))
+        loop = Loop(
+            self._engine, self._view, writer, self._metrics, tasks, identity=self._identity, max_binds=max_binds
+        )
+        self._metrics.read_counter(
+            "berth_events_dropped", "Events that were never written.", lambda: loop.events.dropped
+        )
+        self._metrics.read_gauge("berth_events_queued", "Events waiting to be written.", lambda: loop.events.backlog)
+        self._metrics.read_gauge(
+            "berth_binds_in_flight", "Binds whose outcome is not known.", lambda: loop.binder.in_flight
+        )
+        background: list[asyncio.Task[None]] = []
+
+        async def lead() -> None:
+            await require_permissions(self._reads, self._needs)
+            start("watches", self._view.run())
+            await self._view.synced()
+            cluster = self._engine.cluster
+            log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
+            if self.elector:  # Only now, so that a replica which cannot decide yet never holds the Lease.
+                start("election", self.elector.run())
+                await self.elector.acquired()
+                loop.events.emit(self._leader_event("became leader"))
+            self._leading = True
+            log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
+            background.extend([start("events", loop.events.run()), start("conditions", loop.conditions.run())])
+            start("echoes", loop.binder.watch_echoes())
+            await loop.run()
+
+        start("stalls", self._metrics.watch_loop())
+        leading = start("lead", lead())
+        await stop.wait()
+        log.info("Stopping")
+        leading.cancel()
+        await asyncio.wait([leading])
+        await self._hand_over(loop, background)
+
+    async def _hand_over(self, loop: Loop, writers: list[asyncio.Task[None]]) -> None:
+        try:
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await loop.wind_down()
+        except TimeoutError:
+            log.warning("%d binds are still in doubt, so the Lease is left to expire", loop.binder.in_flight)
+            return
+        if self._leading:
+            if self.elector:
+                loop.events.emit(self._leader_event("stopped leading"))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FLUSH_SECONDS):
+                    await loop.events.flush()
+        self._leading = False
+        for task in writers:
+            task.cancel()
+        if self.elector and await self.elector.release():
+            log.info("Released the Lease")
+
+    def _leader_event(self, what: str) -> Event:
+        election = self._settings.election
+        assert election is not None
+        lease = Subject(LEASE.api_version, LEASE.kind, election.namespace, election.name)
+        return Event(
+            lease, "Normal", "LeaderElection", "Leading", f"{self._identity} {what}", next(iter(self._engine.profiles))
+        )
+
+    def _on_new_holder(self, holder: str) -> None:
+        if holder:
+            self._metrics.leader_changes().inc()
+        if holder == self._identity:
+            log.info("Became the leader, as %s", holder)
+        elif holder:
+            log.info("Standing by: %s leads", holder)
+
+    def _why_dead(self) -> str | None:
+        return "the Lease has lapsed" if self._leading and self.elector and not self.elector.leading else None
+
+    def _why_unready(self) -> str | None:
+        return f"not in step with the API server: {', '.join(self._view.stale)}" if self._view.stale else None

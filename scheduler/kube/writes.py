@@ -1,0 +1,128 @@
+"""Every write that scheduling makes. Each names the object's UID or version, so none can hit a namesake."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from predicates.model.pods import Pod
+from predicates.model.storage import SELECTED_NODE
+from predicates.snapshot.storage import Promise
+from scheduler.kube.access import Need
+from scheduler.kube.client import MERGE_PATCH, STRATEGIC_MERGE_PATCH, Client
+from scheduler.kube.errors import ApiError
+from scheduler.kube.resources import CLAIM, POD, VOLUME
+
+TERM = "berth/term"
+
+NEEDS = (
+    Need("get", POD),
+    Need("delete", POD),
+    Need("create", POD, "binding"),
+    Need("patch", POD, "status"),
+    Need("patch", CLAIM),
+    Need("patch", VOLUME),
+)
+
+Object = dict[str, Any]
+
+
+def is_gone(error: ApiError) -> bool:
+    """Whether a write was refused because the pod is deleted, or another has its name."""
+    return error.status == 404 or (error.status in (409, 422) and "uid" in error.message.lower())
+
+
+async def read_pod(client: Client, pod: Pod) -> Object | None:
+    try:
+        found = await client.get(POD.path(pod.namespace, pod.name), timeout=10)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+    return found if found["metadata"]["uid"] == pod.uid else None
+
+
+async def bind(client: Client, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
+    """The version makes any later write to the pod a fence: this request can no longer succeed after it."""
+    metadata = {
+        "name": pod.name,
+        "uid": pod.uid,
+        "resourceVersion": pod.resource_version,
+        "annotations": annotations or None,
+    }
+    binding = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": metadata,
+        "target": {"kind": "Node", "name": node_name},
+    }
+    await client.write("POST", POD.path(pod.namespace, pod.name, "binding"), binding)
+
+
+async def mark(client: Client, pod: Pod, term: str) -> Object | None:
+    """Give the pod a new version, and return it as it then is, or None if it is gone."""
+    try:
+        return await _patch_status(client, pod, {"annotations": {TERM: term}}, {})
+    except ApiError as error:
+        if not is_gone(error):
+            raise
+        return None
+
+
+async def report_unscheduled(client: Client, pod: Pod, reason: str, message: str, nominated_node: str) -> Object:
+    """The version keeps a slow report from landing on a pod that has been bound since."""
+    condition: Object = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+    if pod.unscheduled is None:
+        condition["lastTransitionTime"] = _now()
+    if pod.generation:
+        condition["observedGeneration"] = pod.generation
+    status = {"conditions": [condition], "nominatedNodeName": nominated_node or None}
+    return await _patch_status(client, pod, {"resourceVersion": pod.resource_version}, status)
+
+
+async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
+    """Say why, then delete. A victim that is already gone is a success."""
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": f"{scheduler_name}: preempting to accommodate a higher priority pod",
+        "lastTransitionTime": _now(),
+    }
+    try:
+        await _patch_status(client, victim, {}, {"conditions": [condition]})
+        await client.write("DELETE", POD.path(victim.namespace, victim.name), {"preconditions": {"uid": victim.uid}})
+    except ApiError as error:
+        if not is_gone(error):
+            raise
+
+
+async def keep_promise(client: Client, promise: Promise, version: str) -> Object:
+    """Point the volume at its claim, or tell the provisioner the node. The volume controller does the rest."""
+    claim, volume = promise.claim, promise.volume
+    metadata: Object = {"resourceVersion": version}
+    if volume is None:
+        metadata["annotations"] = {SELECTED_NODE: promise.node_name}
+        path = CLAIM.path(claim.namespace, claim.name)
+        return await client.write("PATCH", path, {"metadata": metadata}, content_type=MERGE_PATCH)
+    if volume.claim_ref is None:
+        metadata["annotations"] = {"pv.kubernetes.io/bound-by-controller": "yes"}
+    reference = {
+        "apiVersion": "v1",
+        "kind": CLAIM.kind,
+        "namespace": claim.namespace,
+        "name": claim.name,
+        "uid": claim.uid,
+    }
+    patch = {"metadata": metadata, "spec": {"claimRef": reference}}
+    return await client.write("PATCH", VOLUME.path(name=volume.name), patch, content_type=MERGE_PATCH)
+
+
+async def _patch_status(client: Client, pod: Pod, metadata: Object, status: Object) -> Object:
+    patch = {"metadata": {"uid": pod.uid, **metadata}, "status": status}
+    return await client.write(
+        "PATCH", POD.path(pod.namespace, pod.name, "status"), patch, content_type=STRATEGIC_MERGE_PATCH
+    )
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

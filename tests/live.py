@@ -1,0 +1,77 @@
+"""`berth` as a real process on the sandbox."""
+
+import re
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from scheduler.sandbox import wait_until
+
+BERTH = [sys.executable, "-m", "scheduler"]
+
+
+def berth(*arguments, **options):
+    """Run a command to its end."""
+    return subprocess.run(
+        [*BERTH, *map(str, arguments)], capture_output=True, text=True, timeout=120, check=False, **options
+    )
+
+
+class Service:
+    """`berth run` or `berth extender`, started and ready. The sandbox ends it after the test."""
+
+    def __init__(self, box, *flags, command="run", kubeconfig=None, wait=True):
+        common = ["--kubeconfig", kubeconfig or box.kubeconfig, "--listen-address", "127.0.0.1:0", "-v=2"]
+        self.process = box.spawn([*BERTH, command, *map(str, [*common, *flags])], "berth")
+        self.url = self.wait_for_log(r"Listening on (\S+)")[1]
+        if wait:
+            wait_until(lambda: self.process.check_running() or self.get("/readyz")[0] == 200, "berth to be ready")
+
+    def wait_for_log(self, pattern):
+        return wait_until(
+            lambda: re.search(pattern, self.process.log()) or self.process.check_running(), f"the log line {pattern}"
+        )
+
+    def get(self, path):
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                self.url + path, timeout=10
+            ) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+
+    def metric(self, sample_name, /, **labels):
+        """The sum of the samples that have these labels."""
+        samples = [s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples]
+        return sum(s.value for s in samples if s.name == sample_name and labels.items() <= s.labels.items())
+
+
+def placements(box, **selection):
+    """Each bound pod's node, by pod name."""
+    return {
+        p["metadata"]["name"]: p["spec"]["nodeName"]
+        for p in box.api.list("Pod", **selection)
+        if "nodeName" in p["spec"]
+    }
+
+
+def wait_bound(box, name):
+    return wait_until(lambda: (box.api.find("Pod", name) or {}).get("spec", {}).get("nodeName"), f"{name} to be bound")
+
+
+def wait_pending(box, name, saying=""):
+    """Return the pod's PodScheduled=False condition once its message has these words."""
+
+    def condition():
+        conditions = (box.api.find("Pod", name) or {}).get("status", {}).get("conditions", [])
+        return next(
+            (c for c in conditions if (c["type"], c["status"]) == ("PodScheduled", "False") and saying in c["message"]),
+            None,
+        )
+
+    return wait_until(condition, f"{name} to be pending with {saying!r}")
