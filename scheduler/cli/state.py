@@ -1,0 +1,111 @@
+"""The objects that a read-only command works on: from files, from a live cluster, or the first over the second."""
+
+import logging
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from attrs import frozen
+
+from scheduler.cli import flags
+from scheduler.cli.manifests import admit, read_objects
+from scheduler.cli.manifests.reader import collector_paused
+from scheduler.core.engine import Engine
+from scheduler.errors import BerthError, InputError
+from scheduler.kube.errors import ApiError
+from scheduler.kube.resources import DAEMON_SET, LIMIT_RANGE, NODE, PRIORITY_CLASS, RUNTIME_CLASS, WATCHED
+
+if TYPE_CHECKING:
+    from scheduler.kube.credentials import Connection
+
+log = logging.getLogger(__name__)
+
+Object = dict[str, Any]
+
+# These only shape pods that do not exist yet, so the pods that do can be judged without them.
+_FOR_NEW_PODS = (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, DAEMON_SET)
+_KEYS = {(resource.group, resource.kind): resource.key for resource in WATCHED}
+_FIRST_ANSWER_SECONDS = 8.0
+
+
+@frozen
+class State:
+    objects: list[Object]
+    namespace: str | None = None  # The context's, if a cluster was read.
+
+
+def add_state_flags(parser: ArgumentParser, *, several_paths: bool = True) -> None:
+    """Without `several_paths`, each -f takes one word, which leaves the next free to be an argument."""
+    parser.add_argument(
+        "-f",
+        "--filename",
+        action="extend",
+        nargs="+" if several_paths else 1,
+        default=[],
+        metavar="PATH",
+        help="a file, a folder, or - for standard input; repeatable (default: read the live cluster)",
+    )
+    parser.add_argument("--live", action="store_true", help="read the live cluster too, and lay the files over it")
+    flags.add_cluster_flags(parser)
+
+
+def load_state(args: Namespace) -> State:
+    if args.filename.count("-") > 1:
+        raise InputError("-f - is given twice, but standard input can be read only once")
+    given = read_objects(args.filename) if args.filename else []
+    if args.filename and not (args.live or args.kubeconfig or args.context or args.master):
+        return State(admit(given))
+    import asyncio  # Imported late, like the client: files alone need neither, and they are slow to load.
+
+    live = asyncio.run(_live_state(args))
+    return State(admit(given, live.objects), live.namespace)
+
+
+async def _live_state(args: Namespace) -> State:
+    from scheduler.kube.credentials import connect
+
+    try:
+        connection = await connect(args.kubeconfig, args.context, args.master)
+    except InputError as error:
+        if args.filename or args.kubeconfig or args.context or args.master:
+            raise
+        raise InputError(f"{error}; to work without a cluster, give -f FILE") from error
+    return State(await read_cluster(connection), connection.namespace)
+
+
+async def read_cluster(connection: "Connection") -> list[Object]:
+    """Everything that scheduling depends on, by lists alone."""
+    from scheduler.kube.client import Client
+    from scheduler.kube.reflector import list_pages
+
+    objects: list[Object] = []
+    async with Client(connection) as client:
+        resource = NODE
+        try:
+            # A list may rightly take a minute. A server that is not there should not take as long to find out.
+            await client.get(NODE.path(), {"limit": 1}, timeout=_FIRST_ANSWER_SECONDS)
+            for resource in (*WATCHED, *_FOR_NEW_PODS):
+                try:
+                    async with aclosing(list_pages(client, resource)) as pages:
+                        async for page in pages:
+                            for obj in page:
+                                obj["metadata"].pop("managedFields", None)
+                            objects += page
+                except ApiError as error:
+                    if error.status != 403 or resource not in _FOR_NEW_PODS:
+                        raise
+                    log.warning("Not allowed to list %s: pods that do not exist yet are made without them", resource)
+        except ApiError as error:
+            raise BerthError(f"cannot list {resource} at {connection.server}: {error}") from error
+    return objects
+
+
+@collector_paused()
+def fill(engine: Engine, objects: Iterable[Object]) -> None:
+    """Give the engine what the daemon's watches would."""
+    engine.cluster.now = time.time()
+    for obj in objects:
+        if key := _KEYS.get((obj["apiVersion"].rpartition("/")[0], obj["kind"])):
+            engine.ledger.apply(key, obj)
