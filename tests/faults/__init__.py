@@ -1,0 +1,1 @@
+"""The daemon under faults, on the real control plane."""
