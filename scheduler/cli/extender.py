@@ -1,0 +1,55 @@
+"""`berth extender`: Berth's own rules, for a stock kube-scheduler."""
+
+import asyncio
+import ssl
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from scheduler.cli import flags
+from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.daemon.process import run_service
+from scheduler.errors import InputError
+from scheduler.extender.service import run_extender
+from scheduler.kube.credentials import connect
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_cluster_flags(parser)
+    add_policy_flags(parser)
+    flags.add_listen_flag(parser, "127.0.0.1:10262")
+    add = parser.add_argument_group("TLS").add_argument
+    add("--tls-cert-file", type=Path, metavar="FILE", help="serve HTTPS with this PEM certificate chain")
+    add("--tls-private-key-file", type=Path, metavar="FILE", help="the certificate's key, unencrypted")
+    add("--client-ca-file", type=Path, metavar="FILE", help="answer the verbs only for clients that this CA signed")
+
+
+def run(args: Namespace) -> None:
+    tls = _tls(args.tls_cert_file, args.tls_private_key_file, args.client_ca_file)
+    policy = load_policy(args)
+    engine = policy.engine(every_pod=True)
+
+    async def serve(stop: asyncio.Event) -> None:
+        connection = await connect(args.kubeconfig or policy.config.kubeconfig, args.context, args.master)
+        await run_extender(engine, connection, args.listen_address, tls, stop)
+
+    run_service(serve)
+
+
+def _tls(certificate: Path | None, key: Path | None, client_ca: Path | None) -> ssl.SSLContext | None:
+    if not (certificate or key or client_ca):
+        return None
+    if not (certificate and key):
+        raise InputError("TLS needs both --tls-cert-file and --tls-private-key-file")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(certificate, key, password="")  # Or OpenSSL would prompt for one.
+    except OSError as error:
+        raise InputError(f"cannot use {certificate} and {key} as a certificate and its key: {error}") from error
+    if client_ca:
+        try:
+            context.load_verify_locations(client_ca)
+        except OSError as error:
+            raise InputError(f"cannot use {client_ca} as a client CA: {error}") from error
+        # The kubelet's probes have no certificate, so the handshake takes its absence and the verbs do not.
+        context.verify_mode = ssl.CERT_OPTIONAL
+    return context

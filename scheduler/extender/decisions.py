@@ -1,0 +1,227 @@
+"""The three verbs, without I/O. kube-scheduler has run its own rules, so only those that it lacks filter here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+from attrs import evolve, frozen
+
+from predicates.equivalence import Stage
+from predicates.model.pods import Pod
+from predicates.model.workloads import WORKLOAD_KINDS
+from predicates.pipeline import Pipeline, Verdict, pick_best
+from predicates.rule import MAX_SCORE, Reason, RuleError
+from predicates.rules.supported import SupportedFeatures
+from predicates.snapshot.arrays import Ints, Mask, row_array
+from predicates.snapshot.changes import Change
+from scheduler.core.engine import Engine
+from scheduler.core.protection import Protection
+from scheduler.core.settings import DEFAULT_WEIGHTS, UPSTREAM_FILTERS
+from scheduler.extender.approvals import Approvals
+from scheduler.extender.reservations import Reservations
+
+MAX_PRIORITY = 10
+UNSEEN = Reason("node(s) were not yet known to Berth")
+OUTDONE = Reason("node(s) were outside the domain that Berth chose")
+
+_KUBE_SCHEDULERS = {*UPSTREAM_FILTERS, *DEFAULT_WEIGHTS, SupportedFeatures.name}
+_TIDY_SECONDS = 300.0
+
+
+class OutOfStep(Exception):
+    """kube-scheduler and the watch disagree about something on which the answer depends."""
+
+
+@frozen
+class Filtered:
+    refused: dict[str, Reason]  # By node. The others pass.
+    blocker: str | None = None  # The rule to blame, if no node passes.
+    warnings: tuple[str, ...] = ()
+
+
+class Extender:
+    """The engine must take every pod for its own, so that its ledger follows them all. It is never stepped."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._cluster = engine, engine.cluster
+        self.reservations = Reservations(engine.ledger)
+        self._approvals = Approvals(engine.cluster)
+        self._filters: dict[str, Pipeline] = {}
+        self._scores: dict[str, Pipeline] = {}
+        for name, profile in engine.profiles.items():
+            own = [stage for stage in profile.pipeline.stages if stage.rule.name not in _KUBE_SCHEDULERS]
+            # Choosing a domain takes the choice from kube-scheduler, so its scores have a say in it.
+            advisers = [
+                Stage(stage.rule, filters=False, weight=stage.weight)
+                for stage in profile.pipeline.stages
+                if stage.weight and stage not in own
+            ]
+            self._filters[name] = Pipeline(own + advisers, engine.cache)
+            self._scores[name] = Pipeline([stage for stage in own if stage.weight], engine.cache)
+        self._tidy_at = 0.0
+
+    @property
+    def rules(self) -> set[str]:
+        return {stage.rule.name for each in self._filters.values() for stage in each.stages if stage.filters}
+
+    def advance(self, now: float) -> None:
+        """Move the clock. Call it only while the watches are in step: a timeout must not outrun a bind's echo."""
+        self._cluster.now = now
+        self.reservations.expire()
+        self._approvals.refresh()
+        self._engine.ledger.gangs.changed.clear()
+        if now >= self._tidy_at:
+            self._tidy_at = now + _TIDY_SECONDS
+            self._cluster.pods.drop_unused()
+
+    def filter(self, pod: Pod, names: Sequence[str], *, patient: bool = False) -> Filtered:
+        """Where a rule counts pods by domain, pass one domain and reserve it.
+
+        A node that the watch has not shown is refused, unless the caller is `patient` and would rather ask again.
+        """
+        verdict = self._judge(pod)
+        if verdict is None:
+            return Filtered({})
+        rows = self._rows(names)
+        refused = {name: UNSEEN for name in names if name not in rows}
+        passes = np.zeros(len(self._cluster.nodes), bool)
+        passes[verdict.feasible()] = True
+        offered = np.fromiter(rows.values(), np.int64, len(rows))
+        feasible = np.sort(offered[passes[offered]])
+        if refused and (patient or not len(feasible)):
+            raise OutOfStep(f"Berth has not seen node {next(iter(refused))} yet")
+        reasons, blocker = _explain(verdict, {name: row for name, row in rows.items() if not passes[row]})
+        refused |= reasons
+        if not len(feasible):
+            return Filtered(refused, blocker)
+
+        kept, warnings = row_array(verdict.narrow(feasible)), tuple[str, ...]()
+        if keys := _topology_keys(verdict):
+            best = pick_best(kept, verdict.scores(kept).values(), self._engine.random)
+            kept = kept[self._alongside(best, kept, keys)]
+            volume_timeout = self._engine.profile_of(pod).volume_timeout_seconds
+            warnings = self.reservations.reserve(verdict, best, volume_timeout).warnings
+        outdone = {self._cluster.nodes[row].name: OUTDONE for row in np.setdiff1d(feasible, kept).tolist()}
+        return Filtered(refused | outdone, warnings=warnings)
+
+    def prioritize(self, pod: Pod, names: Sequence[str]) -> dict[str, int]:
+        """The weighted mean of users' scores, from 0 to 10."""
+        pipeline, rows = self._scores[self._engine.profile_of(pod).name], self._rows(names)
+        scores = dict.fromkeys(names, 0)
+        if not (pipeline.stages and rows):
+            return scores
+        feasible = np.sort(np.fromiter(rows.values(), np.int64, len(rows)))
+        with self._cluster.trial():
+            self._cluster.remove_pod(pod.uid)  # Its own reservation must not count against it.
+            parts = pipeline.judge(pod, self._cluster).scores(feasible)
+        most = MAX_SCORE * sum(stage.weight for stage in pipeline.stages)
+        totals = sum(parts.values(), np.zeros(len(feasible), np.int64))
+        for row, total in zip(feasible.tolist(), totals.tolist(), strict=True):
+            scores[self._cluster.nodes[row].name] = (total * MAX_PRIORITY + most // 2) // most
+        return scores
+
+    def preempt(self, pod: Pod, victims: Mapping[str, list[str]]) -> list[str]:
+        """Of kube-scheduler's candidates, given as victims' UIDs by node, the nodes where it may go ahead."""
+        cluster, verdict = self._cluster, self._judge(pod)
+        self._approvals.supersede(pod)
+        uncertain, arrivals = self._approvals.victims(), list(self._approvals.arrivals())
+        allowed = []
+        for name, uids in victims.items():
+            # A victim that the watch lacks is gone, or too new to be Ready. A new peer would have a reservation.
+            doomed = [cluster.placed[uid] for uid in dict.fromkeys(uids) if uid in cluster.placed]
+            # These victims are judged as if they were still there, and those of other answers as if they were not.
+            protection = Protection(pod, cluster, self._engine.ledger.gangs, uncertain.difference(uids))
+            if not uids or len(protection.evictable(doomed)) < len(doomed):
+                continue
+            if verdict is None or self._fits_without(verdict, name, doomed, arrivals):
+                allowed.append(name)
+        self._approvals.add(pod, {name: victims[name] for name in allowed})
+        return allowed
+
+    def _judge(self, pod: Pod) -> Verdict | None:
+        """Begin a new attempt for the pod. None if no rule of ours applies to it."""
+        self.reservations.release(pod.uid)
+        verdict = self._filters[self._engine.profile_of(pod).name].judge(pod, self._cluster)
+        stages = [result.stage for result in verdict.results if result.stage.filters]
+        stages += [verdict.rejection[0]] if verdict.rejection else []
+        if not stages:
+            return None
+        if bound := self._cluster.placed.get(pod.uid):
+            raise OutOfStep(f"{pod.key} is already bound to node {bound.node_name}")
+        if missing := self._unseen(pod, stages):
+            raise OutOfStep(f"Berth has not seen {missing} yet")
+        return verdict
+
+    def _unseen(self, pod: Pod, stages: list[Stage]) -> str | None:
+        """Something of the pod's that these rules read and that the watches have yet to deliver."""
+        storage = self._cluster.storage
+        owner = pod.owner if any(stage.reads & Change.WORKLOADS for stage in stages) else None
+        while owner and WORKLOAD_KINDS.get(owner.kind) == owner.api_version:
+            workload = self._cluster.workloads.find(pod.namespace, owner)
+            if workload is None:
+                return f"{owner.kind} {owner.name}"
+            owner = workload.owner if owner is pod.owner and owner.kind == "ReplicaSet" else None
+        for use in pod.claims if any(stage.reads & Change.STORAGE for stage in stages) else ():
+            claim = storage.claims.get(use.name, pod.namespace)
+            if claim is None:
+                return f"PersistentVolumeClaim {use.name}"
+            if claim.volume_name and not (claim.bound and storage.volumes.get(claim.volume_name)):
+                return f"PersistentVolume {claim.volume_name}"
+        return None
+
+    def _fits_without(
+        self, verdict: Verdict, name: str, doomed: list[Pod], arrivals: list[tuple[Pod, list[int]]]
+    ) -> bool:
+        cluster, keys = self._cluster, _topology_keys(verdict)
+        if (row := cluster.nodes.row_of(name)) is None:
+            return False
+        with ExitStack() as stack:
+            # A victim that is only reserved stands on our guess at its node, which may be another of its domain.
+            for victim in doomed:
+                if (place := cluster.nodes.row_of(victim.node_name)) is not None:
+                    stack.enter_context(cluster.what_if(place, remove=[victim]))
+            for other, rows in arrivals if keys else ():
+                places = np.array(rows, np.int64)
+                near = [place for key in keys for place in places[self._alongside(row, places, [key])].tolist()]
+                if near:
+                    arrival = evolve(other, node_name=cluster.nodes[near[0]].name)
+                    stack.enter_context(cluster.what_if(near[0], add=[arrival]))
+            return verdict.refusal_at(row) is None
+
+    def _rows(self, names: Iterable[str]) -> dict[str, int]:
+        return {name: row for name in names if (row := self._cluster.nodes.row_of(name)) is not None}
+
+    def _alongside(self, row: int, others: Ints, keys: Iterable[str]) -> Mask:
+        """Which of the other nodes share all these domains with one node."""
+        same = np.ones(len(others), bool)
+        for key in keys:
+            codes = self._cluster.nodes.label(key).codes
+            same &= codes[others] == codes[row]
+        return same
+
+
+def _explain(verdict: Verdict, rows: Mapping[str, int]) -> tuple[dict[str, Reason], str | None]:
+    """One reason for each of these refused nodes, and the first rule that refused any."""
+    reasons: dict[str, Reason] = {}
+    blocker = None
+    for stage, reason, mask in verdict.diagnose().entries if rows else ():
+        for name in [name for name, row in rows.items() if mask[row]]:
+            blocker = blocker or stage.rule.name
+            if first := reasons.get(name):
+                reasons[name] = Reason(
+                    f"{first.text}, {reason.text}", first.preemption_may_help and reason.preemption_may_help
+                )
+            else:
+                reasons[name] = reason
+    return reasons, blocker
+
+
+def _topology_keys(verdict: Verdict) -> list[str]:
+    keys = []
+    for result in verdict.results:
+        try:
+            if result.stage.filters and (key := result.stage.rule.topology_key(result.want)):
+                keys.append(key)
+        except Exception as error:
+            raise RuleError(result.stage.rule, error) from error
+    return keys
