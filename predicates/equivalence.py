@@ -21,7 +21,7 @@ from predicates.snapshot.cluster import Snapshot
 DEFAULT_MAX_BYTES = 64 * 2**20
 
 _ENTRY_BYTES = 600  # A class or a result without its arrays, roughly.
-_PROBATION = 32
+_PROBATION = 4
 _NEVER = -1
 
 
@@ -43,7 +43,18 @@ class Stage:
 class Result:
     """One rule's verdicts and raw scores for one want, over the whole cluster."""
 
-    __slots__ = ("_filtered_at", "_scored_at", "_scores", "refusals", "refused", "stage", "used_at", "uses", "want")
+    __slots__ = (
+        "_filtered_at",
+        "_scored_at",
+        "_scores",
+        "flat",
+        "refusals",
+        "refused",
+        "stage",
+        "used_at",
+        "uses",
+        "want",
+    )
 
     def __init__(self, stage: Stage, want: Hashable) -> None:
         self.stage = stage
@@ -55,6 +66,7 @@ class Result:
         self.refusals: dict[Reason, Mask] = {}
         self.refused: Mask | None = None
         self._scores: Ints | None = None
+        self.flat = False  # Every node is known to have the same score.
         self._filtered_at = self._scored_at = _NEVER
 
     @property
@@ -66,12 +78,11 @@ class Result:
         rows = self._stale_rows(self._filtered_at, cluster)
         if rows is None:
             return
-        size = len(cluster.nodes)
         fresh: Refusals = self.stage.rule.filter(self.want, cluster, rows) if row_count(rows) else {}
         if rows is cluster.nodes.rows:
             self.refusals = {reason: mask for reason, mask in fresh.items() if np.count_nonzero(mask)}
-        else:
-            self._patch(fresh, rows, size)
+        elif fresh or self.refusals:
+            self._patch(fresh, rows, len(cluster.nodes))
         self.refused = None
         for mask in self.refusals.values():
             self.refused = mask if self.refused is None else self.refused | mask
@@ -88,6 +99,8 @@ class Result:
             elif fresh is not None or self._scores is not None:
                 self._scores = _sized(self._scores, size, np.int64)
                 self._scores[rows] = 0 if fresh is None else fresh
+            if self._scores is not None and not self.stage.reads_pods:  # Not worth asking after every placement.
+                self.flat = bool(size and self._scores.min() == self._scores.max())
             self._scored_at = cluster.versions.now
         return self._scores
 
@@ -198,13 +211,12 @@ class EquivalenceCache:
         found.labels, found.extracted_at = pod.labels, versions.now
 
     def _result(self, stage: Stage, want: Hashable) -> Result:
-        result = self._results.get((stage, want))
-        if result is None:
-            result = Result(stage, want)
-            if self.enabled:
-                self._results[stage, want] = result
-                if stage.reads_pods:
-                    self._put_on_probation(result)
+        new = Result(stage, want)
+        if not self.enabled:
+            return new
+        result = self._results.setdefault((stage, want), new)
+        if result is new and stage.reads_pods:
+            self._put_on_probation(result)
         return result
 
     def _put_on_probation(self, result: Result) -> None:

@@ -87,8 +87,8 @@ class Verdict:
                     raise RuleError(result.stage.rule, error) from error
         return feasible
 
-    def scores(self, feasible: Rows) -> dict[str, Ints]:
-        """Each rule's weighted scores, aligned with `feasible`."""
+    def scores(self, feasible: Rows, *, deciding_only: bool = False) -> dict[str, Ints]:
+        """Each rule's weighted scores, aligned with `feasible`. `deciding_only` omits those equal on every node."""
         weighted = {}
         for result in self.results:
             stage = result.stage
@@ -98,7 +98,7 @@ class Verdict:
                 if stage.spans_nodes:
                     raw = stage.rule.score(result.want, self.cluster, feasible)
                 elif (raw := result.scores(self.cluster)) is not None:
-                    raw = raw[feasible]
+                    raw = None if deciding_only and result.flat else raw[feasible]
                 if raw is not None:
                     scores = stage.rule.normalize(raw)
                     weighted[stage.rule.name] = scores if stage.weight == 1 else scores * stage.weight
@@ -109,7 +109,8 @@ class Verdict:
     def choose(self, feasible: Rows, random: Random) -> int:
         """The row of the best of these nodes, with ties broken by chance."""
         feasible = self.narrow(feasible)
-        return pick_best(feasible, self.scores(feasible).values() if row_count(feasible) > 1 else (), random)
+        scores = self.scores(feasible, deciding_only=True) if row_count(feasible) > 1 else {}
+        return pick_best(feasible, scores.values(), random)
 
     def refusal_at(self, row: int, among: Iterable[Result] | None = None) -> tuple[Stage, list[Reason]] | None:
         """The first filter that refuses one node as it stands. This reads no cache, so it is right in a what-if.

@@ -1,9 +1,10 @@
 """Pods. What replicas have in common is one shared `Template`."""
 
 from functools import lru_cache
+from operator import attrgetter
 from sys import intern
 
-from attrs import frozen
+from attrs import fields_dict, frozen
 
 from predicates.model.constraints import (
     AffinityTerm,
@@ -94,6 +95,15 @@ class Pod:
         """The whole pod's cost: millicores for `cpu`, bytes or whole units for the rest."""
         return self.template.requests.actual
 
+    def placed_on(self, node_name: str) -> "Pod":
+        """What `attrs.evolve` would give, but faster: every decision makes one."""
+        values = list(_field_values(self))
+        values[_NODE_NAME_INDEX] = node_name
+        return Pod(*values)
+
+
+_field_values = attrgetter(*fields_dict(Pod))
+_NODE_NAME_INDEX = list(fields_dict(Pod)).index("node_name")
 
 _template = lru_cache(maxsize=16384)(Template)
 

@@ -31,7 +31,7 @@ class NodeResourcesBalancedAllocation(Rule[Needs]):
 
     def score(self, want: Needs, cluster: Snapshot, rows: Rows) -> Ints:
         sizes = [cluster.nodes.allocatable(resource, rows) for resource, _ in want]
-        complete = all(np.count_nonzero(size) == len(size) for size in sizes)
+        complete = all(cluster.nodes.all_have(resource) for resource, _ in want)
         fractions = [
             np.minimum(
                 (cluster.load.requested(resource, rows) + needed) / (size if complete else np.maximum(size, 1)), 1.0

@@ -12,7 +12,7 @@ from predicates.model.quantity import format_amount
 from predicates.model.requests import Requests
 from predicates.model.sharing import NONE
 from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
-from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -78,29 +78,32 @@ class NodeResourcesFit(Rule[Requests]):
                 refusals[_shortage(resource, False)] = too_small
         return refusals
 
-    def score(self, want: Requests, cluster: Snapshot, rows: Rows) -> Ints:
-        total = np.zeros(row_count(rows), np.int64)
+    def score(self, want: Requests, cluster: Snapshot, rows: Rows) -> Ints | None:
+        """The weighted mean over the resources that each node has."""
+        total: Ints | int = 0
         weights: Ints | int = 0
         for resource, weight in self._weights.items():
             needed = want.scored_incoming.get(resource, 0)
             if not is_scored(resource, needed) or resource == "pods":
                 continue
             allocatable = cluster.nodes.allocatable(resource, rows)
-            used = np.minimum(cluster.load.scored(resource, rows) + needed, allocatable)
-            counted: Mask | bool = True
-            if np.count_nonzero(allocatable) < len(allocatable):  # A node without the resource is scored on the rest.
-                counted = allocatable > 0
-            share = allocatable - used if self._strategy == "LeastAllocated" else used
-            score = share * MAX_SCORE // (allocatable if counted is True else np.maximum(allocatable, 1))
+            share = np.minimum(cluster.load.scored(resource, rows) + needed, allocatable)
+            if self._strategy == "LeastAllocated":
+                share = allocatable - share
+            share *= MAX_SCORE
+            counted: Mask | bool = True if cluster.nodes.all_have(resource) else allocatable > 0
+            share //= allocatable if counted is True else np.maximum(allocatable, 1)
             if self._shape is not None:
-                score = self._shape.take(score) * counted
-                counted = score > 0
-            total += score if weight == 1 else score * weight
+                share = self._shape.take(share) * counted
+                counted = share > 0
+            if weight != 1:
+                share *= weight
+            total = share if isinstance(total, int) else total + share
             weights = weights + weight * counted
-        divisor = max(weights, 1) if isinstance(weights, int) else np.maximum(weights, 1)
-        if self._shape is None:
-            return total // divisor
-        return (2 * total + divisor) // (2 * divisor)  # Rounded, halves up.
+        if isinstance(total, int):
+            return None
+        divisor = weights if isinstance(weights, int) else np.maximum(weights, 1)
+        return total // divisor if self._shape is None else (2 * total + divisor) // (2 * divisor)  # Halves go up.
 
     def detail(self, want: Requests, cluster: Snapshot, row: int) -> str:
         rows, parts = slice(row, row + 1), []

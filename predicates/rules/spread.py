@@ -119,7 +119,7 @@ class PodTopologySpread(Rule[Spread]):
         if highest == 0:
             return scores + MAX_SCORE
         if highest < len(scores):  # Fewer distinct scores than nodes: work each out once.
-            return (MAX_SCORE * (highest + lowest - np.arange(highest + 1)) // highest).take(scores)
+            return (MAX_SCORE * (highest + lowest - np.arange(highest + 1)) // highest).take(scores, mode="clip")
         return MAX_SCORE * (highest + lowest - scores) // highest
 
     def idle(self, want: Spread, cluster: Snapshot) -> bool:
@@ -224,12 +224,13 @@ def _most_allowed(constraint: _Constraint, domains: _Domains, counts: Ints) -> i
 
 def _crowding(constraints: tuple[_Constraint, ...], cluster: Snapshot, rows: Rows) -> Ints:
     """Higher is worse. The floating-point steps are upstream's, in its order, so that rounding agrees."""
-    size, total = row_count(rows), None
+    size, parts = row_count(rows), []
     for constraint in constraints:
         domains = _domains(constraint.scope, cluster.nodes)
         column, codes = domains.column, domains.column.codes[rows]
         if constraint.scope.topology_key == HOSTNAME:
-            part = cluster.pods.count(constraint.peers).per_node()[rows] * math.log(size + 2)
+            part = cluster.pods.count(constraint.peers).per_node()[rows].astype(float)
+            part *= math.log(size + 2)
             part += constraint.max_skew - 1
             if np.count_nonzero(codes) < size:
                 part[codes == 0] = 0
@@ -240,8 +241,11 @@ def _crowding(constraints: tuple[_Constraint, ...], cluster: Snapshot, rows: Row
             distinct = domains.distinct if size == len(cluster.nodes) else _distinct(column, codes)
             by_domain = counts * math.log(distinct + 2) + (constraint.max_skew - 1)
             by_domain[0] = 0
-            part = by_domain.take(codes)
-        total = part if total is None else total + part
-    assert total is not None
-    rounded: Ints = (total + 0.5).astype(np.int64)  # Go rounds halves up, which np.round does not.
+            part = by_domain.take(codes, mode="clip")  # Every code is in range, and "clip" checks faster.
+        parts.append(part)
+    total = parts[0]
+    for part in parts[1:]:
+        total += part
+    total += 0.5  # Go rounds halves up, which np.round does not.
+    rounded: Ints = total.astype(np.int64)
     return rounded

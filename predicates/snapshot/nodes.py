@@ -3,6 +3,7 @@
 Rows are dense: when a node goes, the last one takes its row. So no rule ever meets a gap.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from operator import attrgetter
 from typing import Any, Generic, TypeVar, cast
@@ -57,6 +58,7 @@ class NodeTable:
         self._allocatable = Amounts()
         self._columns: dict[Hashable, Column[Any]] = {}
         self._images: dict[str, tuple[int, int]] = {}
+        self._holders: Counter[str] = Counter()
         self._memo: dict[Hashable, object] = {}
         self.rows = slice(0, 0)  # All of them.
 
@@ -74,6 +76,10 @@ class NodeTable:
 
     def allocatable(self, resource: str, rows: Rows) -> Ints:
         return self._allocatable[resource][rows]
+
+    def all_have(self, resource: str) -> bool:
+        """Whether every node has some, so that dividing by it needs no care."""
+        return self._holders[resource] == len(self._nodes)
 
     def label(self, key: str) -> Column[str]:
         return self._columns.get(key) or self._add_column(key, lambda node: node.label(key))
@@ -126,18 +132,18 @@ class NodeTable:
 
     def put(self, node: Node) -> int:
         row = self._rows.get(node.name, len(self._nodes))
-        self._count_images(node, 1)
+        self._count(node, 1)
         if row == len(self._nodes):
             self._nodes.append(node)
             self._allocatable.make_room(row + 1)
         else:
-            self._count_images(self._nodes[row], -1)
+            self._count(self._nodes[row], -1)
         self._write(row, node)
         return row
 
     def remove(self, name: str) -> None:
         row = self._rows.pop(name)
-        self._count_images(self._nodes[row], -1)
+        self._count(self._nodes[row], -1)
         last = self._nodes.pop()
         if last.name != name:
             self._write(row, last)
@@ -167,7 +173,9 @@ class NodeTable:
         column = self._columns[name] = Column(read, self._nodes)
         return column
 
-    def _count_images(self, node: Node, step: int) -> None:
+    def _count(self, node: Node, step: int) -> None:
+        for resource, value in node.allocatable.items():
+            self._holders[resource] += step * (value > 0)
         for name, size in node.image_bytes.items():
             size, holders = self._images.get(name, (size, 0))
             if holders + step:

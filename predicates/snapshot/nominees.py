@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterator
 
-from attrs import evolve
-
 from predicates.model.pods import Pod
 from predicates.snapshot.changes import Change, Versions
 from predicates.snapshot.pods import PodQuery
@@ -31,7 +29,7 @@ class Nominees:
 
     def put(self, pod: Pod, node_name: str) -> None:
         self.remove(pod.uid)
-        nominee = self._by_uid[pod.uid] = evolve(pod, node_name=node_name)
+        nominee = self._by_uid[pod.uid] = pod.placed_on(node_name)
         self.by_node.setdefault(node_name, {})[pod.uid] = nominee
         self._versions.bump(int(Change.ALL_PODS))
 

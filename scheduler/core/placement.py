@@ -33,8 +33,8 @@ def occupy(verdict: Verdict, row: int, attempts: int = 0, queued_at: float = 0.0
     cluster, pod = verdict.cluster, verdict.pod
     notes, node_name = verdict.reserve(row), cluster.nodes[row].name
     annotations = {key: value for note in notes for key, value in note.annotations.items()} if notes else NONE
-    merged = FrozenMap(pod.annotations | annotations) if annotations else pod.annotations
-    cluster.put_pod(evolve(pod, node_name=node_name, annotations=merged))
+    placed = pod.placed_on(node_name)
+    cluster.put_pod(evolve(placed, annotations=FrozenMap(pod.annotations | annotations)) if annotations else placed)
     warnings = tuple([note.warning for note in notes if note.warning])
     promises = cluster.storage.promises_of(pod.uid)
     return Placement(pod, node_name, annotations, warnings, promises, attempts, queued_at, verdict)
