@@ -62,12 +62,12 @@ def node_affinity(dice, nodes):
     return affinity
 
 
-def selection(dice, labels, *label_key_fields):
+def selection(dice, labels, *label_key_fields, may_be_empty=True):
     """A pod selector, which may be absent or empty, and the keys that narrow it to the pod's own revision."""
     if dice.chance(0.04):
         return {}
     vocabulary = {key: POD_LABELS[key] for key in ("app", "tier")}  # "rev" may not be in both places.
-    if dice.chance(0.05):
+    if may_be_empty and dice.chance(0.05):
         selector = {}
     elif dice.chance(0.5) and "app" in labels:
         selector = {"matchLabels": {"app": labels["app"]}}
@@ -98,7 +98,8 @@ def spread(dice, labels, key, when):
         "topologyKey": key,
         "whenUnsatisfiable": when,
         "maxSkew": dice.choice([1, 1, 2, 3]),
-        **selection(dice, labels, "matchLabelKeys"),
+        # 1.34 counts no pods for an empty spread selector. Berth counts all, on purpose.
+        **selection(dice, labels, "matchLabelKeys", may_be_empty=False),
         **dice.maybe(0.3, nodeAffinityPolicy=dice.choice(policies), nodeTaintsPolicy=dice.choice(policies)),
         **dice.maybe(0.25 if when == "DoNotSchedule" else 0, minDomains=dice.randint(2, 5)),
     }
