@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test lint
+.PHONY: install demo lint test differential faults soak benchmark manifest lock
 
 install: $(READY)
 
@@ -23,3 +23,25 @@ lint: $(READY)
 
 test: lint
 	$(BIN)/pytest
+
+# The long runs. ARGS passes flags on, as in `make faults ARGS="--seed 7"`.
+differential: $(READY)
+	$(BIN)/python -m tests.differential --pods 20000 $(ARGS)
+
+faults: $(READY)
+	$(BIN)/python -m tests.faults --faults 100 $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m tests.faults.soak --minutes 60 $(ARGS)
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+manifest: $(READY)
+	$(BIN)/python deploy/render.py
+
+lock:
+	$(PYTHON) -m venv --clear build/lock
+	build/lock/bin/pip install --quiet --editable '.[sandbox,dev]'
+	echo '# The development environment, pinned. Renew with `make lock`.' > requirements-dev.txt
+	build/lock/bin/pip freeze --exclude-editable >> requirements-dev.txt

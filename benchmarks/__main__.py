@@ -17,7 +17,8 @@ from rich.console import Console
 from benchmarks.chart import chart
 from benchmarks.clusters import REPLICA_SETS, ZONES, Size
 from benchmarks.contenders import CONTENDERS
-from benchmarks.report import Results, number, table
+from benchmarks.decisions import DECISIONS, measure
+from benchmarks.report import Results, decisions_table, number, table
 from benchmarks.states import States
 from benchmarks.throughput import Figures, bind_blindly
 from benchmarks.workloads import CEILING, WORKLOADS
@@ -27,7 +28,7 @@ from scheduler.sandbox.binaries import kubernetes_version
 
 log = logging.getLogger("benchmarks")
 
-NAMES = [CEILING, *WORKLOADS]
+NAMES = [DECISIONS, CEILING, *WORKLOADS]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -68,6 +69,8 @@ def describe_machine() -> str:
 def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[Sandbox, Size], Figures]]]:
     """Every run: its workload, its contender, and how to make it. Contenders alternate, so drift hits both."""
     for name in args.workloads or NAMES:
+        if name == DECISIONS:
+            continue
         if name == CEILING:
             yield from [(CEILING, CEILING, bind_blindly)] * args.runs
             continue
@@ -86,6 +89,7 @@ def main() -> int:
         "pods": size.pods,
         "machine": describe_machine(),
         "runs": {},
+        DECISIONS: measure(size, args.runs) if DECISIONS in (args.workloads or NAMES) else {},
         "failures": [],
     }
     with tempfile.TemporaryDirectory(prefix="berth-benchmark-") as scratch:
@@ -104,9 +108,15 @@ def main() -> int:
                     results["runs"].setdefault(name, {}).setdefault(contender, []).append(figures)
             if args.json:  # After each run, so that an interrupted benchmark keeps what it has.
                 args.json.write_text(json.dumps(results, indent=1) + "\n")
+    if args.json:
+        args.json.write_text(json.dumps(results, indent=1) + "\n")
     if args.svg:
         args.svg.write_text(chart(results))
-    Console(width=None if sys.stdout.isatty() else 130, markup=False).print(table(results))
+    console = Console(width=None if sys.stdout.isatty() else 130, markup=False)
+    if results[DECISIONS]:
+        console.print(decisions_table(results))
+    if results["runs"]:
+        console.print(table(results))
     for failure in results["failures"]:
         print(f"FAILED {failure}")
     return 1 if results["failures"] else 0

@@ -111,13 +111,14 @@ def load_replicas(rules: Rules, api: Api, size: Size) -> None:
     api.create_all(replicas(api, size.pods, rules))
 
 
-def load_different(api: Api, size: Size) -> None:
-    def different(index: int) -> Object:
-        found = pod(f"job-{index:06}", cpu_millis=50 + index % 200, memory_mib=64 + index // 200)
-        found["metadata"]["labels"] = {"job": str(index)}
-        return found
+def different_pod(index: int) -> Object:
+    found = pod(f"job-{index:06}", cpu_millis=50 + index % 200, memory_mib=64 + index // 200)
+    found["metadata"]["labels"] = {"job": str(index)}
+    return found
 
-    api.create_all(map(different, range(size.pods)))
+
+def load_different(api: Api, size: Size) -> None:
+    api.create_all(map(different_pod, range(size.pods)))
 
 
 def load_volumes(api: Api, size: Size) -> None:

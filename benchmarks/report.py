@@ -1,6 +1,7 @@
 """Medians, ratios and targets, from the results that `--json` writes.
 
 Results hold `runs`: by workload and then by contender, each run's figures. `failures` has a line per failed run.
+`decisions` has the median rate of each case that needs no API server.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from rich import box
 from rich.table import Table
 
 from benchmarks.contenders import Berth
+from benchmarks.decisions import DECISIONS, TARGETS
 from benchmarks.workloads import CEILING, KUBE, WORKLOADS, Target
 
 Results = dict[str, Any]
@@ -80,6 +82,20 @@ def table(results: Results) -> Table:
         for index, row in enumerate(_rows(results, name)):
             found.add_row("" if index else workload.title, *row)
         found.add_section()
+    return found
+
+
+def decisions_table(results: Results) -> Table:
+    rates = results[DECISIONS]
+    found = Table("decisions alone", "per CPU second", "target", box=box.SIMPLE_HEAD)
+    for name, rate in rates.items():
+        verdict = ""
+        if name in TARGETS:
+            versus, least = TARGETS[name]
+            value = rate / rates[versus] if versus else rate
+            aim = f'{number(value)}x "{versus}", >= {number(least)}x' if versus else f">= {number(least)}"
+            verdict = f"{aim}: {'met' if value >= least else 'MISSED'}"
+        found.add_row(name, number(rate), verdict)
     return found
 
 

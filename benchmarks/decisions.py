@@ -1,0 +1,121 @@
+"""Decisions alone: the engine drains a backlog with no API server. Parsing is not timed; building indexes is."""
+
+import gc
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
+
+from attrs import frozen
+
+from benchmarks import clusters
+from benchmarks.clusters import REPLICA_SETS, Rules, Size
+from scheduler.core.actions import Bind
+from scheduler.core.engine import Engine
+from scheduler.errors import BerthError
+from scheduler.sandbox import Object
+
+DECISIONS = "decisions"
+
+Objects = Callable[[Size], Iterator[Object]]
+
+
+@frozen
+class Case:
+    backlog: Objects
+    cache: bool = True
+    node_factor: int = 1
+    residents_per_node: int = 0
+
+
+def _selective(selector: Object) -> Object:
+    terms = [{"matchExpressions": [{"key": clusters.ZONE, "operator": "In", "values": ["zone-0", "zone-1"]}]}]
+    return {
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
+        "tolerations": [{"key": "dedicated", "operator": "Equal", "value": "web", "effect": "NoSchedule"}],
+    }
+
+
+def _workload(name: str, namespace: str, rules: Rules, places: list[str]) -> Iterator[Object]:
+    """A ReplicaSet, and a pod for each place. An empty place is a pending pod."""
+    labels = {"app": name, "pod-template-hash": "5d8f7c9b64"}
+    selector = {"matchLabels": labels}
+    metadata = {"name": name, "namespace": namespace, "uid": name}
+    yield {"kind": "ReplicaSet", "metadata": metadata, "spec": {"replicas": len(places), "selector": selector}}
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": True}
+    spec = clusters.pod(name)["spec"] | rules(selector)
+    for index, place in enumerate(places):
+        identity = {"name": f"{name}-{index}", "uid": f"{name}-{index}", "labels": labels, "ownerReferences": [owner]}
+        yield {"kind": "Pod", "metadata": metadata | identity, "spec": spec | {"nodeName": place}}
+
+
+def _replicas(rules: list[Rules], size: Size) -> Iterator[Object]:
+    for group in range(REPLICA_SETS):
+        yield from _workload(f"web-{group}", "default", rules[group % len(rules)], [""] * (size.pods // REPLICA_SETS))
+
+
+def _different(size: Size) -> Iterator[Object]:
+    return map(clusters.different_pod, range(size.pods))
+
+
+def _residents(nodes: int, per_node: int) -> Iterator[Object]:
+    """Workloads of 15 replicas, with spread and anti-affinity in turn, in the backlog's own namespace."""
+    for start in range(0, nodes * per_node, 15):
+        places = [clusters.node_name(index % nodes) for index in range(start, start + 15)]
+        yield from _workload(f"old-{start}", "default", (clusters.spread, clusters.anti_affinity)[start % 2], places)
+
+
+_PLAIN = partial(_replicas, [clusters.no_rules])
+_SELECTIVE = partial(_replicas, [_selective])
+_MIXED = partial(_replicas, [clusters.spread, clusters.anti_affinity])
+CASES = {
+    "plain replicas": Case(_PLAIN),
+    "spread": Case(partial(_replicas, [clusters.spread])),
+    "anti-affinity": Case(partial(_replicas, [clusters.anti_affinity])),
+    "selectors and tolerations": Case(_SELECTIVE),
+    "selectors and tolerations, cache off": Case(_SELECTIVE, cache=False),
+    "all different": Case(_different),
+    "all different, cache off": Case(_different, cache=False),
+    "3 residents a node": Case(_MIXED, residents_per_node=3),
+    "30 residents a node": Case(_MIXED, residents_per_node=30),
+    "plain replicas, 10 times the nodes": Case(_PLAIN, node_factor=10),
+}
+# A case's rate, divided by another's if one is named, must be at least this.
+TARGETS: dict[str, tuple[str | None, float]] = {
+    "plain replicas": (None, 5000),
+    "spread": (None, 2000),
+    "anti-affinity": (None, 2000),
+    "selectors and tolerations": ("selectors and tolerations, cache off", 2),
+    "all different": ("all different, cache off", 1 / 1.05),
+    "30 residents a node": ("3 residents a node", 1 / 1.5),
+    "plain replicas, 10 times the nodes": ("plain replicas", 1 / 10),
+}
+
+
+def load(case: Case, size: Size) -> Engine:
+    engine, nodes = Engine(equivalence_cache=case.cache, seed=0), size.nodes * case.node_factor
+    for objects in (map(clusters.node, range(nodes)), _residents(nodes, case.residents_per_node), case.backlog(size)):
+        for obj in objects:
+            obj["metadata"].setdefault("uid", obj["metadata"]["name"])
+            engine.ledger.apply(obj["kind"], obj)
+    return engine
+
+
+def decisions_per_second(engine: Engine) -> float:
+    backlog = len(engine.queue.entries)
+    gc.collect()
+    gc.freeze()  # As the daemon does with a large snapshot.
+    started = time.process_time()
+    placed = sum(isinstance(action, Bind) for _ in range(backlog) for action in engine.step(0))
+    seconds = time.process_time() - started
+    gc.unfreeze()
+    if placed != backlog:
+        raise BerthError(f"only {placed} of {backlog} pods were placed")
+    return backlog / seconds
+
+
+def measure(size: Size, runs: int) -> dict[str, float]:
+    """The median rate of each case. The cases alternate, so that drift hits all alike."""
+    rounds = [{name: decisions_per_second(load(case, size)) for name, case in CASES.items()} for _ in range(runs)]
+    return {name: median(each[name] for each in rounds) for name in CASES}
