@@ -18,6 +18,7 @@ NEEDS = tuple(Need(verb, resource) for resource in WATCHED if not resource.optio
 
 SLICE_SECONDS = 0.005  # How long any one task runs before the others get a turn.
 
+_CHORE_SECONDS = 180.0
 _EPOCH = time.time() - time.monotonic()
 
 
@@ -82,6 +83,12 @@ class View:
     async def synced(self) -> None:
         while self.stale:
             await self.changed.wait()
+
+    async def every_few_minutes(self, chore: Callable[[], object]) -> None:
+        """Run a chore on the ledger, never in the middle of a decision."""
+        while True:
+            await asyncio.sleep(_CHORE_SECONDS)
+            self.submit(chore)
 
     def submit(self, change: Callable[[], object]) -> None:
         if self._held is None:
