@@ -15,23 +15,21 @@ from predicates.model.sharing import NONE
 from predicates.pipeline import Verdict
 from predicates.rule import RuleError
 from predicates.snapshot.arrays import row_count
-from predicates.snapshot.changes import NODE_CHANGED, Change
-from scheduler.core.actions import SCHEDULER_ERROR, UNSCHEDULABLE, Action, Bind, Evict, Placement, Refuse, Work
-from scheduler.core.gang_trial import GangPlan, GangTrial
-from scheduler.core.gangs import PENDING, Gang, GangKey
-from scheduler.core.ledger import Ledger
-from scheduler.core.placement import changes_at, find_row, helpful_changes, occupy, own_rule
+from predicates.snapshot.changes import NODE_CHANGED
+from scheduler.core.actions import SCHEDULER_ERROR, UNSCHEDULABLE, Action, Bind, Evict, Refuse, Work
+from scheduler.core.gang_decisions import GangDecisions
+from scheduler.core.gang_trial import GangPlan
+from scheduler.core.gangs import Gang, GangKey
+from scheduler.core.ledger import VICTIMS_CHANGED, Ledger
+from scheduler.core.placement import changes_at, find_row, helpful_changes, own_rule
 from scheduler.core.preemption import Candidate, NoCandidate, Preemption
 from scheduler.core.profiles import Profile, RuleTypes, build_profile
 from scheduler.core.queue import ACTIVE, TAKEN, Entry, Lot, Queue
 from scheduler.core.settings import ProfileSettings
 
-GANG_HOLD_SECONDS = 120.0
-
 # Looking at parked pods is paced by what it costs, so that it takes a small share of the time however many wait.
 _REST_PER_LOOK_SECONDS = 0.0005
 _TIDY_SECONDS = 300.0
-_VICTIMS_CHANGED = int(Change.NODE_PODS | Change.WORKLOADS)
 
 Steps = Generator[Action | None, None, None]
 
@@ -56,7 +54,7 @@ class Engine:
         self.ledger = Ledger(lambda pod: every_pod or pod.scheduler_name in self.profiles, self.queue)
         self.cluster = self.ledger.cluster
         self.preemption = Preemption(self.cluster, self.ledger.gangs, self.ledger.leaving, self.random)
-        self._gang_trial = GangTrial(self.cluster, self.profile_of, self.preemption, self.random)
+        self._gangs = GangDecisions(self.ledger, self.profile_of, self.preemption, self.random)
         self._review_at = self._tidy_at = 0.0
 
     def profile_of(self, pod: Pod) -> Profile:
@@ -79,7 +77,7 @@ class Engine:
             self._tidy_at = now + _TIDY_SECONDS
             self.cluster.pods.drop_unused()
         if self.ledger.gangs.changed:
-            self._follow_gangs()
+            self._gangs.follow_changes()
         if self.ledger.changes and (now >= self._review_at or not self.queue.lots):
             yield from self._review()
         entry = self.queue.pop(now)
@@ -88,12 +86,13 @@ class Engine:
         entries = [entry]
         try:
             if gang := self.unstarted_gang(entry.pod):
-                yield from self._decide_gang(gang, entries)
+                yield from self._gangs.decide(gang, entries)
             else:
                 yield from self._decide(entry)
         except RuleError as error:
             for each in entries:
                 if each.pod.uid not in self.ledger.assumed:
+                    each.told = None
                     self.queue.back_off(each, "ScheduleAttemptFailure")
                     yield Refuse(each.pod, SCHEDULER_ERROR, str(error), self.cluster.nominees.node_of(each.pod.uid))
 
@@ -107,25 +106,11 @@ class Engine:
 
     def unstarted_gang(self, pod: Pod) -> Gang | None:
         """The pod's gang, unless enough of it has started that the pod is only a replacement or an extra."""
-        gang = self.ledger.gangs.of(pod.uid)
-        return (
-            None
-            if gang is None or (isinstance(size := gang.size(self.cluster), int) and gang.started >= size)
-            else gang
-        )
+        return self._gangs.unstarted(pod)
 
     def plan_gang(self, gang: Gang, *, may_preempt: bool) -> Work[tuple[GangPlan | None, str]]:
         """Try the gang, if enough of it exists. Also return what its waiting members should say."""
-        size, waiting = gang.size(self.cluster), gang.members[PENDING]
-        if not isinstance(size, int):
-            return None, f"gang {gang.key.name} cannot start: {size.text}."
-        existing = gang.started + len(waiting)
-        status = f"gang {gang.key.name} needs {size} members: {existing} exist"
-        if existing < size:
-            return None, f"{status}."
-        pods = [self.queue.entries[uid].pod for uid in waiting]
-        plan = yield from self._gang_trial.run(pods, size - gang.started, may_preempt=may_preempt)
-        return plan, f"{status} and {gang.started + plan.fitting} fit. {plan.obstacle}"
+        return self._gangs.plan(gang, may_preempt=may_preempt)
 
     def seek_room(
         self, profile: Profile, verdict: Verdict, diagnosis: Diagnosis
@@ -137,22 +122,12 @@ class Engine:
         afterword = "" if isinstance(found, Candidate) else f" preemption: {found.message}"
         return diagnosis.message + afterword, found
 
-    def _attempt(self, entry: Entry) -> None:
-        self.queue.take(entry)
-        entry.attempts += 1
-        entry.failed_at = self.cluster.now
-
-    def _assume(self, entry: Entry, verdict: Verdict, row: int) -> Placement:
-        placement = occupy(verdict, row, entry.attempts, entry.queued_at)
-        self.ledger.assume(placement)
-        return placement
-
     def _decide(self, entry: Entry) -> Steps:
-        self._attempt(entry)
+        self.queue.attempt(entry, self.cluster.now)
         pod, profile = entry.pod, self.profile_of(entry.pod)
         verdict = profile.pipeline.judge(pod, self.cluster)
         if (row := find_row(verdict, self.random)) is not None:
-            yield Bind((self._assume(entry, verdict, row),))
+            yield Bind((self.ledger.place(entry, verdict, row),))
             return
         diagnosis = verdict.diagnose()
         blocker, until = own_rule(verdict, diagnosis), changes_at(verdict)
@@ -163,102 +138,22 @@ class Engine:
             nominated = self.cluster.nominees.node_of(pod.uid) if found and found.keeps_nomination else ""
         reads = helpful_changes(diagnosis) | NODE_CHANGED
         if nominated or self._could_preempt(pod):
-            reads |= _VICTIMS_CHANGED
+            reads |= VICTIMS_CHANGED
         self.ledger.nominate(pod, nominated)
         self.queue.park(entry, (verdict.key, bool(nominated)), reads, frozenset(diagnosis.counts), until)
         yield Refuse(pod, UNSCHEDULABLE, message, nominated, blocker, tried_preemption=found is not None)
         if isinstance(found, Candidate):
-            yield from self._evict(Evict(pod, found.victims))
-
-    def _evict(self, eviction: Evict) -> Steps:
-        self.ledger.leaving.update(victim.uid for victim in eviction.victims)
-        # Lesser nominees may no longer fit there, and must not go on waiting for it.
-        for nominee in list(self.cluster.nominees.on(eviction.victims[0].node_name)):
-            entry = self.queue.entries.get(nominee.uid)
-            if (
-                entry
-                and nominee.priority < eviction.preemptor.priority
-                and not self._same_gang(nominee, eviction.preemptor)
-            ):
-                self.ledger.nominate(entry.pod, "")
-                self.queue.activate(entry, "NominationCleared")
-        yield eviction
-
-    def _same_gang(self, one: Pod, other: Pod) -> bool:
-        gang = self.ledger.gangs.of(one.uid)
-        return gang is not None and gang is self.ledger.gangs.of(other.uid)
-
-    def _decide_gang(self, gang: Gang, entries: list[Entry]) -> Steps:
-        """`entries` starts as the member that was popped, and grows to all that the decision is about."""
-        now, nominees = self.cluster.now, self.cluster.nominees
-        size = gang.size(self.cluster)
-        if isinstance(size, int) and gang.started + len(gang.members[PENDING]) >= size:
-            entries[:] = [self.queue.entries[uid] for uid in gang.members[PENDING]]
-        for entry in entries:
-            self._attempt(entry)
-        holding = any(self.preemption.is_waiting(entry.pod) for entry in entries)
-        if holding and now >= (gang.holds_until or now + 1):
-            # The victims are not leaving. Let go, and give others time to use the room before trying again.
-            holding, gang.preempts_from = False, now + GANG_HOLD_SECONDS
-        plan, message = yield from self.plan_gang(gang, may_preempt=not holding and now >= gang.preempts_from)
-
-        if plan and plan.complete and not plan.evictions:
-            gang.holds_until = None
-            yield from self._start_gang(plan, entries)
-            return
-        evictions = plan.evictions if plan and plan.complete else []
-        seats = {pod.uid: self.cluster.nodes[row].name for pod, row in plan.seats} if plan and evictions else {}
-        if evictions or holding:
-            gang.holds_until = now + GANG_HOLD_SECONDS if evictions else gang.holds_until or now + GANG_HOLD_SECONDS
-        else:
-            gang.holds_until = None
-        reads = (plan.reads | NODE_CHANGED | _VICTIMS_CHANGED) if plan else int(Change.WORKLOADS)
-        moments = (gang.holds_until, gang.preempts_from, plan.changes_at if plan else None)
-        until = min((moment for moment in moments if moment is not None and moment > now), default=None)
-        for entry in entries:
-            nominated = nominees.node_of(entry.pod.uid) if holding and plan else seats.get(entry.pod.uid, "")
-            self.ledger.nominate(entry.pod, nominated)
-            self.queue.park(entry, gang.key, reads, frozenset(), until)
-            yield Refuse(entry.pod, UNSCHEDULABLE, message, nominated)
-        for eviction in evictions:
-            yield from self._evict(eviction)
-
-    def _start_gang(self, plan: GangPlan, entries: list[Entry]) -> Steps:
-        placements = []
-        try:
-            for pod, row in plan.seats:
-                placements.append(self._assume(self.queue.entries[pod.uid], self.judge(pod), row))
-                yield None
-        except RuleError:
-            self.ledger.forget(placements, self.cluster.now)
-            raise
-        for entry in entries:
-            if entry.pod.uid not in self.ledger.assumed:  # Beyond the gang's size, so it waits like any other pod.
-                self.queue.activate(entry, "GangStarted")
-        yield Bind(tuple(placements))
-
-    def _follow_gangs(self) -> None:
-        """Refresh what waiting members say, and put first a gang that is partly bound."""
-        for gang in self.ledger.gangs.changed.values():
-            if lot := self.queue.lots.get(gang.key):
-                self.queue.wake(lot, "GangChanged", at_once=False)
-            size = gang.size(self.cluster)
-            if isinstance(size, int) and 0 < gang.started < size:
-                for entry in map(self.queue.entries.__getitem__, gang.members[PENDING]):
-                    if not entry.urgent:
-                        entry.urgent = True
-                        if entry.state == ACTIVE:
-                            self.queue.activate(entry, "GangChanged")
-        self.ledger.gangs.changed.clear()
+            eviction = Evict(pod, found.victims)
+            self.ledger.expect(eviction)
+            yield eviction
 
     def _review(self) -> Work[None]:
         """Wake the parked pods that the latest changes may have helped."""
         changes, self.ledger.changes = self.ledger.changes, 0
         looks = 0
         for lot in [lot for lot in self.queue.lots.values() if lot.reads & changes]:
-            if isinstance(lot.key, GangKey):  # Only a trial can tell, and each member adds to its cost.
-                looks += 4 * len(lot.entries)
-                self.queue.wake(lot, "ClusterChanged", at_once=True)
+            if isinstance(lot.key, GangKey):
+                self._gangs.wake(lot, "ClusterChanged")
             else:
                 looks += 1
                 self._look_at(lot, changes)
@@ -276,9 +171,7 @@ class Engine:
             diagnosis = verdict.diagnose()
             lot.reads |= helpful_changes(diagnosis)
             new_victims = (
-                changes & (_VICTIMS_CHANGED | NODE_CHANGED)
-                and self._could_preempt(pod)
-                and diagnosis.resolvable().any()
+                changes & (VICTIMS_CHANGED | NODE_CHANGED) and self._could_preempt(pod) and diagnosis.resolvable().any()
             )
             if not (new_victims or self.cluster.nominees.node_of(pod.uid) or diagnosis.counts.keys() != lot.reasons):
                 return

@@ -1,7 +1,9 @@
 """Try a whole gang on the snapshot and roll it back, so that a gang which does not fit holds nothing."""
 
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import reduce
+from operator import or_
 from random import Random
 
 from attrs import define, field
@@ -10,12 +12,15 @@ from predicates.model.pods import Pod
 from predicates.pipeline import Verdict
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict, Work
+from scheduler.core.gang_approaches import Approach, approaches
 from scheduler.core.placement import changes_at, find_row, helpful_changes, occupy
 from scheduler.core.preemption import Candidate, Preemption
 from scheduler.core.profiles import Profile
 
+_Seat = Callable[[Verdict, int], None]
 
-@define
+
+@define(eq=False)
 class GangPlan:
     needed: int
     seats: list[tuple[Pod, int]] = field(factory=list)  # Each member that has a place, and its row.
@@ -23,19 +28,12 @@ class GangPlan:
     fitting: int = 0  # How many fit with nobody evicted.
     obstacle: str = ""  # What stopped the first member that did not.
     reads: int = 0
+    looks: int = 0  # A measure of what the trial cost.
     changes_at: float | None = None
 
     @property
     def complete(self) -> bool:
         return len(self.seats) >= self.needed
-
-
-def _hardest_first(pod: Pod) -> tuple[object, ...]:
-    """Small members would otherwise scatter over the only nodes that can take the large ones."""
-    requests, preference = pod.requests, pod.template.node_preference
-    devices = sum(amount for name, amount in requests.items() if "/" in name)
-    confined = bool(pod.claims or preference.required or preference.selector.requirements)
-    return -pod.priority, -devices, not confined, -requests.get("cpu", 0), -requests.get("memory", 0)
 
 
 class GangTrial:
@@ -45,7 +43,30 @@ class GangTrial:
         self._cluster, self._profile_of, self._preemption, self._random = cluster, profile_of, preemption, random
 
     def run(self, pods: list[Pod], needed: int, *, may_preempt: bool) -> Work[GangPlan]:
+        """The first plan that is complete, or else the one in which most members fit."""
+        plans, ways = [], approaches(pods, needed, self._cluster)
+        for approach in ways:
+            plans.append((yield from self._measured(approach, needed, preempt=False)))
+            if plans[-1].complete:
+                return plans[-1]
+        best = max(plans, key=lambda plan: plan.fitting)
+        if may_preempt and self._cluster.pods.any_below(max(pod.priority for pod in pods)):
+            plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
+            if plans[-1].complete:
+                return plans[-1]
+        best.looks = sum(plan.looks for plan in plans)
+        best.reads = reduce(or_, (plan.reads for plan in plans))
+        return best
+
+    def _measured(self, approach: Approach, needed: int, *, preempt: bool) -> Work[GangPlan]:
         plan = GangPlan(needed)
+        with closing(self._try(approach, plan, preempt=preempt)) as work:
+            for _ in work:
+                plan.looks += 1
+                yield
+        return plan
+
+    def _try(self, approach: Approach, plan: GangPlan, *, preempt: bool) -> Work[None]:
         with self._cluster.trial(), ExitStack() as reservations:
 
             def seat(verdict: Verdict, row: int) -> None:
@@ -53,25 +74,24 @@ class GangTrial:
                 reservations.callback(verdict.unreserve)
                 plan.seats.append((verdict.pod, row))
 
-            left = yield from self._fill(sorted(pods, key=_hardest_first), plan, seat)
+            left = yield from self._fill(approach.order, approach, plan, seat)
             # A member that follows another, by affinity or spread, may fit now that the others are in.
             while left and not plan.complete and plan.fitting < len(plan.seats):
                 plan.fitting = len(plan.seats)
-                left = yield from self._fill(left, plan, seat)
+                left = yield from self._fill(left, approach, plan, seat)
             plan.fitting = len(plan.seats)
-            if may_preempt:
+            if preempt:
                 yield from self._make_room(left, plan, seat)
-        return plan
 
     def _judge(self, pod: Pod) -> Verdict:
         return self._profile_of(pod).pipeline.judge(pod, self._cluster)
 
-    def _fill(self, pods: list[Pod], plan: GangPlan, seat: Callable[[Verdict, int], None]) -> Work[list[Pod]]:
+    def _fill(self, pods: list[Pod], approach: Approach, plan: GangPlan, seat: _Seat) -> Work[list[Pod]]:
         """Seat whoever fits, and return the rest."""
         left: list[Pod] = []
         for pod in pods:
             verdict = self._judge(pod)
-            row = find_row(verdict, self._random)
+            row = approach.find_row(verdict, self._random)
             if row is not None:
                 seat(verdict, row)
             else:
@@ -84,7 +104,7 @@ class GangTrial:
             yield
         return left
 
-    def _make_room(self, pods: list[Pod], plan: GangPlan, seat: Callable[[Verdict, int], None]) -> Work[None]:
+    def _make_room(self, pods: list[Pod], plan: GangPlan, seat: _Seat) -> Work[None]:
         cluster, hopeless = self._cluster, set[Hashable]()
         victims: list[Pod] = []
         for pod in pods:

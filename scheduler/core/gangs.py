@@ -1,5 +1,6 @@
 """Which pods make up each gang, and how many it needs."""
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
@@ -35,10 +36,18 @@ class Gang:
     stated_sizes: Counter[int | Reason] = field(factory=Counter)
     holds_until: float | None = None  # When its nominations lapse.
     preempts_from: float = 0.0
+    urgent: bool = False  # Whether its pending members go ahead of all other pods.
+    rests_until: float = 0.0  # No trial before then.
+    message: str = ""  # From its latest trial.
+    told_at: float = -math.inf  # When all its waiting members were last given a message.
 
     @property
     def started(self) -> int:
         return len(self.members[PLACED]) + len(self.members[SUCCEEDED])
+
+    @property
+    def existing(self) -> int:
+        return self.started + len(self.members[PENDING])
 
     def size(self, cluster: Snapshot) -> int | Reason:
         sizes = []
@@ -47,7 +56,7 @@ class Gang:
                 return stated
             sizes.append(stated)
         if len(sizes) > 1:
-            return Reason(f"its members disagree on {SIZE}: {' and '.join(map(str, sorted(sizes)))}")
+            return Reason(f"its members disagree on {SIZE}: {min(sizes)} and {max(sizes)}")
         if sizes:
             return sizes[0]
         for groups in (cluster.workloads.pod_groups, cluster.workloads.volcano_pod_groups):

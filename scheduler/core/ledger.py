@@ -10,15 +10,19 @@ from collections.abc import Callable, Collection
 from predicates.model.nodes import Node, parse_node
 from predicates.model.pods import Pod, parse_pod
 from predicates.model.sharing import Json
+from predicates.pipeline import Verdict
 from predicates.rule import RuleError
 from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change
 from predicates.snapshot.cluster import Snapshot, same_footprint
 from predicates.snapshot.stores import Key
-from scheduler.core.actions import Placement
+from scheduler.core.actions import Evict, Placement
 from scheduler.core.gangs import PENDING, PLACED, SUCCEEDED, Gangs
-from scheduler.core.queue import PARKED, TAKEN, Queue
+from scheduler.core.placement import occupy
+from scheduler.core.queue import PARKED, TAKEN, Entry, Queue
 
 log = logging.getLogger(__name__)
+
+VICTIMS_CHANGED = int(Change.NODE_PODS | Change.WORKLOADS)  # After these, preemption may find what it did not.
 
 _POD_ADDED = int(Change.ALL_PODS)  # One more pod on a node makes no room there.
 _STORAGE = int(Change.STORAGE)
@@ -89,6 +93,11 @@ class Ledger:
             self.changes |= POD_CHANGED
             self._wake_nominees(pod.node_name)
 
+    def place(self, entry: Entry, verdict: Verdict, row: int) -> Placement:
+        placement = occupy(verdict, row, entry.attempts, entry.queued_at)
+        self.assume(placement)
+        return placement
+
     def assume(self, placement: Placement) -> None:
         """Record a pod that has just been put in the snapshot."""
         self.assumed[placement.pod.uid] = placement
@@ -109,7 +118,7 @@ class Ledger:
             self.changes |= POD_CHANGED
             entry = self.queue.entries[uid]
             self.gangs.put(entry.pod, PENDING)
-            entry.failed_at = now
+            entry.failed_at, entry.told = now, None
             self.queue.back_off(entry, "ScheduleAttemptFailure")
         for placement in released:
             pod = self.queue.entries[placement.pod.uid].pod
@@ -127,6 +136,17 @@ class Ledger:
             self.cluster.nominees.put(pod, node_name)
         else:
             self.cluster.nominees.remove(pod.uid)
+
+    def expect(self, eviction: Evict) -> None:
+        """Record that victims are about to leave, and for whom."""
+        self.leaving.update(victim.uid for victim in eviction.victims)
+        preemptor, gang = eviction.preemptor, self.gangs.of(eviction.preemptor.uid)
+        # Lesser nominees may no longer fit there, and must not go on waiting for it.
+        for nominee in list(self.cluster.nominees.on(eviction.victims[0].node_name)):
+            entry, is_fellow = self.queue.entries.get(nominee.uid), gang and gang is self.gangs.of(nominee.uid)
+            if entry and nominee.priority < preemptor.priority and not is_fellow:
+                self.nominate(entry.pod, "")
+                self.queue.activate(entry, "NominationCleared")
 
     def _apply_pod(self, pod: Pod) -> None:
         if pod.finished:
@@ -164,7 +184,8 @@ class Ledger:
         self.gangs.put(pod, PENDING)
         entry = self.queue.entries.get(pod.uid)
         if entry is None:
-            self.queue.add(pod, self.cluster.now)
+            gang = self.gangs.of(pod.uid)
+            self.queue.add(pod, self.cluster.now, urgent=gang is not None and gang.urgent)
             entry = self.queue.entries[pod.uid]
         else:
             old, entry.pod = entry.pod, pod

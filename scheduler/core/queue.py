@@ -29,7 +29,9 @@ class Entry:
     ticket: int = 0  # Heaps delete lazily: an item whose ticket is no longer the entry's is dead.
     attempts: int = 0
     failed_at: float = 0.0
+    due_at: float = 0.0  # Its earliest timer, while it is parked or backing off.
     urgent: bool = False
+    told: tuple[str, str] | None = None  # For a gang's member: the message and nomination that it last reported.
     lot: "Lot | None" = None
 
 
@@ -52,8 +54,8 @@ class Queue:
         self._timers: list[tuple[float, int, Entry]] = []
         self._tickets = count(1)
 
-    def add(self, pod: Pod, now: float) -> None:
-        entry = self.entries[pod.uid] = Entry(pod, now, next(self._tickets))
+    def add(self, pod: Pod, now: float, *, urgent: bool = False) -> None:
+        entry = self.entries[pod.uid] = Entry(pod, now, next(self._tickets), urgent=urgent)
         self.sizes[TAKEN] += 1
         self.activate(entry, "UnscheduledPodAdd")
 
@@ -66,6 +68,11 @@ class Queue:
 
     def take(self, entry: Entry) -> None:
         self._move(entry, TAKEN)
+
+    def attempt(self, entry: Entry, now: float) -> None:
+        self.take(entry)
+        entry.attempts += 1
+        entry.failed_at = now
 
     def pop(self, now: float) -> Entry | None:
         while self._timers and self._timers[0][0] <= now:
@@ -101,12 +108,18 @@ class Queue:
         for entry in list(lot.entries.values()):
             (self.activate if at_once else self.back_off)(entry, cause)
 
+    def hasten(self, entry: Entry, when: float) -> None:
+        """Have a parked pod become active by then."""
+        if when < entry.due_at:
+            self._set_timer(entry, when)
+
     def next_timer(self) -> float | None:
         while self._timers and self._timers[0][1] != self._timers[0][2].ticket:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else None
 
     def _set_timer(self, entry: Entry, when: float) -> None:
+        entry.due_at = when
         heappush(self._timers, (when, entry.ticket, entry))
         if len(self._timers) > 4 * len(self.entries) + 256:
             self._compact()

@@ -1,0 +1,28 @@
+import json
+
+from tests.builders import obj, pod
+
+GROUP = "scheduling.x-k8s.io/pod-group"
+SIZE = "berth/gang-size"
+COST = "controller.kubernetes.io/pod-deletion-cost"
+ONE_TO_THREE = {"fixed": {"weight": 1}, "spot": {"weight": 3}}
+
+
+def member(gang, index, size=None, *, labels=None, **fields):
+    annotations = {} if size is None else {SIZE: str(size)}
+    return pod(
+        f"{gang}-{index}", labels={GROUP: gang, **(labels or {})}, annotations=annotations, **{"cpu": 1} | fields
+    )
+
+
+def members(gang, size, count=None, **fields):
+    return [member(gang, index, size, **fields) for index in range(size if count is None else count)]
+
+
+def split(pools=ONE_TO_THREE, **fields):
+    return {"berth/split": json.dumps({"topologyKey": "pool", "pools": pools, **fields})}
+
+
+def preference(total, clusters, name="web", **fields):
+    spec = {"targetKind": "FederatedDeployment", "totalReplicas": total, "clusters": clusters, **fields}
+    return obj("scheduling.kubefed.io/v1alpha1", "ReplicaSchedulingPreference", name, spec=spec)

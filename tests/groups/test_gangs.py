@@ -1,0 +1,381 @@
+from collections import Counter
+from random import Random
+
+import pytest
+
+from predicates.rule import Rule
+from scheduler.core.actions import Bind, Refuse
+from scheduler.core.gang_decisions import HOLD_SECONDS
+from scheduler.core.settings import UPSTREAM_FILTERS, ProfileSettings
+from scheduler.core.simulation import simulate
+from tests.builders import ZONE, attracts, claim, node, obj, pod, repels, storage_class, volume
+from tests.groups.support import GROUP, SIZE, member, members
+from tests.offline import Offline
+
+
+def names(gang, count):
+    return {f"{gang}-{index}" for index in range(count)}
+
+
+def nominations(world):
+    return {each.name: each.node_name for each in world.engine.cluster.nominees}
+
+
+def fillers(count, on="n1", **fields):
+    return [pod(f"{on}-filler-{index}", on=on, cpu=1, **fields) for index in range(count)]
+
+
+def with_rule(rule, *objects):
+    profile = ProfileSettings(filters=(*UPSTREAM_FILTERS, rule.name))
+    return Offline(*objects, profiles=[profile], user_rules={rule.name: rule})
+
+
+def test_a_gang_waits_for_its_last_member_and_starts_in_one_bind():
+    world = Offline(node("n1"), *members("a", 3, 2))
+    assert world.run() == {}
+    assert {refusal.message for refusal in world.refusals.values()} == {"gang a needs 3 members: 2 exist."}
+    world.apply(member("a", 2, 3))
+    (bind,) = filter(None, world.engine.step(world.now))
+    assert {placement.pod.name for placement in bind.placements} == names("a", 3)
+
+
+def test_a_waiting_gang_says_what_stopped_it_and_holds_nothing():
+    world = Offline(node("n1", cpu=6), *members("a", 4), *members("b", 4))
+    assert world.run().keys() == names("a", 4)
+    assert {refusal.message for refusal in world.refusals.values()} == {
+        "gang b needs 4 members: 4 exist and 2 fit. b-2 does not fit: 0/1 nodes are available: 1 Insufficient cpu."
+    }
+    world.apply(pod("other", cpu=2))
+    assert world.run() == {"other": "n1"}
+    for name in names("a", 4):
+        world.delete(name)
+    assert world.run(after=0.1).keys() == names("b", 4)
+
+
+def test_every_waiting_member_ends_with_the_latest_count():
+    world = Offline(node("n1"))
+    for each in members("a", 9, 5):
+        world.apply(each)
+        world.run(after=0.01)
+    world.run(after=1)
+    assert [refusal.message for refusal in world.refusals.values()] == ["gang a needs 9 members: 5 exist."] * 5
+
+
+def test_gangs_of_one_name_in_two_namespaces_are_separate():
+    world = Offline(node("n1"), member("a", 0, 2), member("a", 1, 2, namespace="other"))
+    assert world.run() == {}
+
+
+@pytest.mark.parametrize(
+    ("api_version", "metadata"),
+    [
+        ("scheduling.x-k8s.io/v1alpha1", {"labels": {GROUP: "a"}}),
+        ("scheduling.volcano.sh/v1beta1", {"annotations": {"scheduling.k8s.io/group-name": "a"}}),
+    ],
+)
+@pytest.mark.parametrize("size", [2, 1, 0])
+def test_a_pod_group_gives_the_size_even_when_it_comes_later(api_version, metadata, size):
+    world = Offline(node("n1"), pod("a-0", **metadata), pod("a-1", **metadata))
+    assert world.run() == {}
+    assert "its size is unknown" in world.refusals["a-0"].message
+    world.apply(obj(api_version, "PodGroup", "a", spec={"minMember": 3}))
+    assert world.run(after=1) == {}
+    assert world.refusals["a-0"].message == "gang a needs 3 members: 2 exist."
+    world.apply(obj(api_version, "PodGroup", "a", spec={"minMember": size}))
+    assert world.run(after=0.01).keys() == names("a", 2)
+
+
+@pytest.mark.parametrize(
+    ("size", "complaint"),
+    [("3", f"its members disagree on {SIZE}: 2 and 3")]
+    + [(text, f"annotation {SIZE} is {text!r}, but must be") for text in ("0", "-1", "two", "2.0", "", "9" * 30)],
+)
+def test_a_wrong_size_stops_only_that_gang_until_it_is_corrected(size, complaint):
+    wrong = member("a", 1, size)
+    world = Offline(node("n1"), member("a", 0, 2), wrong, *members("b", 2))
+    assert world.run().keys() == names("b", 2)
+    assert all(complaint in world.refusals[name].message for name in names("a", 2))
+    world.apply(wrong | {"metadata": wrong["metadata"] | {"annotations": {SIZE: "2"}}})
+    assert world.run().keys() == names("a", 2)
+
+
+def test_a_negative_min_member_is_named():
+    group = obj("scheduling.x-k8s.io/v1alpha1", "PodGroup", "a", spec={"minMember": -1})
+    world = Offline(node("n1"), group, member("a", 0))
+    assert world.run() == {}
+    assert "spec.minMember is -1" in world.refusals["a-0"].message
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cpus", "size", "placed"),
+    [
+        pytest.param([4, 2], [1, 1, 4], 3, {"a-0": "n1", "a-1": "n1", "a-2": "n0"}, id="the large member goes first"),
+        pytest.param([4, 3], [3, 2, 2], 3, {"a-0": "n1", "a-1": "n0", "a-2": "n0"}, id="only tight packing fits"),
+        pytest.param([2], [2, 1, 1], 2, {"a-1": "n0", "a-2": "n0"}, id="the large member is the extra"),
+    ],
+)
+def test_members_may_differ_in_shape(nodes, cpus, size, placed):
+    world = Offline(*(node(f"n{index}", cpu=cpu) for index, cpu in enumerate(nodes)))
+    world.apply(*(member("a", index, size, cpu=cpu) for index, cpu in enumerate(cpus)))
+    assert world.run() == placed
+
+
+def test_a_member_may_follow_another():
+    follower = member("a", 0, 2, cpu=2, affinity=attracts({"role": "chief"}))
+    world = Offline(node("n1"), node("n2"), follower, member("a", 1, 2, labels={"role": "chief"}))
+    placed = world.run()
+    assert placed["a-0"] == placed["a-1"]
+
+
+def test_a_gang_that_keeps_together_finds_the_zone_with_room_for_all():
+    small = [node(f"small{index}", cpu=2, zone="wide") for index in range(3)]
+    world = Offline(node("best", cpu=5, zone="narrow"), *small, *members("a", 6, affinity=attracts({GROUP: "a"}, ZONE)))
+    assert Counter(world.run().values()) == {"small0": 2, "small1": 2, "small2": 2}
+
+
+def test_extra_members_wait_like_any_pod():
+    world = Offline(node("n1", cpu=3), *members("a", 2, 4))
+    assert len(world.run()) == 3
+    assert world.refusals["a-3"].message.startswith("0/1 nodes are available")
+
+
+@pytest.mark.parametrize(
+    ("state", "counts"),
+    [
+        pytest.param({"ready": True}, True, id="running"),
+        pytest.param({"status": {"phase": "Succeeded"}}, True, id="succeeded"),
+        pytest.param({"status": {"phase": "Failed"}}, False, id="failed"),
+        pytest.param({"ready": True, "terminating": True}, False, id="terminating"),
+    ],
+)
+@pytest.mark.parametrize("restarted", [False, True])
+def test_who_counts_towards_a_replacement(state, counts, restarted):
+    first = member("a", 0, 2, on="n1", **state)
+    world = Offline(node("n1"))
+    if not restarted:
+        world.apply(*members("a", 2))
+        assert len(world.run()) == 2
+        first["metadata"]["uid"] = world.get("a-0")["metadata"]["uid"]
+        world.delete("a-1")
+    world.apply(first, member("a", "new", 2))
+    assert world.run() == ({"a-new": "n1"} if counts else {})
+
+
+def test_after_a_restart_a_partly_bound_gang_goes_first():
+    world = Offline(node("n1", cpu=3), pod("older", cpu=1), *members("b", 2))
+    world.apply(member("a", 0, 3, on="n1"), member("a", 1, 3), member("a", 2, 3))
+    assert world.run().keys() == {"a-1", "a-2"}
+
+
+def test_a_member_whose_bind_failed_keeps_its_place():
+    world = Offline(node("n1", cpu=2), *members("a", 2))
+    world.run()
+    world.confirm("a-0")
+    world.forget("a-1")
+    world.apply(pod("other", cpu=1))
+    assert world.run() == {}
+    assert world.run(after=2) == {"a-1": "n1"}
+
+
+def test_extras_of_a_gang_that_has_started_lose_their_head_start():
+    world = Offline(node("n1", cpu=2), member("a", 0, 2, on="n1"), member("a", 1, 2), member("a", 2, 2))
+    assert world.run() == {"a-1": "n1"}
+    world.apply(pod("important", cpu=1, priority=9, preemptionPolicy="Never"))
+    world.run()
+    world.apply(node("n2", cpu=1))
+    assert world.run(after=1) == {"important": "n2"}
+
+
+def test_members_get_different_volumes_and_a_failed_trial_frees_them():
+    world = Offline(node("n1"), storage_class("local"), volume("v0", host="n1"), claim("c0"), claim("c1"))
+    world.apply(member("a", 0, 2, claims=["c0"]), member("a", 1, 2, claims=["c1"]))
+    assert world.run() == {}
+    assert world.fits(pod("probe", claims=["c1"])) == ["n1"]
+    world.apply(volume("v1", host="n1"))
+    assert len(world.run(after=1)) == 2
+    assert {world.placement(name).promises[0].volume.name for name in names("a", 2)} == {"v0", "v1"}
+
+
+def test_a_rule_that_fails_on_one_member_places_none():
+    class Fussy(Rule):
+        def want(self, pod, cluster):
+            return pod.name
+
+        def filter(self, want, cluster, rows):
+            return {"a-0": {}, "a-1": {}}[want]
+
+    world = with_rule(Fussy, node("n1"), *members("a", 3))
+    assert world.run() == {}
+    assert not world.engine.cluster.placed
+    assert [refusal.reason for refusal in world.refusals.values()] == ["SchedulerError"] * 3
+
+
+def test_nobody_is_evicted_unless_the_whole_gang_then_fits():
+    world = Offline(node("n1"), *fillers(3), pod("fixed", on="n1", cpu=1, priority=99), *members("a", 4, priority=9))
+    assert world.run() == {}
+    assert (world.evicted, nominations(world)) == ([], {})
+
+
+@pytest.fixture
+def preempting():
+    """A gang of four that has one free place and has evicted three pods."""
+    world = Offline(node("n1", cpu=2), node("n2", cpu=2), *fillers(2), *fillers(1, "n2"), *members("a", 4, priority=9))
+    assert world.run() == {}
+    assert len(world.evicted) == 3
+    return world
+
+
+def test_a_gang_holds_its_nominations_until_the_last_victim_has_gone(preempting):
+    assert Counter(refusal.nominated_node for refusal in preempting.refusals.values()) == {"n1": 2, "n2": 2}
+    preempting.apply(pod("other", cpu=1, priority=9, preemptionPolicy="Never"))
+    for victim in preempting.evicted:
+        assert preempting.run(after=1) == {}
+        preempting.delete(victim)
+    assert preempting.run(after=1).keys() == names("a", 4)
+    assert (len(preempting.evicted), nominations(preempting)) == (3, {})
+
+
+def test_nominations_lapse_when_victims_do_not_leave(preempting):
+    preempting.apply(pod("other", cpu=1))
+    assert preempting.run(after=HOLD_SECONDS - 1) == {}
+    assert preempting.run(after=2) | preempting.run(after=1) == {"other": "n2"}
+    assert nominations(preempting) == {}
+    assert {refusal.nominated_node for refusal in preempting.refusals.values()} == {""}
+    assert len(preempting.evicted) == 3
+
+
+def test_a_gang_that_loses_a_member_lets_go(preempting):
+    preempting.delete("a-3")
+    preempting.run(after=0.1)
+    assert nominations(preempting) == {}
+    assert preempting.refusals["a-0"].message == "gang a needs 4 members: 3 exist."
+
+
+def test_a_restart_keeps_the_nominations_and_evicts_nobody_else():
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    leaving = fillers(2, terminating=True, status={"conditions": [condition]})
+    waiting = members("a", 2, priority=9, status={"nominatedNodeName": "n1"})
+    world = Offline(node("n1", cpu=2), node("n2", cpu=2), *leaving, *fillers(2, "n2"), *waiting)
+    assert world.run() == {}
+    assert (world.evicted, nominations(world)) == ([], {"a-0": "n1", "a-1": "n1"})
+
+
+@pytest.mark.parametrize("plain_on", ["n1", "n2"])
+def test_preemption_spares_a_running_gang_if_another_victim_will_do(plain_on):
+    world = Offline(node("n1", cpu=2 + (plain_on == "n1")), node("n2", cpu=int(plain_on == "n2")))
+    world.apply(*members("a", 2, on="n1"), pod("plain", on=plain_on, cpu=1, priority=5), pod("p", cpu=1, priority=9))
+    world.run()
+    assert world.evicted == ["plain"]
+
+
+def test_a_running_gang_is_broken_if_nothing_else_will_do():
+    world = Offline(node("n1", cpu=2), *members("a", 2, on="n1"), pod("p", cpu=1, priority=9))
+    world.run()
+    assert len(world.evicted) == 1
+
+
+def test_explain_and_simulate_give_the_gangs_answer():
+    world = Offline(node("n1"), *fillers(1), *members("a", 5), *members("b", 4, priority=9))
+    assert world.explain("a-0").message.startswith("gang a needs 5 members: 5 exist and 3 fit.")
+    assert [victim.name for victim in world.explain("b-0").preemption.victims] == ["n1-filler-0"]
+    outcome = simulate(world.engine, world.now)
+    assert outcome.placed.keys() == {f"default/{name}" for name in names("b", 4)}
+    assert {message[:43] for message in outcome.unschedulable.values()} == {
+        "gang a needs 5 members: 5 exist and 0 fit. "
+    }
+
+
+class Meter:
+    """Runs the engine as the daemon does, and counts its work."""
+
+    def __init__(self, world):
+        self.world, self.refusals, self.bound = world, 0, 0
+
+    def run(self, after):
+        world = self.world
+        world.now += after
+        for _ in range(1000):
+            if (due := world.engine.next_step_at()) is None or due > world.now:
+                return
+            for action in world.engine.step(world.now):
+                self.refusals += isinstance(action, Refuse)
+                self.bound += len(action.placements) if isinstance(action, Bind) else 0
+        pytest.fail("the engine never comes to rest")
+
+    @property
+    def moves(self):
+        return self.world.engine.queue.arrivals.total()
+
+
+@pytest.mark.parametrize(("size", "cpu", "bound"), [(400, 400, 400), (10, 5, 0)], ids=["short of members", "no room"])
+@pytest.mark.parametrize("gap", [0.002, 0.045])
+def test_work_stays_in_proportion_while_members_arrive(size, cpu, bound, gap):
+    meter = Meter(Offline(node("n1", cpu=cpu, pods=500)))
+    for each in members("a", size, 400):
+        meter.world.apply(each)
+        meter.run(gap)
+    assert meter.bound == bound
+    assert meter.refusals <= 2 * 400
+    assert meter.moves <= 30 * 400  # Looking at every member on each arrival would be 200 * 400.
+
+
+def test_a_large_gang_on_a_busy_cluster_is_tried_and_told_seldom():
+    meter = Meter(Offline(node("n1", cpu=100, pods=500), *members("a", 200)))
+    for turn in range(200):
+        meter.world.apply(pod(f"busy-{turn}", on="n1", cpu=1 + turn % 7))
+        meter.run(0.01)
+        meter.world.delete(f"busy-{turn}")
+        meter.run(0.01)
+    assert meter.refusals == 200
+    assert meter.moves <= 10 * 200
+    meter.world.apply(node("n2", cpu=100))
+    meter.run(1)
+    assert meter.bound == 200
+
+
+def footprint(world):
+    cluster = world.engine.cluster
+    rows = cluster.nodes.rows
+    return (
+        dict(cluster.placed),
+        [cluster.load.requested(resource, rows).tolist() for resource in ("cpu", "memory", "pods")],
+        [sorted(each.uid for each in cluster.load.pods_on(row)) for row in range(len(cluster.nodes))],
+        [cluster.storage.promises_of(uid) for uid in world.engine.queue.entries],
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_gang_starts_in_part_and_no_trial_leaves_a_trace(seed):
+    random = Random(seed)
+    world = Offline(storage_class("local"), seed=seed)
+    for index in range(4):
+        world.apply(node(f"n{index}", cpu=random.randint(2, 6), zone=f"z{index % 2}"))
+        world.apply(volume(f"v{index}", host=f"n{index}"), *fillers(random.randint(0, 2), f"n{index}"))
+    sizes, arrivals = {gang: random.randint(2, 5) for gang in "abcde"}, []
+    for gang, size in sizes.items():
+        affinity = random.choice([{}, {}, repels({GROUP: gang}), attracts({GROUP: gang}, ZONE)])
+        shared = {"priority": random.choice([0, 5, 9]), "affinity": affinity}
+        for index in range(size + random.choice([-1, 0, 0, 1])):
+            claims = [f"c-{gang}-{index}"] * (random.random() < 0.15)
+            world.apply(*map(claim, claims))
+            arrivals.append(member(gang, index, size, cpu=random.randint(1, 2), claims=claims, **shared))
+    random.shuffle(arrivals)
+
+    cluster = world.engine.cluster
+    for arrival in [*arrivals, *[None] * 8]:
+        if arrival:
+            world.apply(arrival)
+            before = footprint(world)
+            world.explain(arrival["metadata"]["name"])
+            assert footprint(world) == before
+        while world.evicted and random.random() < 0.6:
+            uid = next((uid for uid, each in cluster.placed.items() if each.name == world.evicted[-1]), None)
+            world.engine.ledger.remove_pod(uid)
+            world.evicted.pop()
+        before = footprint(world)
+        placed = world.run(after=random.choice([0, 0.01, 1, 60]))
+        running = Counter(each.labels.get(GROUP) for each in cluster.placed.values())
+        assert all(running[name[0]] >= sizes[name[0]] for name in placed)
+        assert placed or footprint(world) == before
+        rows = cluster.nodes.rows
+        assert (cluster.load.requested("cpu", rows) <= cluster.nodes.allocatable("cpu", rows)).all()
