@@ -1,39 +1,123 @@
 """`berth explain`: why each node takes or refuses a pod."""
 
+import os
 import sys
-import time
 from argparse import ArgumentParser, Namespace
+from difflib import get_close_matches
 from typing import Any
 
-import orjson
-
+from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
-from scheduler.cli.manifests import admit, read_objects
+from scheduler.cli import flags
+from scheduler.cli.explain_report import report
+from scheduler.cli.manifests import expand
+from scheduler.cli.manifests.objects import Object, is_active, key_of
+from scheduler.cli.output import as_json, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.core.explanation import Explanation, explain
+from scheduler.cli.state import State, add_state_flags, fill, load_state, waiting_pods
+from scheduler.core.engine import Engine
+from scheduler.core.explanation import Explanation, explain_each
+from scheduler.errors import InputError
+
+_KIND_PREFIXES = ("pod", "pods", "po")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-f", "--filename", action="append", required=True)
-    parser.add_argument("-o", "--output", choices=("json",))
+    add = parser.add_argument
+    add("pods", nargs="*", metavar="POD", help="NAME, NAMESPACE/NAME or pod/NAME (default: every pending pod)")
+    scope = parser.add_mutually_exclusive_group().add_argument
+    scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="look only in this namespace")
+    scope("-A", "--all-namespaces", action="store_true", help="look for a named pod in every namespace")
+    add("-o", "--output", choices=("text", "json"), default="text", help="json has every node (default: text)")
+    add_state_flags(parser, several_paths=False)
     add_policy_flags(parser)
 
 
 def run(args: Namespace) -> None:
-    engine = load_policy(args).engine(every_pod=True, seed=0)
-    engine.cluster.now = time.time()
-    for obj in admit(read_objects(args.filename)):
-        engine.ledger.apply("VolcanoPodGroup" if "volcano" in obj["apiVersion"] else obj["kind"], obj)
-    pods = [_as_json(explain(engine, entry.pod), engine.cluster) for entry in engine.queue.entries.values()]
-    sys.stdout.buffer.write(orjson.dumps({"pods": pods}) + b"\n")
+    paths = [word for word in args.pods if args.filename and _is_path(word)]
+    names = [word for word in args.pods if word not in paths]
+    args.filename = args.filename + paths
+    engine = load_policy(args).engine(every_pod=True)
+    state = load_state(args)
+    expands = state.from_files and not any(map(_is_pending, state.from_files))
+    objects = expand(state.objects) if expands else state.objects
+    fill(engine, objects)
+
+    waiting = waiting_pods(engine, objects)
+    unborn = {pod.uid for pod in waiting} - {obj["metadata"]["uid"] for obj in state.objects}
+    if names:
+        known = [*waiting, *engine.cluster.placed.values()]
+        pods = list({pod.uid: pod for name in names for pod in _find(name, known, state, args)}.values())
+    else:
+        pods = _without_later_replicas(waiting, unborn, state, engine.cluster)
+        pods = [pod for pod in pods if args.namespace in (None, pod.namespace)]
+    if args.output == "json":
+        _write_json(engine, pods)
+    else:
+        report(engine, pods, unborn, named=bool(names))
 
 
-def _as_json(explanation: Explanation, cluster: Snapshot) -> dict[str, Any]:
+def _is_path(word: str) -> bool:
+    """So that `-f *.yaml POD` works. A word that could be either a folder or a pod is a pod."""
+    is_folder = os.path.isdir(word) and (word.startswith((".", "/")) or word.endswith("/"))
+    return word == "-" or is_folder or word.lower().endswith((".yaml", ".yml", ".json"))
+
+
+def _is_pending(obj: Object) -> bool:
+    return obj["kind"] == "Pod" and is_active(obj) and not obj["spec"].get("nodeName")
+
+
+def _without_later_replicas(waiting: list[Pod], unborn: set[str], state: State, cluster: Snapshot) -> list[Pod]:
+    """Of the pods that do not exist yet, keep the first of each workload in the files."""
+    unseen = {key_of(obj)[1:] for obj in state.from_files}
+    pods = []
+    for pod in waiting:
+        if pod.uid not in unborn:
+            pods.append(pod)
+        elif (owner := cluster.workloads.top_owner(pod)) and (key := (owner.kind, pod.namespace, owner.name)) in unseen:
+            unseen.remove(key)
+            pods.append(pod)
+    return pods
+
+
+def _find(word: str, known: list[Pod], state: State, args: Namespace) -> list[Pod]:
+    prefix, _, name = word.rpartition("/")
+    stated = args.namespace if prefix in ("", *_KIND_PREFIXES) else prefix
+    namespace = stated or state.namespace or "default"
+    namesakes = [pod for pod in known if pod.name == name]
+    here = [pod for pod in namesakes if pod.namespace == namespace]
+    # Files have no context to say which namespace is meant.
+    anywhere = not stated and (args.all_namespaces or (state.namespace is None and not here))
+    if found := namesakes if anywhere else here:
+        return found
+    for obj in state.objects:
+        if key_of(obj)[1:] == ("Pod", namespace, name) and not is_active(obj):
+            raise InputError(f"pod {namespace}/{name} has finished or is being deleted, so it will not be scheduled")
+    # Comparing with every name of a large cluster would take longer than reading it did.
+    similar = [pod for pod in known if pod.name[:2] == name[:2]][:2000]
+    close = get_close_matches(name, {pod.name for pod in similar}, n=1)
+    meant = namesakes or [pod for pod in similar if pod.name in close]
+    hint = f"; did you mean {listed([pod.key for pod in meant])}?" if meant else ""
+    raise InputError(f"there is no pod {name!r} in {'any namespace' if anywhere else f'namespace {namespace}'}{hint}")
+
+
+def _write_json(engine: Engine, pods: list[Pod]) -> None:
+    """A pod at a time, since hundreds of pods on thousands of nodes come to gigabytes as objects."""
+    sys.stdout.write('{"pods":[')
+    for index, explanation in enumerate(explain_each(engine, pods)):
+        sys.stdout.write(("," if index else "") + as_json(_entry(explanation, engine.cluster)))
+    sys.stdout.write("]}\n")
+
+
+def _entry(explanation: Explanation, cluster: Snapshot) -> dict[str, Any]:
     feasible, nodes = set(explanation.feasible), {}
+    passed_over = {row: rule for rule, rows in explanation.passed_over.items() for row in rows}
     for row, node in enumerate(cluster.nodes):
         if row in feasible:
             scores = explanation.scores.get(row, {})
             nodes[node.name] = {"fits": True, "score": sum(scores.values()), "scores": scores}
+            if row in passed_over:
+                nodes[node.name]["passedOverBy"] = passed_over[row]
         else:
             reasons = explanation.diagnosis.reasons_at(row) if explanation.diagnosis else [explanation.message]
             nodes[node.name] = {"fits": False, "reasons": reasons}
@@ -45,4 +129,7 @@ def _as_json(explanation: Explanation, cluster: Snapshot) -> dict[str, Any]:
         "message": explanation.message,
         "nodes": nodes,
         "preemption": found and {"node": found.node_name, "victims": [pod.key for pod in found.victims]},
+        "boundTo": explanation.pod.node_name or None,
+        "gang": explanation.gang,
+        "warnings": explanation.warnings,
     }

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
+from predicates.model.pods import Pod, parse_pod
 from scheduler.cli import flags
 from scheduler.cli.manifests import admit, read_objects
 from scheduler.cli.manifests.reader import collector_paused
@@ -33,6 +34,7 @@ _FIRST_ANSWER_SECONDS = 8.0
 @frozen
 class State:
     objects: list[Object]
+    from_files: list[Object]  # As written, before admission.
     namespace: str | None = None  # The context's, if a cluster was read.
 
 
@@ -56,14 +58,14 @@ def load_state(args: Namespace) -> State:
         raise InputError("-f - is given twice, but standard input can be read only once")
     given = read_objects(args.filename) if args.filename else []
     if args.filename and not (args.live or args.kubeconfig or args.context or args.master):
-        return State(admit(given))
+        return State(admit(given), given)
     import asyncio  # Imported late, like the client: files alone need neither, and they are slow to load.
 
-    live = asyncio.run(_live_state(args))
-    return State(admit(given, live.objects), live.namespace)
+    live, namespace = asyncio.run(_read_live(args))
+    return State(admit(given, live), given, namespace)
 
 
-async def _live_state(args: Namespace) -> State:
+async def _read_live(args: Namespace) -> tuple[list[Object], str]:
     from scheduler.kube.credentials import connect
 
     try:
@@ -72,7 +74,7 @@ async def _live_state(args: Namespace) -> State:
         if args.filename or args.kubeconfig or args.context or args.master:
             raise
         raise InputError(f"{error}; to work without a cluster, give -f FILE") from error
-    return State(await read_cluster(connection), connection.namespace)
+    return await read_cluster(connection), connection.namespace
 
 
 async def read_cluster(connection: "Connection") -> list[Object]:
@@ -109,3 +111,12 @@ def fill(engine: Engine, objects: Iterable[Object]) -> None:
     for obj in objects:
         if key := _KEYS.get((obj["apiVersion"].rpartition("/")[0], obj["kind"])):
             engine.ledger.apply(key, obj)
+
+
+def waiting_pods(engine: Engine, objects: Iterable[Object]) -> list[Pod]:
+    """The pending pods of a filled engine, in the order given. Its queue lacks those that have scheduling gates."""
+    entries, gated = engine.queue.entries, engine.ledger.gated
+    pods = ((obj["metadata"]["uid"], obj) for obj in objects if obj["kind"] == "Pod")
+    return [
+        entries[uid].pod if uid in entries else parse_pod(obj) for uid, obj in pods if uid in entries or uid in gated
+    ]

@@ -26,6 +26,9 @@ class Outcome:
 def simulate(engine: Engine, now: float, on_step: Callable[[Outcome], object] | None = None) -> Outcome:
     """Leave the placed pods in the engine's snapshot, and say what happened."""
     outcome = Outcome()
+    # Victims from before the simulation leave too, or their preemptors would wait for ever.
+    for uid in [pod.uid for pod in engine.cluster.placed.values() if pod.preempted]:
+        engine.ledger.remove_pod(uid)
     _round(engine, now, outcome, on_step)
     while True:
         now += _ROUND_SECONDS

@@ -1,0 +1,96 @@
+"""`berth audit`: which workloads would lose their majority with one node or zone."""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from typing import Any
+
+from attrs import asdict
+
+from scheduler.cli import flags
+from scheduler.cli.manifests.objects import Object
+from scheduler.cli.output import Cell, Page, as_json, counted, listed
+from scheduler.cli.state import add_state_flags, fill, load_state, waiting_pods
+from scheduler.core.audit import Audit, Exposure, GroupAudit, SplitAudit, audit
+from scheduler.core.engine import Engine
+from scheduler.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_state_flags(parser)
+    scope = parser.add_mutually_exclusive_group().add_argument
+    scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="audit only this namespace")
+    scope("-A", "--all-namespaces", action="store_true", help="audit every namespace, which is the default")
+    parser.add_argument("--fail-on-finding", action="store_true", help="exit with status 1 if there is a finding")
+    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default: text")
+
+
+def run(args: Namespace) -> int:
+    engine, objects = Engine(every_pod=True), load_state(args).objects
+    fill(engine, objects)
+    # Either would pass or fail a check for the wrong reason.
+    if not len(engine.cluster.nodes):
+        raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")
+    if args.namespace and engine.cluster.namespaces.get(args.namespace) is None:
+        raise InputError(f"there is no namespace {args.namespace!r}")
+    unready = {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and _is_unready(obj)}
+    report = audit(engine.cluster, waiting_pods(engine, objects), unready, args.namespace)
+    if args.output == "json":
+        print(as_json(_document(report)))
+    else:
+        _show(Page(), report)
+    return int(args.fail_on_finding and bool(report.findings))
+
+
+def _is_unready(pod: Object) -> bool:
+    """A pod that says nothing, as in a file written by hand, is taken to be up."""
+    conditions = pod.get("status", {}).get("conditions") or ()
+    return any(each.get("type") == "Ready" and each.get("status") != "True" for each in conditions)
+
+
+def _document(report: Audit) -> dict[str, Any]:
+    splits = [
+        {
+            "namespace": split.namespace,
+            "name": split.name,
+            "topologyKey": split.topology_key,
+            "pools": {pool: {"pods": count, "plan": split.targets[pool]} for pool, count in split.counts.items()},
+            "outside": split.outside,
+            "drift": split.drift,
+        }
+        for split in report.splits
+    ]
+    return {"groups": [*map(asdict, report.groups)], "splits": splits, "findings": [*map(asdict, report.findings)]}
+
+
+def _show(page: Page, report: Audit) -> None:
+    audited = f"{counted(len(report.groups), 'group')} and {counted(len(report.splits), 'split')}"
+    page.line(
+        f"{counted(len(report.findings), 'finding')} in {audited}", f"bold {'red' if report.findings else 'green'}"
+    )
+    for finding in report.findings:
+        page.line(f"{finding.namespace}/{finding.name}: {finding.message}", "red", indent=2)
+    if report.groups:
+        page.line()
+        rows = [row for group in report.groups for row in _group_rows(group)]
+        page.table(("GROUP", "POLICY", "UP", "LOSING A", "SURVIVES", "MEMBERS"), rows, indent=0)
+    if report.splits:
+        page.line()
+        page.table(("SPLIT", "DRIFT", "BY", "PODS/PLAN"), map(_split_row, report.splits), right={1}, indent=0)
+
+
+def _group_rows(group: GroupAudit) -> list[list[Cell]]:
+    head = [f"{group.namespace}/{group.name}", group.policy or "-", f"{group.up}/{group.replicas}"]
+    return [[*(["", "", ""] if index else head), *_cells(each)] for index, each in enumerate(group.exposures)]
+
+
+def _cells(exposure: Exposure) -> list[Cell]:
+    verdict = {True: ("yes", "green"), False: ("no", "red"), None: ("unknown", "dim")}[exposure.survives]
+    fullest = [f"{domain}={count}" for domain, count in Counter(exposure.members).most_common()]
+    return [exposure.key.rpartition("/")[2], verdict, listed(fullest, 4) or "-"]
+
+
+def _split_row(split: SplitAudit) -> list[Cell]:
+    pools = [f"{pool}={count}/{split.targets[pool]}" for pool, count in split.counts.items()]
+    outside = [f"elsewhere={split.outside}/0"] if split.outside else []
+    drift = str(split.drift), "red" if split.drift else "green"
+    return [f"{split.namespace}/{split.name}", drift, split.topology_key, listed(outside + pools, 8)]

@@ -1,0 +1,173 @@
+"""Explanations for people: the answer first, then as much of the evidence as fits on a screen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable
+from heapq import nsmallest
+
+from predicates.model.pods import Pod
+from scheduler.cli.output import Cell, Page, counted, listed, workload_of
+from scheduler.core.engine import Engine
+from scheduler.core.explanation import Explanation, explain_each, likeness
+from scheduler.core.preemption import NO_VICTIMS, NOT_HELPFUL
+
+_MOST_IN_FULL = 8
+_MOST_REASONS = 8
+_MOST_MISSES = 3
+_MOST_SCORED = 3
+_MOST_VICTIMS = 10
+
+_STUCK, _PREEMPTS, _FITS = "cannot be placed", "would preempt", "would be placed"
+_STYLES = {_STUCK: "red", _PREEMPTS: "yellow", _FITS: "green"}
+
+
+def report(engine: Engine, pods: list[Pod], unborn: Collection[str], *, named: bool) -> None:
+    """`unborn` holds the UIDs of the pods that a workload has yet to create."""
+    page = Page()
+    alike: dict[Hashable, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        alike[pod.uid if named else likeness(engine, pod)].append(pod)
+    groups = list(alike.values())
+    if not groups:
+        page.line("No pod is pending. Name a running pod to see how it would be placed now.")
+    elif len(groups) > _MOST_IN_FULL and not named:
+        _overview(page, engine, groups)
+    else:
+        for index, explanation in enumerate(explain_each(engine, [group[0] for group in groups])):
+            if index:
+                page.line()
+            _in_full(page, engine, explanation, groups[index][1:], is_unborn=explanation.pod.uid in unborn)
+
+
+def _result(explanation: Explanation) -> str:
+    return _FITS if explanation.node_name else _PREEMPTS if explanation.preemption else _STUCK
+
+
+def _overview(page: Page, engine: Engine, groups: list[list[Pod]]) -> None:
+    answers: dict[str, dict[str, list[Pod]]] = {result: defaultdict(list) for result in _STYLES}
+    for group, explanation in zip(groups, explain_each(engine, [group[0] for group in groups]), strict=True):
+        answers[_result(explanation)][_in_brief(explanation)] += group
+    totals = {result: sum(map(len, answers[result].values())) for result in answers}
+    tally = ", ".join(f"{total:,} {result}" for result, total in totals.items() if total)
+    page.line(f"{counted(sum(totals.values()), 'pending pod')}, each judged alone: {tally}", "bold")
+    for result, by_answer in answers.items():
+        for answer, pods in sorted(by_answer.items(), key=lambda item: -len(item[1])):
+            page.line()
+            page.line(f"{counted(len(pods), 'pod')} {result}{answer}", _STYLES[result])
+            by_workload = defaultdict(list)
+            for pod in pods:
+                by_workload[workload_of(pod, engine.cluster)].append(pod)
+            names = [
+                each[0].key + (f" (+{len(each) - 1:,} of its workload)" if each[1:] else "")
+                for each in by_workload.values()
+            ]
+            page.line(listed(names, 6), indent=2)
+    page.line()
+    page.line("Name a pod to see its nodes, scores and nearest misses.", "dim")
+
+
+def _in_brief(explanation: Explanation) -> str:
+    if _result(explanation) != _STUCK:
+        return ""
+    diagnosis = explanation.diagnosis
+    if not diagnosis or not diagnosis.nodes or diagnosis.rejection or explanation.gang or explanation.pod.gated:
+        return f": {explanation.message}"
+    return f": {listed([f'{count:,} {text}' for text, count in diagnosis.counts.most_common()], 4)}"
+
+
+def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[Pod], *, is_unborn: bool) -> None:
+    pod, nodes = explanation.pod, engine.cluster.nodes
+    subject = f"{pod.key} is on {pod.node_name}. If it were pending, it" if pod.node_name else pod.key
+    page.line(f"{subject} {_answer(explanation, len(nodes))}", f"bold {_STYLES[_result(explanation)]}")
+    if is_unborn:
+        page.line(f"It does not exist yet: {workload_of(pod, engine.cluster)} would create it.", indent=2)
+    if others:
+        page.line(f"{counted(len(others), 'more pod')} like it: {listed([each.name for each in others])}", indent=2)
+    if explanation.gang:
+        page.line(f"Its {explanation.gang}", indent=2)
+    if explanation.node_name and explanation.node_name == engine.cluster.nominees.node_of(pod.uid):
+        page.line("Room was made for it there, which outranks any score.", indent=2)
+    for warning in explanation.warnings:
+        page.line(f"Warning: {warning}", "yellow", indent=2)
+    if explanation.preemption:
+        victims = explanation.preemption.victims
+        rows = [(victim.key, victim.node_name, str(victim.priority)) for victim in victims[:_MOST_VICTIMS]]
+        page.table(("VICTIM", "NODE", "PRIORITY"), rows, right={2})
+        if victims[_MOST_VICTIMS:]:
+            page.line(f"and {len(victims) - _MOST_VICTIMS:,} more", indent=2)
+    if explanation.node_name and not explanation.gang:
+        _scores(page, engine, explanation)
+    for rule, places in explanation.passed_over.items():
+        names = listed([nodes[row].name for row in places])
+        page.line(f"{rule} prefers other domains to {counted(len(places), 'node')} with room: {names}", indent=2)
+    _refusals(page, engine, explanation)
+    if explanation.no_preemption and pod.may_preempt and not engine.cluster.pods.any_below(pod.priority):
+        page.line(f"Preemption cannot help: no pod has a priority below its {pod.priority}.", indent=2)
+    elif explanation.no_preemption:
+        page.line(f"Preemption cannot help: {_plainly(explanation.no_preemption)}", indent=2)
+    if pod.scheduler_name not in engine.profiles:
+        profile = engine.profile_of(pod).name
+        page.line(f"Its scheduler is {pod.scheduler_name}; this is the answer of profile {profile}.", "dim", indent=2)
+
+
+def _plainly(message: str) -> str:
+    """kube-scheduler's words for why preemption failed, as a sentence."""
+    message = message.split(" are available: ")[-1].replace(NOT_HELPFUL, "node(s) refuse it whatever is evicted")
+    message = message.replace(NO_VICTIMS, "node(s) have no pod of lower priority")
+    return message.replace(" Insufficient ", " node(s) would still lack ")
+
+
+def _answer(explanation: Explanation, nodes: int) -> str:
+    fitting = f"{len(explanation.feasible):,} of {counted(nodes, 'node')} can take it"
+    if explanation.node_name:
+        return f"would go to {explanation.node_name} {'with its gang' if explanation.gang else f'({fitting})'}"
+    if found := explanation.preemption:
+        return f"would go to {found.node_name} after preempting {counted(len(found.victims), 'pod')}"
+    if explanation.pod.gated:
+        return f"waits for its scheduling gates to be removed ({fitting})"
+    if explanation.gang:
+        return f"waits for its gang (alone, {fitting})"
+    if explanation.diagnosis is None:
+        return f"cannot be placed: {explanation.message}"
+    if not nodes:
+        return "cannot be placed: there are no nodes. Give them with -f, or read a cluster's with --live"
+    return f"cannot be placed: {fitting}"
+
+
+def _scores(page: Page, engine: Engine, explanation: Explanation) -> None:
+    """The chosen node beside the runners-up, with a row for each rule that tells them apart."""
+    nodes, scores = engine.cluster.nodes, explanation.scores
+    chosen = nodes.row_of(explanation.node_name or "")
+    if chosen is None or chosen not in scores or len(scores) < 2:
+        return
+    totals = {row: sum(parts.values()) for row, parts in scores.items()}
+    shown = nsmallest(_MOST_SCORED, totals, key=lambda row: (row != chosen, -totals[row]))
+    by_rule = {rule: [scores[row][rule] for row in shown] for rule in scores[chosen]}
+    deciding = [rule for rule, values in by_rule.items() if len(set(values)) > 1]
+    deciding.sort(key=lambda rule: min(by_rule[rule]) - max(by_rule[rule]))
+    rows: list[list[Cell]] = [[rule, *map(str, by_rule[rule])] for rule in deciding]
+    if deciding and (rest := sum(values[0] for rule, values in by_rule.items() if rule not in deciding)):
+        rows.append([(text, "dim") for text in ("other rules", *[str(rest)] * len(shown))])
+    rows.append([(text, "bold") for text in ("total", *(str(totals[row]) for row in shown))])
+    page.table(("SCORE", *(nodes[row].name for row in shown)), rows, right=range(1, len(shown) + 1))
+    if (ties := Counter(totals.values())[totals[chosen]]) > 1:
+        page.line(f"{ties:,} nodes tie at {totals[chosen]}, and the scheduler picks among them by chance.", indent=2)
+
+
+def _refusals(page: Page, engine: Engine, explanation: Explanation) -> None:
+    diagnosis = explanation.diagnosis
+    if diagnosis is None or not diagnosis.nodes:
+        return
+    if diagnosis.rejection:
+        page.line(f"Refused everywhere: {diagnosis.rejection[1].text}", indent=2)
+        return
+    reasons = diagnosis.counts.most_common()
+    for text, count in reasons[:_MOST_REASONS]:
+        page.line(f"{count:,} {text}" if text.startswith("node(s)") else f"{count:,} node(s): {text}", indent=2)
+        rows = explanation.nearest(text)
+        by_detail = defaultdict(list)
+        for row in rows[: _MOST_MISSES + 1] if len(rows) == _MOST_MISSES + 1 else rows[:_MOST_MISSES]:
+            by_detail[explanation.detail(row)].append(engine.cluster.nodes[row].name)
+        for detail, names in by_detail.items():
+            page.line(", ".join(names) + (f": {detail}" if detail else ""), "dim", indent=6)
+    if rest := reasons[_MOST_REASONS:]:
+        page.line(f"and {counted(len(rest), 'rarer reason')}, which -o json lists", indent=2)

@@ -1,0 +1,103 @@
+"""`berth simulate`: place pending pods and workloads, and write nothing."""
+
+import logging
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from scheduler.cli import flags, simulate_report, what_ifs
+from scheduler.cli.manifests import expand
+from scheduler.cli.output import Page, as_json, counted, listed
+from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.cli.state import add_state_flags, fill, load_state, waiting_pods
+from scheduler.core.explanation import GATED
+from scheduler.core.simulation import Outcome, simulate
+from scheduler.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 0.5
+_REDRAW_SECONDS = 0.1
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_state_flags(parser)
+    add = parser.add_argument
+    add("--drain", action="append", default=[], metavar="NODE|SELECTOR", help="cordon and empty nodes; repeatable")
+    add("--add-nodes", type=_copies, action="append", default=[], metavar="NAME=COUNT", help="copy a node; repeatable")
+    add("--seed", type=int, default=0, metavar="N", help="decides ties between nodes (default: 0)")
+    add("--pool-label", metavar="KEY", help="the node label to show use by (default: a node pool's, or the zone)")
+    add("--fail-on-pending", action="store_true", help="exit with status 1 if a pod stays pending")
+    add("-o", "--output", choices=("text", "json"), default="text", help="json has every pod (default: text)")
+    add_policy_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    engine = load_policy(args).engine(every_pod=True, seed=args.seed)
+    objects = load_state(args).objects
+    drained = what_ifs.select_nodes(objects, args.drain)  # First, so that copies can stand in for what is drained.
+    drain = what_ifs.drain(what_ifs.add_nodes(objects, args.add_nodes), drained)
+    objects = expand(drain.objects)
+    fill(engine, objects)
+    if args.pool_label and not any(args.pool_label in node.labels for node in engine.cluster.nodes):
+        raise InputError(f"--pool-label: no node has the label {args.pool_label!r}")
+    if not len(engine.cluster.nodes):
+        log.warning("There are no nodes: give them with -f, or read a cluster's with --live")
+
+    pods = waiting_pods(engine, objects)
+    with _progress(len(engine.queue.entries)) as on_step:
+        outcome = simulate(engine, engine.cluster.now, on_step)
+    outcome.unschedulable |= {pod.key: GATED for pod in pods if pod.gated}
+    if drain.bare:
+        outcome.warnings.append(
+            f"a real drain would lose {counted(len(drain.bare), 'pod')} with no controller, "
+            f"simulated here as recreated: {listed(drain.bare, 10)}"
+        )
+
+    if args.output == "json":
+        for warning in outcome.warnings:
+            log.warning("%s", warning)
+        preempted = [pod.key for pod in outcome.preempted]
+        print(as_json({"placed": outcome.placed, "unschedulable": outcome.unschedulable, "preempted": preempted}))
+    else:
+        changes = [f"Added {counted(copies, 'node')} like {name}." for name, copies in args.add_nodes]
+        if drained:
+            evicted = counted(len(drain.evicted), "pod")
+            changes.append(f"Drained {counted(len(drained), 'node')} ({listed(drained)}), evicting {evicted}.")
+        simulate_report.report(Page(), engine.cluster, pods, outcome, changes, args.pool_label)
+    return int(args.fail_on_pending and bool(outcome.unschedulable))
+
+
+def _copies(text: str) -> tuple[str, int]:
+    name, _, copies = text.rpartition("=")
+    if not name:
+        raise ArgumentTypeError(f"{text!r} is not NAME=COUNT, such as worker-1=3")
+    return name, flags.positive(copies)
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[Outcome], None] | None]:
+    """A bar on a terminal's stderr, once the run has gone on for long enough to need one."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False)
+    task, due = bar.add_task(f"Placing {counted(total, 'pod')}", total=total), time.monotonic() + _QUIET_SECONDS
+
+    def on_step(outcome: Outcome) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _REDRAW_SECONDS
+            bar.start()
+            bar.update(task, completed=len(outcome.placed) + len(outcome.unschedulable), refresh=True)
+
+    try:
+        yield on_step
+    finally:
+        if bar.live.is_started:
+            bar.stop()

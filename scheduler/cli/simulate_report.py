@@ -1,0 +1,115 @@
+"""A simulation for people: the totals, where pods went, how full each pool is, and what stays pending."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from predicates.model.pods import Pod
+from predicates.model.quantity import format_amount
+from predicates.snapshot.cluster import Snapshot
+from scheduler.cli.output import Cell, Page, counted, listed, workload_of
+from scheduler.core.audit import ZONE
+from scheduler.core.simulation import Outcome
+
+_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "kubernetes.azure.com/agentpool",
+    "doks.digitalocean.com/node-pool",
+    "kops.k8s.io/instancegroup",
+    "agentpool",
+    "node-pool",
+    "nodepool",
+    "pool",
+)
+_MOST_ROWS = 20
+_LONGEST_MESSAGE = 600
+
+
+def report(
+    page: Page, cluster: Snapshot, pods: list[Pod], outcome: Outcome, changes: list[str], pool_label: str | None
+) -> None:
+    """`pods` are those that were pending at the start, and `changes` describe the what-ifs."""
+    totals = f"{counted(len(outcome.placed), 'pod')} placed, {len(outcome.unschedulable):,} left pending"
+    page.line(f"{totals}, {len(outcome.preempted):,} preempted", "bold red" if outcome.unschedulable else "bold green")
+    for change in changes:
+        page.line(change)
+    for warning in outcome.warnings[:_MOST_ROWS]:
+        page.line(f"Warning: {warning}", "yellow")
+    _rest(page, len(outcome.warnings), "warning")
+    _by_workload(page, cluster, "PLACED", [(pod, outcome.placed[pod.key]) for pod in pods if pod.key in outcome.placed])
+    _by_workload(page, cluster, "PREEMPTED", [(pod, pod.node_name) for pod in outcome.preempted])
+    _use(page, cluster, pool_label)
+    _pending(page, cluster, [pod for pod in pods if pod.key in outcome.unschedulable], outcome)
+
+
+def _rest(page: Page, total: int, noun: str) -> None:
+    if total > _MOST_ROWS:
+        page.line(f"and {counted(total - _MOST_ROWS, f'more {noun}')}", "dim")
+
+
+def _by_workload(page: Page, cluster: Snapshot, title: str, places: list[tuple[Pod, str]]) -> None:
+    workloads: dict[str, Counter[str]] = defaultdict(Counter)
+    for pod, node_name in places:
+        workloads[workload_of(pod, cluster)][node_name] += 1
+    if workloads:
+        largest = sorted(workloads.items(), key=lambda item: (-item[1].total(), item[0]))[:_MOST_ROWS]
+        page.line()
+        rows = [(name, f"{nodes.total():,}", listed(sorted(nodes))) for name, nodes in largest]
+        page.table((title, "PODS", "NODES"), rows, right={1}, indent=0)
+        _rest(page, len(workloads), "workload")
+
+
+def _use(page: Page, cluster: Snapshot, pool_label: str | None) -> None:
+    """Cordoned nodes are left out of the bars, since their room is of no use."""
+    present = {key for node in cluster.nodes for key in node.labels}
+    keys = [pool_label] if pool_label else [key for key in _POOL_LABELS if key in present] or [ZONE]
+    pools: dict[str, list[int]] = defaultdict(list)
+    for row, node in enumerate(cluster.nodes):
+        pools[next((node.labels[key] for key in keys if key in node.labels), "(none)")].append(row)
+    table: list[list[Cell]] = []
+    for name in sorted(sorted(pools, key=lambda name: -len(pools[name]))[:_MOST_ROWS]):
+        usable = [row for row in pools[name] if not cluster.nodes[row].unschedulable]
+        size = f"{len(usable):,}" + (f" of {len(pools[name]):,}" if len(usable) < len(pools[name]) else "")
+        bars = _bars(page, cluster, usable) or [["" if usable else "cordoned", "", "", ""]]
+        table += [["" if index else name, "" if index else size, *bar] for index, bar in enumerate(bars)]
+    if table:
+        page.line()
+        page.table(
+            ("ZONE" if keys == [ZONE] else "POOL", "NODES", "", "REQUESTED", "", ""), table, right={1, 4}, indent=0
+        )
+        _rest(page, len(pools), "smaller pool")
+
+
+def _bars(page: Page, cluster: Snapshot, usable: list[int]) -> list[list[Cell]]:
+    rows, bars = np.array(usable, np.int64), list[list[Cell]]()
+    others = {resource for row in usable for resource in cluster.nodes[row].allocatable} - {"cpu", "memory"}
+    shares: list[float] = []
+    for resource in ("cpu", "memory", *sorted(others)):
+        offered = sum(cluster.nodes.allocatable(resource, rows).tolist())
+        taken = sum(cluster.load.requested(resource, rows).tolist())
+        if not offered:
+            continue
+        # Pod slots, disk and huge pages earn a line only when they are what runs out first.
+        if resource not in others or "/" in resource or taken / offered > max(shares, default=0):
+            shares.append(taken / offered)
+            amounts = f"{format_amount(resource, taken)} of {format_amount(resource, offered)}"
+            bars.append([resource, page.bar(shares[-1], 16), f"{shares[-1]:.0%}", amounts])
+    return bars
+
+
+def _pending(page: Page, cluster: Snapshot, pods: list[Pod], outcome: Outcome) -> None:
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for pod in pods:
+        # What preemption found is in the JSON and in `berth explain`; here it would double every message.
+        groups[workload_of(pod, cluster), outcome.unschedulable[pod.key].partition(" preemption: ")[0]].append(pod.name)
+    if groups:
+        page.line()
+        page.line("PENDING", "dim")
+    for (workload, message), names in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0]))[:_MOST_ROWS]:
+        which = "" if workload.startswith("Pod ") else f": {counted(len(names), 'pod')} ({listed(names, 2)})"
+        page.line(workload + which, "red")
+        page.line(message[:_LONGEST_MESSAGE] + ("..." if message[_LONGEST_MESSAGE:] else ""), indent=2)
+    _rest(page, len(groups), "workload")
