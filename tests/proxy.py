@@ -18,6 +18,7 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import unquote
 
 import aiohttp
@@ -52,13 +53,15 @@ class Request:
 class Rule:
     """Does nothing until it is given a fault. `hits` lists the requests that it took."""
 
-    def __init__(self, loop, method, path, watch, times, skip):
+    def __init__(self, loop, method, path, watch, times, skip, token):
         self.hits = []
         self.fault = None
         self._loop = loop
         self._pattern = (method, path, watch)
         self._left = times
         self._skip = skip
+        self._token = token
+        self._strays = []
         self._released = asyncio.Event()
 
     def delay(self, seconds):
@@ -78,6 +81,33 @@ class Rule:
             return await forward()
 
         return self._set(fault)
+
+    def stray(self):
+        """Answer 504 at once, as a gateway that gives up would, and still forward on `release`."""
+
+        async def late(forward):
+            await self._released.wait()
+            await forward()
+
+        async def fault(forward):
+            self._strays.append(asyncio.create_task(late(forward)))
+            return web.json_response(_status(504, "injected timeout"), status=504)
+
+        return self._set(fault)
+
+    def delay_reply(self, seconds):
+        """Forward at once, and answer late. Not for watches."""
+
+        async def fault(forward):
+            response = await forward()
+            await asyncio.sleep(seconds)
+            return response
+
+        return self._set(fault)
+
+    def shorten_pages(self, limit):
+        """Have the server cut a list into pages this small."""
+        return self._set(lambda forward: forward(limit=limit))
 
     def hang(self):
         """Neither forward nor answer."""
@@ -124,6 +154,8 @@ class Rule:
 
     def takes(self, request):
         if not (self.fault and self._left > 0 and request.matches(*self._pattern)):
+            return False
+        if self._token and request.headers.get("Authorization") != f"Bearer {self._token}":
             return False
         if self._skip:
             self._skip -= 1
@@ -192,9 +224,9 @@ class Proxy:
         self._thread.join()
         self._loop.close()
 
-    def when(self, method=None, path="", *, watch=None, times=math.inf, skip=0):
+    def when(self, method=None, path="", *, watch=None, times=math.inf, skip=0, token=None):
         """A rule for `times` matching requests, after the first `skip`. The oldest matching rule wins."""
-        self._rules.append(rule := Rule(self._loop, method, path, watch, times, skip))
+        self._rules.append(rule := Rule(self._loop, method, path, watch, times, skip, token))
         return rule
 
     def seen(self, method=None, path="", *, watch=None):
@@ -281,7 +313,7 @@ class Proxy:
         )
         self.requests.append(request)
         fault = next((rule.fault for rule in self._rules if rule.takes(request)), lambda forward: forward())
-        work = asyncio.ensure_future(fault(lambda: self._forward(incoming, request)))
+        work = asyncio.ensure_future(fault(partial(self._forward, incoming, request)))
         self._work.add(work)
         work.add_done_callback(self._work.discard)
         # A write outlives the client that sent it, as it would in a real network.
@@ -292,10 +324,12 @@ class Proxy:
             raise asyncio.CancelledError
         return response
 
-    async def _forward(self, incoming, request):
+    async def _forward(self, incoming, request, **query):
         """The real server's response, or None if the client's connection is to be cut."""
         request.forwarded_at = time.monotonic()
         url = URL(self._box.url + incoming.rel_url.raw_path_qs, encoded=True)
+        if query:
+            url = url.update_query(query)
         try:
             async with self._upstream.request(
                 request.method, url, headers=_end_to_end(incoming.headers), data=request.body or None
