@@ -160,6 +160,7 @@ class EquivalenceCache:
         self._classes: dict[Hashable, _Class] = {}
         self._results: dict[tuple[Stage, Hashable], Result] = {}
         self._newcomers: deque[Result] = deque()
+        self._tidied_at = 0
         self._growth = 0  # An estimate of the bytes added since they were last counted.
 
     @property
@@ -224,6 +225,12 @@ class EquivalenceCache:
         self._newcomers.append(result)
         if len(self._newcomers) > _PROBATION and (oldest := self._newcomers.popleft()).uses <= 1:
             oldest.clear()
+
+    def drop_unused(self) -> None:
+        """Forget the results that nothing has used since the last call."""
+        self._results = {key: result for key, result in self._results.items() if result.used_at > self._tidied_at}
+        self._classes.clear()
+        self._tidied_at = self.hits + self.misses
 
     def _trim(self) -> None:
         self._growth = 0

@@ -6,7 +6,7 @@ from sys import intern
 
 from attrs import frozen
 
-from predicates.model.sharing import NONE, FrozenMap, Json, Labels, shared
+from predicates.model.sharing import NONE, FrozenMap, Json, Labels, remembered, shared
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MAX_SHARED_ANNOTATION_CHARS = 2048
@@ -22,7 +22,7 @@ class Owner:
     uid: str
 
 
-_owner = lru_cache(maxsize=16384)(Owner)
+_owner = remembered(Owner)
 
 
 @shared

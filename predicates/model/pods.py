@@ -1,6 +1,5 @@
 """Pods. What replicas have in common is one shared `Template`."""
 
-from functools import lru_cache
 from operator import attrgetter
 from sys import intern
 
@@ -18,7 +17,7 @@ from predicates.model.disks import DISK_SOURCES, Attachable, Disk, parse_attacha
 from predicates.model.meta import Owner, parse_annotations, parse_labels, parse_owner, parse_time
 from predicates.model.nodes import Tolerations, parse_tolerations
 from predicates.model.requests import Requests, is_sidecar, parse_requests
-from predicates.model.sharing import FrozenMap, Json, Labels
+from predicates.model.sharing import FrozenMap, Json, Labels, remembered
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -105,7 +104,7 @@ class Pod:
 _field_values = attrgetter(*fields_dict(Pod))
 _NODE_NAME_INDEX = list(fields_dict(Pod)).index("node_name")
 
-_template = lru_cache(maxsize=16384)(Template)
+_template = remembered(Template)
 
 
 def parse_pod(raw: Json) -> Pod:

@@ -33,11 +33,28 @@ Labels = FrozenMap[str]
 NONE: FrozenMap[Any] = FrozenMap()
 
 
+_clearers: list[Callable[[], None]] = []
+
+
+def remembered(function: Callable[..., T]) -> Callable[..., T]:
+    """Cache a pure function of values that come and go with workloads, until `forget_all`."""
+    cached = lru_cache(maxsize=16384)(function)
+    _clearers.append(cached.cache_clear)
+    return cached
+
+
+def forget_all() -> None:
+    """A bound alone would let the values of deleted workloads pile up for days. Those in use come back at once."""
+    for clear in _clearers:
+        clear()
+
+
 def shared(parse: Callable[[Any], T]) -> Callable[[Any], T]:
     """Remember recent results of a parser by the JSON that it was given."""
 
-    @lru_cache(maxsize=16384)
-    def parse_bytes(encoded: bytes) -> T:
+    @remembered
+    def parse_text(encoded: str) -> T:
         return parse(orjson.loads(encoded))
 
-    return lambda raw: parse_bytes(orjson.dumps(raw))
+    # orjson's bytes keep their whole buffer, which is kilobytes however short the text.
+    return lambda raw: parse_text(orjson.dumps(raw).decode())

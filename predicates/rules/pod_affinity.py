@@ -1,7 +1,7 @@
 """Inter-pod affinity and anti-affinity: the pod's own terms, and those of the pods already placed."""
 
 from collections.abc import Mapping
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import and_, or_
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from attrs import frozen
 
 from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
-from predicates.model.sharing import NONE, Labels
+from predicates.model.sharing import NONE, Labels, remembered
 from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
 from predicates.snapshot.changes import Change
@@ -124,7 +124,7 @@ def _namespaces(term: AffinityTerm, cluster: Snapshot) -> frozenset[str] | None:
     }
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _own_terms(resolved: tuple[tuple[AffinityTerm, frozenset[str] | None], ...]) -> _OwnTerms:
     required = [(term, namespaces) for term, namespaces in resolved if term.attracts and term.weight is None]
     companions = None

@@ -11,7 +11,7 @@ from attrs import frozen
 from predicates.model.duration import parse_duration
 from predicates.model.pods import Pod
 from predicates.model.selectors import equal_to, label_in
-from predicates.model.sharing import FrozenMap
+from predicates.model.sharing import FrozenMap, remembered
 from predicates.planner import ANY_TARGET, Preference, parse_preferences, plan
 from predicates.rule import Note, Reason, Refusals, Rule
 from predicates.rules.groups import GROUP, REPLICAS, desired_replicas, is_label_key
@@ -184,12 +184,12 @@ class PoolSplit(Rule[Share]):
         return want.spills_at
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _targets(pools: FrozenMap[Preference], names: tuple[str, ...], total: int) -> dict[str, int]:
     return plan(total, pools, names, rebalance=True).replicas
 
 
-@lru_cache(maxsize=65536)
+@remembered
 def _rank(pools: FrozenMap[Preference], names: tuple[str, ...], name: str, position: int) -> int:
     """The total at which the plan first gives this pool so many replicas."""
     total = bisect_left(range(_NEVER), position, key=lambda total: _targets(pools, names, total)[name])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from predicates.model.constraints import NodePreference, SpreadConstraint, parse
 from predicates.model.nodes import HOSTNAME, ZONE, Tolerations
 from predicates.model.pods import Pod
 from predicates.model.selectors import EVERYTHING, Selector, equal_to
-from predicates.model.sharing import NONE
+from predicates.model.sharing import NONE, remembered
 from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
 from predicates.rules.node_affinity import acceptable
 from predicates.rules.taints import barred
@@ -147,7 +146,7 @@ def _default_selector(pod: Pod, cluster: Snapshot) -> Selector:
     return selector
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _spread(
     namespace: str,
     constraints: tuple[SpreadConstraint, ...],

@@ -11,7 +11,7 @@ from predicates.diagnosis import Diagnosis
 from predicates.equivalence import EquivalenceCache
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
-from predicates.model.sharing import NONE
+from predicates.model.sharing import NONE, forget_all
 from predicates.pipeline import Verdict
 from predicates.rule import RuleError
 from predicates.snapshot.arrays import row_count
@@ -29,7 +29,6 @@ from scheduler.core.settings import ProfileSettings
 
 # Looking at parked pods is paced by what it costs, so that it takes a small share of the time however many wait.
 _REST_PER_LOOK_SECONDS = 0.0005
-_TIDY_SECONDS = 300.0
 
 Steps = Generator[Action | None, None, None]
 
@@ -55,7 +54,7 @@ class Engine:
         self.cluster = self.ledger.cluster
         self.preemption = Preemption(self.cluster, self.ledger.gangs, self.ledger.leaving, self.random)
         self._gangs = GangDecisions(self.ledger, self.profile_of, self.preemption, self.random)
-        self._review_at = self._tidy_at = 0.0
+        self._review_at = 0.0
 
     def profile_of(self, pod: Pod) -> Profile:
         return self.profiles.get(pod.scheduler_name) or next(iter(self.profiles.values()))
@@ -73,9 +72,6 @@ class Engine:
     def step(self, now: float) -> Steps:
         """`now` is in seconds since the epoch, and never goes back."""
         self.cluster.now = now
-        if now >= self._tidy_at:
-            self._tidy_at = now + _TIDY_SECONDS
-            self.cluster.pods.drop_unused()
         if self.ledger.gangs.changed:
             self._gangs.follow_changes()
         if self.ledger.changes and (now >= self._review_at or not self.queue.lots):
@@ -95,6 +91,12 @@ class Engine:
                     each.told = None
                     self.queue.back_off(each, "ScheduleAttemptFailure")
                     yield Refuse(each.pod, SCHEDULER_ERROR, str(error), self.cluster.nominees.node_of(each.pod.uid))
+
+    def tidy(self) -> None:
+        """Let go of what was kept for workloads that have gone. Call it every few minutes, between steps."""
+        self.cluster.pods.drop_unused()
+        self.cache.drop_unused()
+        forget_all()
 
     def eviction_failed(self, eviction: Evict, spared: Sequence[Pod]) -> None:
         """Some victims are staying, so the room will not come."""

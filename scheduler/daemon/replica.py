@@ -132,6 +132,7 @@ class _Replica:
             start("echoes", loop.binder.watch_echoes())
             await loop.run()
 
+        start("tidy", self._view.every_few_minutes(self._engine.tidy))
         start("stalls", self._metrics.watch_loop())
         leading = start("lead", lead())
         await stop.wait()
