@@ -26,8 +26,9 @@ def node_filter(*, want: Want[W], reason: str) -> Callable[[Callable[[W, Node], 
     def decorate(fits: Callable[[W, Node], bool]) -> type[Rule[W]]:
         def refuses(wanted: W, node: Node) -> bool:
             answer: object = fits(wanted, node)
-            if answer is None:  # A forgotten `return` would otherwise refuse every node.
-                raise TypeError(f"it returned None for node {node.name}, not True or False")
+            # By truth alone, a forgotten `return` would refuse every node, and a returned reason would accept it.
+            if not isinstance(answer, bool | np.bool_):
+                raise TypeError(f"it returned {answer!r:.80} for node {node.name}, not True or False")
             return not answer
 
         def filter_rows(self: Rule[W], wanted: W, cluster: Snapshot, rows: Rows) -> Refusals:
@@ -45,7 +46,7 @@ def node_score(*, want: Want[W]) -> Callable[[Callable[[W, Node], float]], type[
         def checked(wanted: W, node: Node) -> int:
             answer: object = rate(wanted, node)
             if not isinstance(answer, Real) or not 0 <= float(answer) <= MAX_SCORE:
-                raise ValueError(f"it returned {answer!r} for node {node.name}, not a number from 0 to {MAX_SCORE}")
+                raise ValueError(f"it returned {answer!r:.80} for node {node.name}, not a number from 0 to {MAX_SCORE}")
             return int(float(answer))
 
         def score_rows(self: Rule[W], wanted: W, cluster: Snapshot, rows: Rows) -> Ints:

@@ -17,6 +17,7 @@ from scheduler.errors import InputError
 ENTRY_POINT_GROUP = "berth.rules"
 
 _RESERVED = {*BUILT_IN, "SupportedFeatures", "NodePool", "DefaultPreemption"}
+_STEPS = ("filter", "narrow", "score", "reserve")
 
 
 def load_rules(directories: Sequence[Path]) -> RuleTypes:
@@ -24,7 +25,9 @@ def load_rules(directories: Sequence[Path]) -> RuleTypes:
     for source, rule in [*_installed(), *(found for directory in directories for found in _in_directory(directory))]:
         if rule.name in _RESERVED or rules.get(rule.name, rule) is not rule:
             raise InputError(f"{source}: another rule is already named {rule.name}")
-        if not implements(rule, "filter", "narrow", "score", "reserve"):
+        if not implements(rule, "want"):
+            raise InputError(f"{source}: rule {rule.name} has no want method, to pick what it needs from the pod")
+        if not implements(rule, *_STEPS):
             raise InputError(f"{source}: rule {rule.name} has a want but no filter, narrow, score or reserve")
         if not isinstance(rule.reads, Change):
             raise InputError(
@@ -71,8 +74,13 @@ def _in_directory(directory: Path) -> Iterator[tuple[str, type[Rule[Any]]]]:
 
 def _defined_in(module: ModuleType) -> list[type[Rule[Any]]]:
     rules = [value for name, value in vars(module).items() if _is_rule(value) and not name.startswith("_")]
-    return [rule for rule in rules if f"{rule.__module__}.".startswith(f"{module.__name__}.")]
+    own = [rule for rule in rules if f"{rule.__module__}.".startswith(f"{module.__name__}.")]
+    return [rule for rule in own if _is_whole(rule) or not rule.__subclasses__()]  # A base class may be partial.
+
+
+def _is_whole(rule: type[Rule[Any]]) -> bool:
+    return implements(rule, "want") and implements(rule, *_STEPS)
 
 
 def _is_rule(value: object) -> TypeGuard[type[Rule[Any]]]:
-    return isinstance(value, type) and issubclass(value, Rule) and implements(value, "want")
+    return isinstance(value, type) and issubclass(value, Rule)
