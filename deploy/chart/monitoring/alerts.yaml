@@ -1,0 +1,66 @@
+# Prometheus alert rules. kube-scheduler has many of the same metrics, so each rule names Berth's job.
+# docs/operations.md says what to do about each.
+groups:
+- name: berth
+  rules:
+  - alert: BerthGone
+    expr: absent(berth_build_info{job="berth"})
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica of Berth can be scraped. Pods that name it may not be scheduled.
+  - alert: BerthNoLeader
+    expr: sum by (job) (leader_election_master_status{job="berth"}) == 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: Berth is running, but no replica holds the Lease, so nothing is scheduled.
+  - alert: BerthSeveralLeaders
+    expr: sum by (job) (leader_election_master_status{job="berth"}) > 1
+    for: 2m  # Two scrapes on either side of a handover can both show a leader.
+    labels: {severity: critical}
+    annotations:
+      summary: More than one replica of Berth leads, so nodes may be overfilled.
+  - alert: BerthNoStandby
+    expr: count by (job) (berth_build_info{job="berth"}) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Only one replica of Berth is running.
+  - alert: BerthLeaderFlapping
+    # A replica that loses the Lease exits, and counts from zero again.
+    expr: |
+      max by (job) (increase(berth_leader_changes_total{job="berth"}[30m])) > 4
+      or sum by (job) (changes(process_start_time_seconds{job="berth"}[30m])) > 3
+    labels: {severity: warning}
+    annotations:
+      summary: Berth keeps changing its leader or restarting.
+  - alert: BerthViewStale
+    expr: berth_view_stale{job="berth"} == 1
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.instance }} cannot follow the API server, and makes no decisions."
+  - alert: BerthSchedulingErrors
+    expr: sum by (job, profile) (rate(scheduler_schedule_attempts_total{job="berth", result="error"}[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Rules or binds keep failing for pods of {{ $labels.profile }}.
+  - alert: BerthPodsUnschedulable
+    expr: max by (job) (scheduler_pending_pods{job="berth", queue="unschedulable"}) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: For half an hour there have been pods that fit on no node.
+  - alert: BerthOwnRuleRefuses
+    expr: sum by (job, rule) (increase(berth_own_rule_refusals_total{job="berth"}[10m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.rule }} keeps pods pending for which no autoscaler will add a node."
+  - alert: BerthPlacedOverCap
+    expr: sum by (job) (increase(berth_placement_warnings_total{job="berth"}[1h])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A pod was placed over its failure domain's cap, so one outage may cost its group a majority.

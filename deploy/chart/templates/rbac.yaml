@@ -1,0 +1,56 @@
+{{- $name := include "berth.name" . -}}
+{{ include "berth.account" (list . "" (include "berth.lease" .)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-read
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [deployments, replicasets, statefulsets]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+  verbs: [list, watch]
+# Custom resources that Berth follows where they are installed.
+- apiGroups: [pingcap.com]
+  resources: [tidbclusters]
+  verbs: [list, watch]
+- apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+  resources: [podgroups]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-schedule
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, delete]  # To settle a bind that is in doubt, and to preempt.
+- apiGroups: [""]
+  resources: [pods/binding]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods/status, persistentvolumeclaims, persistentvolumes]
+  verbs: [patch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+---
+{{ include "berth.grant" (list . "" "-read" (print $name "-read")) }}
+---
+{{ include "berth.grant" (list . "" "-schedule" (print $name "-schedule")) }}

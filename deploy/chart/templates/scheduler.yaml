@@ -1,0 +1,43 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "berth.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  {{- include "berth.deployment" (list . "scheduler" "") | nindent 2 }}
+      containers:
+      - name: berth
+        {{- include "berth.container" (list . "run") | nindent 8 }}
+        - --listen-address=:10251
+        {{- with .Values.nodePool }}
+        - {{ print "--node-selector=" . | quote }}
+        {{- end }}
+        {{- range .Values.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        ports:
+        - {name: http, containerPort: 10251}
+        startupProbe:
+          httpGet: {path: /livez, port: http}
+          periodSeconds: 2
+          failureThreshold: 60
+        livenessProbe:
+          httpGet: {path: /livez, port: http}
+          timeoutSeconds: 5
+        readinessProbe:
+          httpGet: {path: /readyz, port: http}
+          periodSeconds: 5
+          timeoutSeconds: 5
+---
+{{ include "berth.budget" (list . "scheduler" "") }}
+{{- if .Values.priorityClass.create }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ include "berth.priorityClass" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+value: {{ int64 .Values.priorityClass.value }}
+description: For Berth's own pods, which the pods that it schedules must not preempt.
+{{- end }}

@@ -1,0 +1,71 @@
+# No image is published. Build one with `docker build -t localhost/berth:0.1.0 .`, then load it on the nodes, or push
+# it to a registry of yours and name that here.
+image:
+  repository: localhost/berth
+  tag: ""  # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads, and the others stand by with a warm snapshot.
+replicas: 2
+
+# The `profiles` of a KubeSchedulerConfiguration: one for each scheduler name.
+profiles:
+- schedulerName: berth
+
+# A label selector, such as `pool=berth`. Berth then places pods only on those nodes (--node-selector).
+nodePool: ""
+
+leaderElection:
+  # The Lease. Default: the release's full name. Never change it on a running release: old and new pods would both lead.
+  resourceName: ""
+  leaseDuration: 15s
+  renewDeadline: 10s
+  retryPeriod: 2s
+
+clientConnection:
+  qps: 500
+  burst: 1000
+
+# Your own rules. Give one of the two, and enable each rule in `profiles`.
+rules:
+  files: {}  # File name to Python source: --set-file 'rules.files.headroom\.py=examples/rules/headroom.py'
+  existingConfigMap: ""  # Helm cannot see it change, so restart the pods yourself.
+
+logging:
+  format: json
+  verbosity: 0  # 2 logs each decision.
+
+extraArgs: []
+
+# The rest of this group is about Berth's own pods, which the default scheduler places.
+priorityClass:
+  create: true
+  name: ""  # Default: the release's full name. With `create: false`, an existing class, or none.
+  value: 1000000000  # The highest that is not reserved for the system.
+resources:
+  # No limits: a throttled leader can lose its Lease, and memory grows with the cluster.
+  requests:
+    cpu: 250m
+    memory: 256Mi
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+
+monitoring:
+  serviceMonitor: false  # These two need the Prometheus operator.
+  prometheusRule: false
+  dashboard: false  # A ConfigMap for Grafana's dashboard sidecar.
+  labels: {}  # Added to all three, for the selectors that find them.
+
+# Also run a kube-scheduler of its own, with `berth extender` as its sidecar.
+extender:
+  enabled: false
+  schedulerName: berth-extended
+  kubeSchedulerImage: ""  # Required: the kube-scheduler image of your cluster's version.
+  replicas: 2
+  kubeSchedulerResources:
+    requests:
+      cpu: 100m
+      memory: 128Mi

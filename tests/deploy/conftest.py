@@ -1,0 +1,71 @@
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.deploy.support import ROOT
+
+
+def sh(command, cwd):
+    result = subprocess.run(command, shell=True, cwd=cwd, capture_output=True, text=True, timeout=300, check=False)
+    assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
+@pytest.fixture(scope="session")
+def context(tmp_path_factory):
+    """A copy of what .dockerignore lets through."""
+    folder = tmp_path_factory.mktemp("context")
+    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        if (ROOT / name).is_dir():
+            shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def lend_dependencies(venv):
+    """Save the download: link in all that is installed here, except Berth."""
+    (theirs,) = venv.glob("lib/python*/site-packages")
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if not re.search(r"berth|^pip\b|\.pth$|__pycache__", path.name):
+            (theirs / path.name).symlink_to(path)
+
+
+def command_in(venv):
+    """The new install's `berth`, having made sure that it does not run the checkout."""
+    script = "import leaderelection as a, predicates as b, scheduler as c; print(a.__file__, b.__file__, c.__file__)"
+    assert sh(f"bin/python -c '{script}'", venv).count(str(venv)) == 3
+    return venv / "bin/berth"
+
+
+@pytest.fixture(scope="session")
+def from_wheel(context, tmp_path_factory):
+    """Installed by the Dockerfile's own steps, with its folders moved."""
+    root = tmp_path_factory.mktemp("image")
+    venv = root / "opt/berth"
+    shutil.copytree(context, root / "src", symlinks=True)
+    for step in re.findall(r"^RUN python (.+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
+        # pip must not replace a borrowed package to meet the lock file, and with no index it cannot.
+        offline = "PIP_NO_INDEX=1" if " install " in step else ""
+        sh(f"{offline} {sys.executable} {step.replace(' /', f' {root}/')}", root / "src")
+        if step.startswith("-m venv"):
+            lend_dependencies(venv)
+    shutil.rmtree(root / "src")
+    return command_in(venv)
+
+
+@pytest.fixture(scope="session")
+def from_git(context, tmp_path_factory):
+    root = tmp_path_factory.mktemp("git")
+    shutil.copytree(context, root / "repo", symlinks=True)
+    commit = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm test"
+    sh(f"git init -q && git add . && {commit}", root / "repo")
+    sh(f"{sys.executable} -m venv --without-pip venv", root)
+    lend_dependencies(root / "venv")
+    sh(f"{sys.executable} -m pip --python venv install git+{(root / 'repo').as_uri()}", root)
+    return command_in(root / "venv")

@@ -1,0 +1,103 @@
+"""What the chart renders."""
+
+import json
+import runpy
+
+import pytest
+import yaml
+
+from scheduler import __version__
+from scheduler.daemon import view
+from scheduler.kube import events, writes
+from scheduler.kube.access import Need
+from scheduler.kube.lease import KubeLeaseStore
+from scheduler.kube.resources import WATCHED
+from tests.deploy.support import CHART, ROOT, helm, rendered
+
+EXTENDER = {"enabled": True, "kubeSchedulerImage": "kube-scheduler"}
+
+
+def pods_of(objects):
+    return objects["Deployment", "berth"]["spec"]["template"]
+
+
+def test_the_plain_manifest_is_the_charts():
+    render = runpy.run_path(str(ROOT / "deploy/render.py"))["render"]
+    assert (ROOT / "deploy/berth.yaml").read_text() == render(), "run deploy/render.py"
+
+
+def test_the_chart_names_this_version():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_the_roles_grant_what_berth_needs_and_no_more():
+    granted = {
+        (verb, group, resource, obj["metadata"].get("namespace", ""), name)
+        for obj in rendered().values()
+        for rule in obj.get("rules", ())
+        for verb in rule["verbs"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for name in rule.get("resourceNames", [""])
+    }
+    optional = [Need(verb, resource) for resource in WATCHED if resource.optional for verb in ("list", "watch")]
+    needs = [*view.NEEDS, *writes.NEEDS, *events.NEEDS, *optional, *KubeLeaseStore(None, "berth", "berth").needs]
+    assert granted == {
+        (n.verb, n.resource.group, f"{n.resource.plural}/{n.subresource}".rstrip("/"), n.namespace, n.name)
+        for n in needs
+    }
+
+
+def test_new_scheduler_names_roll_the_pods_and_keep_the_lease():
+    before, after = rendered(), rendered({"profiles": [{"schedulerName": "other"}]})
+    old, new = (yaml.safe_load(objects["ConfigMap", "berth"]["data"]["berth.yaml"]) for objects in (before, after))
+    assert new["profiles"] == [{"schedulerName": "other"}]
+    assert old["leaderElection"]["resourceName"] == new["leaderElection"]["resourceName"] == "berth"
+    assert pods_of(before)["metadata"]["annotations"] != pods_of(after)["metadata"]["annotations"]
+
+
+def test_a_rules_source_arrives_unchanged_and_an_edit_rolls_the_pods():
+    sources = ['  # {{ .Release.Name }}: "é" <\t\n\n', "pass"]
+    before, after = (rendered({"rules": {"files": {"mine.py": source}}}) for source in sources)
+    assert before["ConfigMap", "berth-rules"]["data"] == {"mine.py": sources[0]}
+    assert pods_of(before)["metadata"]["annotations"] != pods_of(after)["metadata"]["annotations"]
+
+
+def test_existing_objects_can_stand_in_for_the_charts():
+    objects = rendered({"rules": {"existingConfigMap": "mine"}, "priorityClass": {"create": False, "name": "high"}})
+    spec = pods_of(objects)["spec"]
+    assert spec["priorityClassName"] == "high"
+    assert {"name": "rules", "configMap": {"name": "mine"}} in spec["volumes"]
+    assert "PriorityClass" not in {kind for kind, _ in objects}
+
+
+def test_monitoring_objects_find_this_release():
+    switches = dict.fromkeys(("serviceMonitor", "prometheusRule", "dashboard"), True)
+    objects = rendered({"monitoring": switches | {"labels": {"team": "a"}}}, release="blue")
+    service, monitor = objects["Service", "blue-berth"], objects["ServiceMonitor", "blue-berth"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    alerts = objects["PrometheusRule", "blue-berth"]["spec"]["groups"][0]["rules"]
+    assert [alert["alert"] for alert in alerts if 'job="blue-berth"' not in alert["expr"]] == []
+    assert alerts[0]["expr"].startswith("absent(")
+    dashboard = objects["ConfigMap", "blue-berth-dashboard"]
+    assert json.loads(dashboard["data"]["berth.json"])["title"] == "Berth"
+    assert {"team": "a", "grafana_dashboard": "1"}.items() <= dashboard["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize(
+    ("values", "saying"),
+    [
+        ({"replicaCount": 3}, "replicaCount"),
+        ({"leaderElection": {"leaseDuration": 15}}, "leaseDuration"),
+        ({"leaderElection": {"resourceName": "kube-scheduler"}}, "is the default scheduler's"),
+        ({"profiles": [{"schedulerName": "default-scheduler"}]}, "would take every pod"),
+        ({"extender": EXTENDER | {"schedulerName": "berth"}}, "a scheduler name of their own"),
+        ({"extender": {"enabled": True}}, "set extender.kubeSchedulerImage"),
+        ({"rules": {"files": {"a.py": ""}, "existingConfigMap": "b"}}, "not both"),
+    ],
+)
+def test_wrong_values_are_refused(values, saying):
+    result = helm("template", "berth", CHART, "--namespace=kube-system", values=values)
+    assert result.returncode == 1
+    assert saying in result.stderr

@@ -1,0 +1,161 @@
+"""Real helm installs the chart, and its containers' commands run with only their ServiceAccount's token."""
+
+import json
+import re
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from scheduler.sandbox import free_port, wait_until
+from tests.builders import claim, node, pod, storage_class, volume
+from tests.deploy.support import CHART, ROOT, helm
+from tests.live import Service, placements, wait_bound, wait_pending
+
+METRIC = r"\b(?:berth|scheduler|leader_election|process)_[a-z_]+"
+OPERATIONS = (ROOT / "docs/operations.md").read_text()
+
+
+@pytest.fixture
+def install(box):
+    # The server then refuses pods that could run as root or gain a privilege.
+    box.api.patch(
+        "Namespace", box.namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    )
+    home = box.namespace
+    box.api.namespace = f"{home}-apps"
+    box.api.create({"kind": "Namespace", "metadata": {"name": box.namespace}})
+
+    def install(values):
+        result = helm("install", "berth", CHART, f"--namespace={home}", values=values, kubeconfig=box.kubeconfig)
+        assert result.returncode == 0, result.stderr
+        return home
+
+    return install
+
+
+class Kubelet:
+    """Runs one of the release's pods as processes: its volumes become folders, and its ports move to loopback."""
+
+    def __init__(self, box, namespace, component, folder):
+        self.box, self.folder = box, folder
+        self.pods = wait_until(
+            lambda: (
+                len(pods := box.api.list("Pod", namespace, labels=f"app.kubernetes.io/component={component}")) == 2
+                and pods
+            ),
+            "the release's pods",
+        )
+        self.spec = self.pods[0]["spec"]
+        token = box.service_account_token(self.spec["serviceAccountName"], namespace)
+        self.kubeconfig = box.kubeconfig_for(token=token, namespace=namespace)
+        for source in filter(lambda source: "configMap" in source, self.spec["volumes"]):
+            (folder / source["name"]).mkdir()
+            for name, text in box.api.get("ConfigMap", source["configMap"]["name"], namespace)["data"].items():
+                (folder / source["name"] / name).write_text(text)
+
+    def arguments(self, container):
+        arguments = container["args"]
+        for mount in container["volumeMounts"]:
+            arguments = [each.replace(mount["mountPath"], str(self.folder / mount["name"])) for each in arguments]
+        return arguments
+
+    def start_berth(self, container):
+        port = free_port()
+        command, *flags = (
+            re.sub(r"(?<=^--listen-address=).*", f"127.0.0.1:{port}", a) for a in self.arguments(container)
+        )
+        berth = Service(self.box, *flags, command=command, kubeconfig=self.kubeconfig, wait=False)
+        berth.url = f"http://127.0.0.1:{port}"
+        berth.wait_for_log("Synced")
+        return berth
+
+
+def samples(text):
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def refused_requests(box):
+    lines = re.findall(r"^authorization_attempts_total.*\n", box.api.request("GET", "/metrics"), re.MULTILINE)
+    assert lines
+    return sum(sample.value for sample in samples("".join(lines)) if sample.labels["result"] != "allowed")
+
+
+def test_berth_binds_preempts_and_binds_volumes_with_the_charts_permissions(box, install, tmp_path):
+    rules = ROOT / "examples/rules"
+    values = {
+        "profiles": yaml.safe_load((rules / "profile.yaml").read_text())["profiles"],
+        "rules": {"files": {name: (rules / name).read_text() for name in ("min_driver.py", "headroom.py")}},
+        "nodePool": "pool in (ours)",
+    }
+    home = install(values)
+    kubelet = Kubelet(box, home, "scheduler", tmp_path)
+    assert (kubelet.spec["schedulerName"], kubelet.spec["priority"]) == ("default-scheduler", 1_000_000_000)
+    box.api.create_all([node("n1", labels={"pool": "ours"}), node("outside", cpu=64), volume("disk", host="n1")])
+    box.api.create_all([storage_class("local"), storage_class("dynamic", provisioner="disk.example.com")])
+    box.api.create_all([claim("data"), claim("fresh", storage_class="dynamic")])
+    box.api.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    refused = refused_requests(box)
+    (container,) = kubelet.spec["containers"]
+    berth = kubelet.start_berth(container)
+
+    box.api.create(pod("private-victim", cpu=3))
+    assert wait_bound(box, "private-victim") == "n1"
+    box.api.create(pod("private-urgent", cpu=4, priorityClassName="urgent"))
+    box.api.create(pod("private-stateful", claims=["data"]))
+    box.api.create(pod("private-provisioned", claims=["fresh"]))
+    box.api.create(pod("private-picky", annotations={"example.com/min-driver": "1"}))
+    assert wait_bound(box, "private-urgent") == wait_bound(box, "private-stateful") == "n1"
+    assert box.api.find("Pod", "private-victim") is None
+    assert box.api.get("PersistentVolumeClaim", "data")["spec"]["volumeName"] == "disk"
+    wait_until(lambda: "selected-node" in str(box.api.get("PersistentVolumeClaim", "fresh")), "a node for the claim")
+    wait_pending(box, "private-picky", "too old a GPU driver")
+    wait_until(lambda: {"Scheduled", "Preempted"} <= {event["reason"] for event in box.api.list("Event")}, "events")
+
+    probes = {container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")}
+    served = {path: berth.get(path) for path in (*probes, "/healthz", "/metrics")}
+    assert {status for status, _ in served.values()} == {200}
+    assert not re.search(f"private-|{box.namespace}", str(served))
+    check_metric_names(served["/metrics"][1])
+
+    box.api.purge(box.api.get("Pod", "private-provisioned"))
+    assert berth.process.stop(30) == 0
+    assert not box.api.get("Lease", "berth", home)["spec"].get("holderIdentity")
+    assert refused_requests(box) == refused
+    assert "Released the Lease" in [json.loads(line)["msg"] for line in berth.process.log().splitlines()]
+
+
+def check_metric_names(served):
+    """The dashboard, the alerts and the manual name only what is served, and the manual names all of it."""
+    dashboard, alerts = ((CHART / "monitoring" / name).read_text() for name in ("dashboard.json", "alerts.yaml"))
+    series = {sample.name for sample in samples(served)}
+    families = {re.sub("_(bucket|count|sum)$", "", name) for name in series}
+    assert set(re.findall(METRIC, dashboard + alerts)) - series == set()
+    documented = set(re.findall(METRIC, OPERATIONS))
+    assert documented - families == set()
+    assert {name for name in families - documented if not name.startswith("process_")} == set()
+    assert set(re.findall(r"`(Berth[A-Z]\w+)`", OPERATIONS)) == set(re.findall(r"alert: (\w+)", alerts))
+
+
+def test_the_extender_serves_its_own_kube_scheduler(box, install, tmp_path):
+    home = install({"extender": {"enabled": True, "kubeSchedulerImage": "kube-scheduler"}})
+    kubelet = Kubelet(box, home, "extender", tmp_path)
+    box.api.create_all([node("n1"), node("n2")])
+    (sidecar,), (main,) = kubelet.spec["initContainers"], kubelet.spec["containers"]
+    extender = kubelet.start_berth(sidecar)
+    config_flag, *flags = kubelet.arguments(main)
+    with open(config_flag.removeprefix("--config=")) as file:
+        config = yaml.safe_load(file.read().replace("http://127.0.0.1:10262", extender.url))
+    assert config["percentageOfNodesToScore"] == 100
+    config["clientConnection"]["kubeconfig"] = str(kubelet.kubeconfig)
+    scheduler = box.start_kube_scheduler(config, flags)
+
+    quorum = {"labels": {"berth/group": "db"}, "annotations": {"berth/ha-policy": "quorum", "berth/replicas": "3"}}
+    for name in ("db-0", "db-1"):
+        box.api.create(pod(name, schedulerName="berth-extended", **quorum))
+        wait_bound(box, name)
+    box.api.create(pod("db-2", schedulerName="berth-extended", **quorum))
+    wait_pending(box, "db-2", "0/2 nodes are available")
+    assert sorted(placements(box).values()) == ["n1", "n2"]
+    assert box.api.get("Lease", "berth-extender", home)["spec"]["holderIdentity"]
+    assert "forbidden" not in scheduler.log() + extender.process.log()
