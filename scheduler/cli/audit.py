@@ -9,7 +9,7 @@ from attrs import asdict
 from scheduler.cli import flags
 from scheduler.cli.manifests.objects import Object
 from scheduler.cli.output import Cell, Page, as_json, counted, listed
-from scheduler.cli.state import add_state_flags, fill, load_state, waiting_pods
+from scheduler.cli.state import add_state_flags, check_namespace, fill, load_state, waiting_pods
 from scheduler.core.audit import Audit, Exposure, GroupAudit, SplitAudit, audit
 from scheduler.core.engine import Engine
 from scheduler.errors import InputError
@@ -27,11 +27,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     engine, objects = Engine(every_pod=True), load_state(args).objects
     fill(engine, objects)
-    # Either would pass or fail a check for the wrong reason.
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")
-    if args.namespace and engine.cluster.namespaces.get(args.namespace) is None:
-        raise InputError(f"there is no namespace {args.namespace!r}")
+    check_namespace(engine, args.namespace)
     unready = {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and _is_unready(obj)}
     report = audit(engine.cluster, waiting_pods(engine, objects), unready, args.namespace)
     if args.output == "json":
@@ -86,11 +84,11 @@ def _group_rows(group: GroupAudit) -> list[list[Cell]]:
 def _cells(exposure: Exposure) -> list[Cell]:
     verdict = {True: ("yes", "green"), False: ("no", "red"), None: ("unknown", "dim")}[exposure.survives]
     fullest = [f"{domain}={count}" for domain, count in Counter(exposure.members).most_common()]
-    return [exposure.key.rpartition("/")[2], verdict, listed(fullest, 4) or "-"]
+    return [exposure.key.rpartition("/")[2], verdict, listed(fullest, 48) or "-"]
 
 
 def _split_row(split: SplitAudit) -> list[Cell]:
     pools = [f"{pool}={count}/{split.targets[pool]}" for pool, count in split.counts.items()]
     outside = [f"elsewhere={split.outside}/0"] if split.outside else []
     drift = str(split.drift), "red" if split.drift else "green"
-    return [f"{split.namespace}/{split.name}", drift, split.topology_key, listed(outside + pools, 8)]
+    return [f"{split.namespace}/{split.name}", drift, split.topology_key, listed(outside + pools, 160)]

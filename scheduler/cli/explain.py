@@ -14,7 +14,7 @@ from scheduler.cli.manifests import expand
 from scheduler.cli.manifests.objects import Object, is_active, key_of
 from scheduler.cli.output import as_json, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.cli.state import State, add_state_flags, fill, load_state, waiting_pods
+from scheduler.cli.state import State, add_state_flags, check_namespace, fill, load_state, waiting_pods
 from scheduler.core.engine import Engine
 from scheduler.core.explanation import Explanation, explain_each
 from scheduler.errors import InputError
@@ -49,6 +49,7 @@ def run(args: Namespace) -> None:
         known = [*waiting, *engine.cluster.placed.values()]
         pods = list({pod.uid: pod for name in names for pod in _find(name, known, state, args)}.values())
     else:
+        check_namespace(engine, args.namespace)
         pods = _without_later_replicas(waiting, unborn, state, engine.cluster)
         pods = [pod for pod in pods if args.namespace in (None, pod.namespace)]
     if args.output == "json":
@@ -97,7 +98,7 @@ def _find(word: str, known: list[Pod], state: State, args: Namespace) -> list[Po
     similar = [pod for pod in known if pod.name[:2] == name[:2]][:2000]
     close = get_close_matches(name, {pod.name for pod in similar}, n=1)
     meant = namesakes or [pod for pod in similar if pod.name in close]
-    hint = f"; did you mean {listed([pod.key for pod in meant])}?" if meant else ""
+    hint = f"; did you mean {listed([pod.key for pod in meant], 120)}?" if meant else ""
     raise InputError(f"there is no pod {name!r} in {'any namespace' if anywhere else f'namespace {namespace}'}{hint}")
 
 

@@ -15,6 +15,7 @@ _MOST_REASONS = 8
 _MOST_MISSES = 3
 _MOST_SCORED = 3
 _MOST_VICTIMS = 10
+_MOST_UNTROUBLED = 5
 
 _STUCK, _PREEMPTS, _FITS = "cannot be placed", "would preempt", "would be placed"
 _STYLES = {_STUCK: "red", _PREEMPTS: "yellow", _FITS: "green"}
@@ -56,11 +57,12 @@ def _overview(page: Page, engine: Engine, groups: list[list[Pod]]) -> None:
             by_workload = defaultdict(list)
             for pod in pods:
                 by_workload[workload_of(pod, engine.cluster)].append(pod)
-            names = [
-                each[0].key + (f" (+{len(each) - 1:,} of its workload)" if each[1:] else "")
-                for each in by_workload.values()
-            ]
-            page.line(listed(names, 6), indent=2)
+            workloads = list(by_workload.values())
+            shown = workloads if result == _STUCK else workloads[:_MOST_UNTROUBLED]
+            for first, *others in shown:
+                page.line(first.key + (f" and {len(others):,} more of its workload" if others else ""), indent=2)
+            if rest := sum(map(len, workloads[len(shown) :])):
+                page.line(f"and {counted(rest, 'other pod')}", "dim", indent=2)
     page.line()
     page.line("Name a pod to see its nodes, scores and nearest misses.", "dim")
 
@@ -71,7 +73,7 @@ def _in_brief(explanation: Explanation) -> str:
     diagnosis = explanation.diagnosis
     if not diagnosis or not diagnosis.nodes or diagnosis.rejection or explanation.gang or explanation.pod.gated:
         return f": {explanation.message}"
-    return f": {listed([f'{count:,} {text}' for text, count in diagnosis.counts.most_common()], 4)}"
+    return f": {listed([f'{count:,} {text}' for text, count in diagnosis.counts.most_common()], 240)}"
 
 
 def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[Pod], *, is_unborn: bool) -> None:
@@ -134,21 +136,23 @@ def _answer(explanation: Explanation, nodes: int) -> str:
 
 
 def _scores(page: Page, engine: Engine, explanation: Explanation) -> None:
-    """The chosen node beside the runners-up, with a row for each rule that tells them apart."""
+    """The chosen node beside the runners-up, with the rules that tell them apart."""
     nodes, scores = engine.cluster.nodes, explanation.scores
     chosen = nodes.row_of(explanation.node_name or "")
     if chosen is None or chosen not in scores or len(scores) < 2:
         return
     totals = {row: sum(parts.values()) for row, parts in scores.items()}
     shown = nsmallest(_MOST_SCORED, totals, key=lambda row: (row != chosen, -totals[row]))
-    by_rule = {rule: [scores[row][rule] for row in shown] for rule in scores[chosen]}
-    deciding = [rule for rule, values in by_rule.items() if len(set(values)) > 1]
-    deciding.sort(key=lambda rule: min(by_rule[rule]) - max(by_rule[rule]))
-    rows: list[list[Cell]] = [[rule, *map(str, by_rule[rule])] for rule in deciding]
-    if deciding and (rest := sum(values[0] for rule, values in by_rule.items() if rule not in deciding)):
-        rows.append([(text, "dim") for text in ("other rules", *[str(rest)] * len(shown))])
-    rows.append([(text, "bold") for text in ("total", *(str(totals[row]) for row in shown))])
-    page.table(("SCORE", *(nodes[row].name for row in shown)), rows, right=range(1, len(shown) + 1))
+    if totals[shown[-1]] == totals[chosen] and (lower := [row for row in totals if totals[row] < totals[chosen]]):
+        shown[-1] = max(lower, key=totals.__getitem__)  # A tie shows nothing of what decided.
+    gaps = {rule: max(abs(scores[row][rule] - score) for row in shown) for rule, score in scores[chosen].items()}
+    deciding = sorted((rule for rule in gaps if gaps[rule]), key=lambda rule: -gaps[rule])
+    best = ", ".join(f"{rule} {scores[chosen][rule]}" for rule in deciding) or "chance"
+    rows: list[list[Cell]] = [[(nodes[chosen].name, "bold"), str(totals[chosen]), best]]
+    for row in shown[1:]:
+        behind = [f"{rule} {gap:+}" for rule in deciding if (gap := scores[row][rule] - scores[chosen][rule])]
+        rows.append([nodes[row].name, str(totals[row]), ", ".join(behind) or "the same"])
+    page.table(("NODE", "SCORE", "DECIDED BY"), rows, right={1})
     if (ties := Counter(totals.values())[totals[chosen]]) > 1:
         page.line(f"{ties:,} nodes tie at {totals[chosen]}, and the scheduler picks among them by chance.", indent=2)
 
@@ -163,11 +167,11 @@ def _refusals(page: Page, engine: Engine, explanation: Explanation) -> None:
     reasons = diagnosis.counts.most_common()
     for text, count in reasons[:_MOST_REASONS]:
         page.line(f"{count:,} {text}" if text.startswith("node(s)") else f"{count:,} node(s): {text}", indent=2)
-        rows = explanation.nearest(text)
-        by_detail = defaultdict(list)
-        for row in rows[: _MOST_MISSES + 1] if len(rows) == _MOST_MISSES + 1 else rows[:_MOST_MISSES]:
-            by_detail[explanation.detail(row)].append(engine.cluster.nodes[row].name)
-        for detail, names in by_detail.items():
-            page.line(", ".join(names) + (f": {detail}" if detail else ""), "dim", indent=6)
+        misses = explanation.nearest(text)[:_MOST_MISSES]
+        for row in misses:
+            name, detail = engine.cluster.nodes[row].name, explanation.detail(row)
+            page.line(f"{name}: {detail}" if detail else name, indent=6)
+        if count > len(misses):
+            page.line(f"and {count - len(misses):,} more", "dim", indent=6)
     if rest := reasons[_MOST_REASONS:]:
         page.line(f"and {counted(len(rest), 'rarer reason')}, which -o json lists", indent=2)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import TYPE_CHECKING
 
 import orjson
@@ -30,10 +30,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(names: Collection[str], most: int = 3) -> str:
-    if len(names) <= most + 1:
-        return ", ".join(names)
-    return f"{', '.join(islice(names, most))} and {len(names) - most:,} more"
+def listed(names: Collection[str], width: int = 40) -> str:
+    """As many as fit in about this width, and at least one, then how many are left."""
+    lengths = accumulate(len(name) + 2 for name in islice(names, width))
+    shown = max(1, sum(length <= width for length in lengths))
+    return ", ".join(islice(names, shown)) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def workload_of(pod: Pod, cluster: Snapshot) -> str:

@@ -53,7 +53,7 @@ def run(args: Namespace) -> int:
     if drain.bare:
         outcome.warnings.append(
             f"a real drain would lose {counted(len(drain.bare), 'pod')} with no controller, "
-            f"simulated here as recreated: {listed(drain.bare, 10)}"
+            f"simulated here as recreated: {listed(drain.bare, 160)}"
         )
 
     if args.output == "json":

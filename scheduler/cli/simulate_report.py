@@ -25,6 +25,7 @@ _POOL_LABELS = (
     "pool",
 )
 _MOST_ROWS = 20
+_MOST_MOVED = 10
 _LONGEST_MESSAGE = 600
 
 
@@ -45,9 +46,9 @@ def report(
     _pending(page, cluster, [pod for pod in pods if pod.key in outcome.unschedulable], outcome)
 
 
-def _rest(page: Page, total: int, noun: str) -> None:
-    if total > _MOST_ROWS:
-        page.line(f"and {counted(total - _MOST_ROWS, f'more {noun}')}", "dim")
+def _rest(page: Page, total: int, noun: str, shown: int = _MOST_ROWS) -> None:
+    if total > shown:
+        page.line(f"and {counted(total - shown, f'more {noun}')}", "dim")
 
 
 def _by_workload(page: Page, cluster: Snapshot, title: str, places: list[tuple[Pod, str]]) -> None:
@@ -55,11 +56,14 @@ def _by_workload(page: Page, cluster: Snapshot, title: str, places: list[tuple[P
     for pod, node_name in places:
         workloads[workload_of(pod, cluster)][node_name] += 1
     if workloads:
-        largest = sorted(workloads.items(), key=lambda item: (-item[1].total(), item[0]))[:_MOST_ROWS]
+        largest = sorted(workloads.items(), key=lambda item: (-item[1].total(), item[0]))[:_MOST_MOVED]
         page.line()
-        rows = [(name, f"{nodes.total():,}", listed(sorted(nodes))) for name, nodes in largest]
+        rows = [
+            (name, f"{nodes.total():,}", listed(sorted(nodes), 32) if len(nodes) < 8 else counted(len(nodes), "node"))
+            for name, nodes in largest
+        ]
         page.table((title, "PODS", "NODES"), rows, right={1}, indent=0)
-        _rest(page, len(workloads), "workload")
+        _rest(page, len(workloads), "workload", _MOST_MOVED)
 
 
 def _use(page: Page, cluster: Snapshot, pool_label: str | None) -> None:
@@ -95,7 +99,8 @@ def _bars(page: Page, cluster: Snapshot, usable: list[int]) -> list[list[Cell]]:
         # Pod slots, disk and huge pages earn a line only when they are what runs out first.
         if resource not in others or "/" in resource or taken / offered > max(shares, default=0):
             shares.append(taken / offered)
-            amounts = f"{format_amount(resource, taken)} of {format_amount(resource, offered)}"
+            grain = -3 if resource == "cpu" and offered >= 100_000 else 0  # Millicores are noise in a large pool.
+            amounts = " of ".join(format_amount(resource, round(amount, grain)) for amount in (taken, offered))
             bars.append([resource, page.bar(shares[-1], 16), f"{shares[-1]:.0%}", amounts])
     return bars
 
@@ -104,12 +109,14 @@ def _pending(page: Page, cluster: Snapshot, pods: list[Pod], outcome: Outcome) -
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for pod in pods:
         # What preemption found is in the JSON and in `berth explain`; here it would double every message.
-        groups[workload_of(pod, cluster), outcome.unschedulable[pod.key].partition(" preemption: ")[0]].append(pod.name)
+        message = outcome.unschedulable[pod.key].partition(" preemption: ")[0]
+        groups[workload_of(pod, cluster) if pod.owner else f"Namespace {pod.namespace}, no controller", message].append(
+            pod.name
+        )
     if groups:
         page.line()
         page.line("PENDING", "dim")
     for (workload, message), names in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0]))[:_MOST_ROWS]:
-        which = "" if workload.startswith("Pod ") else f": {counted(len(names), 'pod')} ({listed(names, 2)})"
-        page.line(workload + which, "red")
+        page.line(f"{workload}: {counted(len(names), 'pod')} ({listed(names)})", "red")
         page.line(message[:_LONGEST_MESSAGE] + ("..." if message[_LONGEST_MESSAGE:] else ""), indent=2)
     _rest(page, len(groups), "workload")

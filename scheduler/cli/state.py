@@ -120,3 +120,9 @@ def waiting_pods(engine: Engine, objects: Iterable[Object]) -> list[Pod]:
     return [
         entries[uid].pod if uid in entries else parse_pod(obj) for uid, obj in pods if uid in entries or uid in gated
     ]
+
+
+def check_namespace(engine: Engine, name: str | None) -> None:
+    """A misspelt namespace has nothing wrong in it, and so would pass for a healthy one."""
+    if name and engine.cluster.namespaces.get(name) is None:
+        raise InputError(f"there is no namespace {name!r}")

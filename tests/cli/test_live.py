@@ -1,0 +1,94 @@
+"""The read-only commands against the real control plane."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from scheduler.cli import state
+from scheduler.sandbox import tool, wait_until
+from tests.builders import node, obj, pod, repels, workload
+from tests.live import Service, placements, wait_pending
+from tests.proxy import Proxy
+
+
+def kubectl(box, *arguments):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"KUBECONFIG": str(box.kubeconfig), "PATH": path}
+    return subprocess.run([tool("kubectl"), *arguments], env=env, capture_output=True, text=True, check=True).stdout
+
+
+def test_reads_the_cluster_and_writes_nothing(box, berth, monkeypatch):
+    box.api.create_all([node("n"), pod("low", on="n", cpu=4), pod("p", cpu=1)])
+    before = box.api.list("Pod")
+    with Proxy(box) as proxy:
+        monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+        assert berth("explain", [node("m"), pod("q")]).lines[0] == "default/q would go to m (1 of 1 node can take it)"
+        assert proxy.seen() == []
+
+        assert "n: has 0 cpu free, needs 1" in berth("explain", "p").lines
+        assert berth("simulate", [node("m")], "--live", "-o=json").json["placed"] == {f"{box.namespace}/p": "m"}
+        both = berth("explain", [workload("StatefulSet", "db", 2)], "--kubeconfig", proxy.kubeconfig, "-o=json")
+        assert {each["name"]: each["node"] for each in both.json["pods"]} == {"p": None, "db-0": "n"}
+        assert berth("audit").status == 0
+        assert {(request.method, request.is_watch) for request in proxy.seen()} == {("GET", False)}
+    assert [each["spec"] for each in box.api.list("Pod")] == [each["spec"] for each in before]
+
+
+def test_as_a_kubectl_plugin(box):
+    box.api.create_all([node("n"), pod("p")])
+    assert kubectl(box, "berth", "explain", "pod/p").startswith(f"{box.namespace}/p would go to n")
+
+
+def test_a_server_that_refuses_or_is_silent(box, berth, monkeypatch):
+    box.api.create_all([node("n"), pod("p")])
+    with Proxy(box) as proxy:
+        command = ("explain", "--kubeconfig", proxy.kubeconfig)
+        proxy.when(path="/limitranges").answer(403)
+        tolerated = berth(*command)
+        assert (tolerated.status, "would go to n" in tolerated.out) == (0, True)
+        assert "Not allowed to list limitranges" in tolerated.err
+
+        proxy.when(path="/persistentvolumes").answer(403)
+        failures = {"cannot list persistentvolumes": berth(*command)}
+        proxy.when().hang()
+        monkeypatch.setattr(state, "_FIRST_ANSWER_SECONDS", 0.2)
+        failures["no answer in time"] = berth(*command)
+    failures["connection refused"] = berth(*command)
+    failures["401 Unauthorized"] = berth("audit", "--kubeconfig", box.kubeconfig_for(token="wrong"))
+    for words, result in failures.items():
+        assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
+        assert words in result.err
+
+
+def test_a_simulated_dump_agrees_with_the_daemon(box, berth, tmp_path):
+    box.api.create(obj("scheduling.k8s.io/v1", "PriorityClass", f"high-{box.namespace}", value=100))
+    box.api.create_all([*(node(zone, zone=zone) for zone in "abc"), node("gpu", taints={"gpu": "NoSchedule"})])
+    gang = {"labels": {"scheduling.x-k8s.io/pod-group": "train"}, "annotations": {"berth/gang-size": "4"}}
+    box.api.create_all(
+        [
+            pod("low", on="a", cpu=3),
+            pod(
+                "urgent", cpu=2, priorityClassName=f"high-{box.namespace}", nodeSelector={"kubernetes.io/hostname": "a"}
+            ),
+            pod("huge", cpu=5),
+            pod("gated", schedulingGates=[{"name": "quota"}]),
+            *(pod(f"train-{index}", cpu=3, **gang) for index in range(4)),
+            workload("StatefulSet", "db", 3, cpu=0.5, annotations={"berth/ha-policy": "quorum"}),
+            workload("Deployment", "web", 3, cpu=0.5, affinity=repels({"app": "web"})),
+        ]
+    )
+    wait_until(lambda: len(box.api.list("Pod")) == 14, "the controllers to create their pods")
+    dump = tmp_path / "dump.yaml"
+    dump.write_text(kubectl(box, "get", "nodes,pods,statefulsets,deployments,replicasets", "-o", "yaml"))
+    simulated = json.loads(berth("simulate", "-f", dump, "-o=json").out.replace(f"{box.namespace}/", ""))
+    assert (len(simulated["placed"]), simulated["preempted"]) == (7, ["low"])
+
+    Service(box, "--leader-elect=false")
+    wait_until(lambda: placements(box).keys() == simulated["placed"].keys(), "the same pods to be bound")
+    for name in simulated["unschedulable"]:
+        wait_pending(box, name)
+    assert {p["metadata"]["name"] for p in box.api.list("Pod") if "nodeName" not in p["spec"]} == set(
+        simulated["unschedulable"]
+    )
