@@ -25,6 +25,7 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 _FIELDS = ("topologyKey", "pools", "spillAfter")
 _NEVER = 2**24  # The rank of a replica that no total would put in its pool.
+_LOOK_BACK = 64
 
 
 @frozen(cache_hash=True)
@@ -193,4 +194,9 @@ def _targets(pools: FrozenMap[Preference], names: tuple[str, ...], total: int) -
 def _rank(pools: FrozenMap[Preference], names: tuple[str, ...], name: str, position: int) -> int:
     """The total at which the plan first gives this pool so many replicas."""
     total = bisect_left(range(_NEVER), position, key=lambda total: _targets(pools, names, total)[name])
-    return total if total < _NEVER else _NEVER + position
+    if total == _NEVER:
+        return _NEVER + position
+    # The planner rounds shares up, so over three or more pools one can lose a replica as the total grows,
+    # and the search may have found a later total than the first.
+    earlier = range(max(total - _LOOK_BACK, 0), total) if len(names) > 2 else ()
+    return next((each for each in earlier if _targets(pools, names, each)[name] >= position), total)
