@@ -1,0 +1,166 @@
+"""`berth plan`: split a workload's replicas over clusters."""
+
+import logging
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from attrs import frozen
+
+from predicates.planner import ANY_TARGET, Plan, plan
+from scheduler.cli.capacity import Capacity
+from scheduler.cli.manifests.documents import file_error
+from scheduler.cli.output import Page, as_json
+from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.cli.preference import ReplicaPreference, read_preference
+from scheduler.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_HEADERS = ("CLUSTER", "MIN", "MAX", "WEIGHT", "CAPACITY", "CURRENT", "PLAN", "CHANGE", "OVERFLOW")
+_TARGET_KINDS = ("", "Deployment", "FederatedDeployment")
+
+
+@frozen
+class Proposal:
+    """A plan, and the figures that it was made from. A cluster with no capacity has room for all it may get."""
+
+    plan: Plan
+    current: Mapping[str, int]
+    capacity: Mapping[str, int]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-f", "--filename", action="append", required=True, metavar="FILE", help="a ReplicaSchedulingPreference, or -")
+    add("-o", "--output", choices=("table", "json"), default="table")
+    add = parser.add_argument_group("offline").add_argument
+    add("--clusters", type=_names, action="extend", metavar="A,B", help="default: those that the preference names")
+    add("--current", type=_counts, action="extend", default=[], metavar="A=3,B=1", help="replicas now (default: 0)")
+    add("--capacity", type=_counts, action="extend", default=[], metavar="B=10", help="default: no limit")
+    add = parser.add_argument_group("live clusters").add_argument
+    add("--context", action="append", metavar="NAME", help="a kubeconfig context; repeat it for each cluster")
+    add("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, then ~/.kube/config")
+    add("--apply", action="store_true", help="scale the Deployments, growing before shrinking")
+    add_policy_flags(parser)
+
+
+def run(args: Namespace) -> None:
+    if len(args.filename) > 1:
+        raise InputError("-f is given more than once, but a plan is for one preference")
+    if args.context and (args.clusters is not None or args.current or args.capacity):
+        raise InputError("--context reads the clusters, so it cannot go with --clusters, --current or --capacity")
+    if not args.context and (args.apply or args.kubeconfig):
+        raise InputError(f"{'--apply' if args.apply else '--kubeconfig'} needs a --context for each cluster")
+    (_run_live if args.context else _run_offline)(args, read_preference(args.filename[0]))
+
+
+def _run_offline(args: Namespace, preference: ReplicaPreference) -> None:
+    if args.clusters is None and ANY_TARGET in preference.clusters:
+        raise InputError(f"the preference has an entry for {ANY_TARGET}, so name the clusters: --clusters or --context")
+    clusters = list(preference.clusters) if args.clusters is None else args.clusters
+    _check_distinct(clusters, "--clusters")
+    for flag, pairs in (("--current", args.current), ("--capacity", args.capacity)):
+        _check_distinct([name for name, _ in pairs], flag)
+        if unknown := [name for name, _ in pairs if name not in clusters]:
+            raise InputError(f"{flag} names {unknown[0]}, which is not one of the clusters ({', '.join(clusters)})")
+    _report(preference, _propose(preference, clusters, dict(args.current), dict(args.capacity)), args.output)
+
+
+def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
+    import asyncio  # Imported late, like the client: an offline plan needs neither, and they are slow to load.
+
+    from scheduler.cli.fleet import read_fleet, scale_fleet
+
+    _check_distinct(args.context, "--context")
+    if not preference.name:
+        raise file_error(args.filename[0], "metadata.name: is required with --context, since it names the Deployment")
+    if preference.target_kind not in _TARGET_KINDS:
+        raise file_error(
+            args.filename[0], f"spec.targetKind: only Deployments are scaled, not {preference.target_kind}"
+        )
+    policy = load_policy(args)
+    with asyncio.Runner() as runner:
+        members = runner.run(read_fleet(args.kubeconfig, args.context, preference.namespace, preference.name))
+        rooms = {member.context: Capacity(policy, member.objects, member.deployment) for member in members}
+        proposal = _propose_by_trial(preference, rooms)
+        _report(preference, proposal, args.output)
+        if args.apply:
+            runner.run(scale_fleet(members, proposal.plan.replicas))
+
+
+def _propose(
+    preference: ReplicaPreference, clusters: Sequence[str], current: Mapping[str, int], capacity: Mapping[str, int]
+) -> Proposal:
+    result = plan(
+        preference.total,
+        preference.clusters,
+        clusters,
+        current=current,
+        capacity=capacity,
+        rebalance=preference.rebalance,
+        tie_key=preference.tie_key,
+    )
+    return Proposal(result, current, capacity)
+
+
+def _propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, Capacity]) -> Proposal:
+    """Try each cluster at its planned size, and plan again around those that fall short.
+
+    One trial at the total would not do: a quorum or a split allows each node more, the more replicas there are.
+    """
+    current, capacity = {name: room.running for name, room in rooms.items()}, dict[str, int]()
+    while True:
+        proposal = _propose(preference, list(rooms), current, capacity)
+        planned = proposal.plan.replicas
+        short = {name: fit for name, room in rooms.items() if (fit := room.fitting(planned[name])) < planned[name]}
+        if not short:
+            return proposal
+        capacity = capacity | short
+
+
+def _report(preference: ReplicaPreference, proposal: Proposal, output: str) -> None:
+    replicas, overflow = proposal.plan.replicas, proposal.plan.overflow
+    if absent := [name for name in preference.clusters if name != ANY_TARGET and name not in replicas]:
+        log.warning("The preference names clusters that were not given: %s", ", ".join(absent))
+    if unplaced := preference.total - sum(replicas.values()):
+        log.warning("%d of %d replicas have no place within these weights and limits", unplaced, preference.total)
+    if output == "json":
+        print(as_json({"plan": replicas, "overflow": overflow}))
+    else:
+        _print_table(preference, proposal)
+    sys.stdout.flush()
+
+
+def _print_table(preference: ReplicaPreference, proposal: Proposal) -> None:
+    rows = []
+    for name, planned in proposal.plan.replicas.items():
+        wish = preference.clusters.get(name) or preference.clusters.get(ANY_TARGET)
+        limits = (wish.minimum, wish.maximum, wish.weight) if wish else (None, None, None)
+        current = proposal.current.get(name, 0)
+        change = f"{planned - current:+}" if planned != current else None
+        cells = (*limits, proposal.capacity.get(name), current, planned, change, proposal.plan.overflow.get(name))
+        rows.append([name, *("-" if cell is None else str(cell) for cell in cells)])
+    Page().table(_HEADERS, rows, right=range(1, len(_HEADERS)), indent=0)
+
+
+def _check_distinct(names: Sequence[str], flag: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{flag} names {repeated[0]} twice")
+
+
+def _names(text: str) -> list[str]:
+    if not text.isprintable():
+        raise ArgumentTypeError(f"{text!r} holds a character that cannot be printed")
+    return [name for part in text.split(",") if (name := part.strip())]
+
+
+def _counts(text: str) -> list[tuple[str, int]]:
+    pairs = []
+    for part in _names(text):
+        if not (match := re.fullmatch(r"(.+?)\s*=\s*([0-9]{1,10})", part)):
+            raise ArgumentTypeError(f"{part!r} is not NAME=COUNT, with a whole number from 0 up")
+        pairs.append((match[1], int(match[2])))
+    return pairs

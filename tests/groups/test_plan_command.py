@@ -1,0 +1,126 @@
+import json
+from argparse import ArgumentParser
+from pathlib import Path
+
+import pytest
+import yaml
+
+from scheduler.cli import plan
+from scheduler.cli.capacity import Capacity
+from scheduler.cli.manifests import admit
+from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.errors import InputError
+from tests.builders import node, obj, pod, repels, replica, workload
+from tests.groups.support import preference
+from tests.live import berth
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "replica-preference.yaml"
+EVEN = {"*": {"weight": 1}}
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run(content, *flags):
+        path = tmp_path / "preference.yaml"
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        parser = ArgumentParser()
+        plan.add_arguments(parser)
+        plan.run(parser.parse_args(["-f", str(path), "-o", "json", *flags]))
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_the_example_as_a_table():
+    done = berth("plan", "-f", EXAMPLE, "--clusters=east,west,edge", "--current=east=20,west=8", "--capacity=edge=3")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines() == [
+        "CLUSTER  MIN  MAX  WEIGHT  CAPACITY  CURRENT  PLAN  CHANGE  OVERFLOW",
+        "east       4    -       2         -       20    19      -1         -",
+        "west       0   12       1         -        8     8       -         -",
+        "edge       0    -       1         3        0     3      +3         4",
+    ]
+
+
+def test_a_negative_count_in_a_flag_is_refused():
+    done = berth("plan", "-f", EXAMPLE, "--clusters=east", "--current=east=-1")
+    assert done.returncode == 2
+    assert "--current: 'east=-1' is not NAME=COUNT" in done.stderr
+
+
+def test_clusters_keep_their_names_as_written(run):
+    text = "spec:\n  totalReplicas: 6\n  clusters: {no: {weight: 1}, 010: {weight: '2'}, 1.10: {}, name: {weight: 3}}"
+    assert run(text) == {"plan": {"no": 1, "010": 2, "1.10": 0, "name": 3}, "overflow": {}}
+
+
+def test_no_entries_means_an_even_split_and_other_objects_are_passed_over(run):
+    text = yaml.safe_dump_all([workload("Deployment", "web", 1), {"kind": "List", "items": [preference(4, None)]}])
+    assert run(text, "--clusters", "a, b")["plan"] == {"a": 2, "b": 2}
+
+
+def test_what_cannot_be_placed_is_reported(run, caplog):
+    result = run(preference(9, {"a": {"weight": 1}, "typo": {}}), "--clusters=a", "--capacity=a=4")
+    assert result == {"plan": {"a": 4}, "overflow": {"a": 5}}
+    assert "not given: typo" in caplog.text
+    assert "5 of 9 replicas have no place" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "complaint"),
+    [
+        (preference(4, {"a": {"weight": -1}}), [], "spec.clusters[a].weight: must be a whole number"),
+        (preference(4, {"a": {"weigth": 1}}), [], "spec.clusters[a].weigth: unknown field"),
+        (preference(4, {"a": {"minReplicas": 3, "maxReplicas": 2}}), [], "a.minReplicas (3) is over its maxReplicas"),
+        (preference(4, ["a"]), [], "spec.clusters: must be a mapping"),
+        (preference(None, EVEN), [], "spec.totalReplicas: is required"),
+        (preference(1.5, EVEN), [], "spec.totalReplicas: must be a whole number"),
+        (preference(4, EVEN, rebalance="maybe"), [], "spec.rebalance: must be true or false"),
+        (workload("Deployment", "web", 1), [], "but holds none"),
+        ([preference(4, EVEN)] * 2, [], "but holds 2"),
+        ("just words", [], "but holds none"),
+        (preference(4, EVEN), [], "name the clusters"),
+        (preference(4, EVEN), ["--clusters=a,a"], "--clusters names a twice"),
+        (preference(4, EVEN), ["--clusters=a", "--capacity=b=1"], "--capacity names b, which is not one of"),
+        (preference(4, EVEN), ["--clusters=a", "--apply"], "--apply needs a --context"),
+        (preference(4, EVEN), ["--clusters=a", "--context=a"], "cannot go with --clusters"),
+    ],
+)
+def test_bad_input_names_its_cause(run, content, flags, complaint):
+    with pytest.raises(InputError) as caught:
+        run(content, *flags)
+    assert complaint in str(caught.value)
+
+
+def capacity(*objects):
+    parser = ArgumentParser()
+    add_policy_flags(parser)
+    stored = admit(objects)
+    deployment = next(each for each in stored if (each["kind"], each["metadata"]["name"]) == ("Deployment", "web"))
+    return Capacity(load_policy(parser.parse_args([])), stored, deployment)
+
+
+def test_running_replicas_count_and_pending_ones_are_tried_again():
+    deployment = workload("Deployment", "web", 9, cpu=1)
+    revision = workload("ReplicaSet", "web-1", 9, owner=deployment, cpu=1)
+    pods = [replica(revision, index, **({"on": "n1"} if index < 2 else {})) for index in range(9)]
+    room = capacity(node("n1", cpu=5), deployment, revision, *pods)
+    assert (room.running, [room.fitting(count) for count in (1, 3, 20, 2**31 - 1)]) == (2, [1, 3, 5, 5])
+
+
+LIMITS = obj("v1", "LimitRange", "limits", spec={"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]})
+HIGH = obj("scheduling.k8s.io/v1", "PriorityClass", "high", value=100)
+
+
+@pytest.mark.parametrize(
+    ("template", "others", "expected"),
+    [
+        pytest.param({"affinity": repels({"app": "web"})}, [], 2, id="anti-affinity"),
+        pytest.param({}, [LIMITS], 4, id="a LimitRange's default request"),
+        pytest.param({"cpu": 1, "priorityClassName": "high"}, [HIGH, pod("p", on="n1", cpu=4)], 4, id="no preemption"),
+        pytest.param({"cpu": 1}, [workload("Deployment", "other", 9, cpu=1), pod("p", cpu=4)], 8, id="others' pods"),
+        pytest.param({"cpu": 1}, [pod("p", cpu=3, status={"nominatedNodeName": "n1"})], 5, id="a nominee's room"),
+    ],
+)
+def test_capacity_is_what_the_template_would_get(template, others, expected):
+    room = capacity(node("n1"), node("n2"), workload("Deployment", "web", 0, **template), *others)
+    assert room.fitting(50) == expected
