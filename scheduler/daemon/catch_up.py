@@ -7,6 +7,7 @@ for a fresh read's version would hang on a quiet cluster.
 import asyncio
 import logging
 import random
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -51,19 +52,21 @@ class CatchUp:
         view.on_pod = on_pod
         try:
             if await writes.mark(self._client, pod, term) is None:
-                await view.changed.wait(_RETRY_SECONDS)
-                return
-            await self._wait_for(echoed)
-            self._proven_for = interruptions if echoed.is_set() else None
+                await self._expect(lambda: pod.uid not in view.ledger.queue.entries)  # Its deletion proves less.
+            elif await self._expect(echoed.is_set):
+                self._proven_for = interruptions
         except (ApiError, Unreachable, OutcomeUnknown) as error:
             log.warning("Cannot check that the view of pods is current, so no decision is made yet: %s", error)
             await asyncio.sleep(1)
         finally:
             view.on_pod = None
 
-    async def _wait_for(self, echoed: asyncio.Event) -> None:
+    async def _expect(self, arrived: Callable[[], bool]) -> bool:
+        """Wait for a change that the server has made. A watch that does not bring it is dead, or as good as."""
         try:
             async with asyncio.timeout(ECHO_SECONDS):
-                await echoed.wait()
+                while not arrived():
+                    await self._view.changed.wait()
         except TimeoutError:
             self._view.pods.restart()
+        return arrived()
