@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from scheduler.kube.client import Client
-from scheduler.kube.errors import OutcomeUnknown, Unreachable
+from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.resources import Resource
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -39,6 +39,17 @@ async def missing_permissions(client: Client, needs: Iterable[Need]) -> list[str
         if isinstance(answer, BaseException):
             raise answer
     return [str(need) for need, allowed in zip(needs, answers, strict=True) if not allowed]
+
+
+async def may_be_starting(client: Client) -> bool:
+    """Whether the server fails to say that it is ready. Until it has read its roles, it forbids even the question."""
+    try:
+        async with client.stream("/readyz", {}):
+            return False
+    except ApiError as error:
+        return error.status in (403, 429)
+    except Unreachable:
+        return True
 
 
 async def _allowed(client: Client, need: Need) -> bool:
