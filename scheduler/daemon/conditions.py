@@ -4,10 +4,11 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from weakref import WeakKeyDictionary
 
 from scheduler.core.actions import Refuse
-from scheduler.core.ledger import Ledger
-from scheduler.daemon.view import Signal
+from scheduler.core.queue import Entry
+from scheduler.daemon.view import Signal, View
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
@@ -19,12 +20,17 @@ _WRITERS = 8
 _GIVE_WAY_SECONDS = 0.5
 _MAX_MESSAGE_CHARS = 32768
 
+_Status = tuple[tuple[str, str], str]  # The reason and the message, then the nominated node.
+
 
 class Conditions:
     def __init__(
-        self, ledger: Ledger, client: Client, events: EventSink, give_way: Callable[[float], Awaitable[None]]
+        self, view: View, client: Client, events: EventSink, give_way: Callable[[float], Awaitable[None]]
     ) -> None:
-        self._ledger, self._client, self._events, self._give_way = ledger, client, events, give_way
+        self._view, self._ledger = view, view.ledger
+        self._client, self._events, self._give_way = client, events, give_way
+        # What we last wrote, or None if that is not known. The watch may still be showing what was there before.
+        self._written: WeakKeyDictionary[Entry, _Status | None] = WeakKeyDictionary()
         self._due: OrderedDict[str, Refuse] = OrderedDict()
         self._writing: set[str] = set()
         self._added = Signal()
@@ -45,6 +51,8 @@ class Conditions:
 
     async def _write_due(self) -> None:
         while True:
+            # An API server that is starting forbids everything for a moment, and that would end the retries.
+            await self._view.synced()
             if (refusal := self._next()) is None:
                 await self._added.wait()
                 continue
@@ -68,9 +76,12 @@ class Conditions:
         if entry is None or uid in self._ledger.assumed:
             return None
         pod, nominated = entry.pod, self._ledger.cluster.nominees.node_of(uid)
+        status = ((refusal.reason, message), nominated)
         try:
-            if (pod.unscheduled, pod.nominated_node) != ((refusal.reason, message), nominated):
+            if not (pod.unscheduled, pod.nominated_node) == status == self._written.get(entry, status):
+                self._written[entry] = None
                 await writes.report_unscheduled(self._client, pod, refusal.reason, message, nominated)
+                self._written[entry] = status
         except ApiError as error:
             if writes.is_gone(error):
                 return None

@@ -22,8 +22,13 @@ _MAX_RETRY_SECONDS = 5.0
 class Evictor:
     def __init__(self, engine: Engine, view: View, client: Client, events: EventSink) -> None:
         self.in_flight = 0
+        self._stopping = False
         self._engine, self._view, self._client, self._events = engine, view, client, events
         self._slots = asyncio.Semaphore(_CONCURRENT)
+
+    def stop(self) -> None:
+        """Start on no further victim."""
+        self._stopping = True
 
     async def evict(self, eviction: Evict) -> None:
         self.in_flight += 1
@@ -42,14 +47,14 @@ class Evictor:
         cluster, in_doubt, delay = self._engine.cluster, False, 0.1
         while not victim.terminating:
             # While a delete may yet land, the victim must go on counting as lost to its quorum: see it through.
-            if not in_doubt and not cluster.nominees.node_of(preemptor.uid):
-                return False  # The preemptor has gone, or found room elsewhere.
+            if not in_doubt and (self._stopping or not cluster.nominees.node_of(preemptor.uid)):
+                return False  # Without a nomination, the preemptor has gone or found room elsewhere.
             try:
                 await writes.evict(self._client, victim, preemptor.scheduler_name)
             except (ApiError, Unreachable, OutcomeUnknown) as error:
                 log.warning("Cannot preempt %s for %s: %s", victim.key, preemptor.key, error)
                 in_doubt = in_doubt or isinstance(error, OutcomeUnknown)
-                if isinstance(error, ApiError) or not in_doubt or delay > _MAX_RETRY_SECONDS:
+                if not in_doubt or delay > _MAX_RETRY_SECONDS:
                     return False
                 await asyncio.sleep(delay := 2 * delay)
                 continue

@@ -36,7 +36,7 @@ class Loop:
         self._stopping = False
         self._catch_up = CatchUp(view, client, identity)
         self.events = EventSink(client, identity, self._give_way)
-        self.conditions = Conditions(engine.ledger, client, self.events, self._give_way)
+        self.conditions = Conditions(view, client, self.events, self._give_way)
         self._recorder = Recorder(engine.ledger, self.conditions, self.events, metrics)
         self.binder = Binder(engine, view, client, self._recorder, self._catch_up.next_term, tasks)
         self._evictor = Evictor(engine, view, client, self.events)
@@ -65,11 +65,12 @@ class Loop:
                 await self._step(moment, slice_end)
 
     async def wind_down(self) -> None:
-        """After `run` is cancelled: return once no bind's outcome is unknown."""
+        """After `run` is cancelled: return once the outcome of every bind and eviction is known."""
         self._stopping = True
-        for task in self._evictions:
-            task.cancel()
+        self._evictor.stop()
         await self.binder.drain()
+        if self._evictions:
+            await asyncio.wait(self._evictions)
 
     async def _step(self, moment: float, slice_end: float) -> None:
         started = time.monotonic()

@@ -146,7 +146,7 @@ class _Replica:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await loop.wind_down()
         except TimeoutError:
-            log.warning("%d binds are still in doubt, so the Lease is left to expire", loop.binder.in_flight)
+            log.warning("A bind or an eviction is still in doubt, so the Lease is left to expire")
             return
         if self._leading:
             if self.elector:
