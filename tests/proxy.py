@@ -62,6 +62,7 @@ class Rule:
         self._skip = skip
         self._token = token
         self._strays = []
+        self._replies = True
         self._released = asyncio.Event()
 
     def delay(self, seconds):
@@ -78,7 +79,8 @@ class Rule:
 
         async def fault(forward):
             await self._released.wait()
-            return await forward()
+            response = await forward()
+            return response if self._replies else None
 
         return self._set(fault)
 
@@ -144,8 +146,9 @@ class Rule:
         """Answer a watch with 200 and one ERROR event."""
         return self.answer(200, body=_error_event(status, message))
 
-    def release(self):
-        """Forward what is held, and take no more."""
+    def release(self, *, reply=True):
+        """Forward what is held, and take no more. Without `reply`, the client's connection is then cut."""
+        self._replies = self._replies and reply
         self.remove()
         self._loop.call_soon_threadsafe(self._released.set)
 
