@@ -1,0 +1,1 @@
+../../../examples/gang-job.yaml

@@ -1,0 +1,1 @@
+../../../examples/quorum-statefulset.yaml

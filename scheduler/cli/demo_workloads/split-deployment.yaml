@@ -1,0 +1,1 @@
+../../../examples/split-deployment.yaml

@@ -1,0 +1,1 @@
+../../../examples/too-big.yaml
