@@ -56,9 +56,11 @@ class _Census:
         nominees = [pod for pod in cluster.nominees.matching(group.peers, member.uid) if pod.uid not in cluster.pods]
         peers = groups.members(group, cluster, cluster.pods.select(group.peers) + nominees, surplus=member.surplus)
         self.peers = [peer for peer in peers if not groups.stands_in(peer, member.claims, member.is_job)]
-        rows = [cluster.nodes.row_of(peer.node_name) for peer in self.peers]
-        self.held = Counter(code for row in rows if row is not None and (code := int(self.column.codes[row])))
-        self.cap = cap(group.policy, member.replicas, len(self.held))
+        rows = {peer.uid: cluster.nodes.row_of(peer.node_name) for peer in self.peers}
+        codes = {uid: code for uid, row in rows.items() if row is not None and (code := int(self.column.codes[row]))}
+        self.held = Counter(codes.values())
+        # But it may never arrive, so its domain does not raise the cap.
+        self.cap = cap(group.policy, member.replicas, len({codes[uid] for uid in codes if uid in cluster.placed}))
 
     def counts(self, rows: Rows) -> Ints:
         by_domain = np.zeros(len(self.column.values), np.int64)

@@ -87,7 +87,7 @@ class Preemption:
 
         protection = Protection(pod, cluster, self._gangs, self._leaving, earlier)
         filters = [result for result in verdict.filters if result.stage.reads_pods and not _idle(result, cluster)]
-        offers = self._remembered_offers(verdict, filters)
+        offers = self._remembered_offers(verdict, filters, protection)
         enough = max(potential * profile.min_candidates_percent // 100, profile.min_candidates)
         rows = np.flatnonzero(hopeful)
         best, found = None, 0
@@ -132,12 +132,14 @@ class Preemption:
                 hopeful &= ~mask
         return hopeful
 
-    def _remembered_offers(self, verdict: Verdict, filters: list[Result]) -> dict[int, tuple[Hashable, _Offer]]:
+    def _remembered_offers(
+        self, verdict: Verdict, filters: list[Result], protection: Protection
+    ) -> dict[int, tuple[Hashable, _Offer]]:
         """Siblings get the same offer from a node that has not changed, unless a rule looks beyond that node."""
         if any(result.stage.spans_nodes for result in filters) or self._gangs.of(verdict.pod.uid):
             return {}
         wants = tuple((result.stage, result.want) for result in filters)
-        subject = (wants, verdict.pod.priority, verdict.pod.owner, self._cluster.versions.of(OBJECTS))
+        subject = (wants, verdict.pod.priority, protection.peers, self._cluster.versions.of(OBJECTS))
         if subject != self._offers_for:
             self._offers, self._offers_for = {}, subject
         return self._offers
@@ -145,15 +147,25 @@ class Preemption:
     def _offer(
         self, verdict: Verdict, filters: list[Result], row: int, lower: list[Pod], protection: Protection
     ) -> _Offer:
+        offer: _Offer = ()
+        for doomed in protection.choices(lower):
+            offer = self._offer_from(verdict, filters, row, doomed, protection)
+            if isinstance(offer, Candidate) or len(doomed) == len(lower):
+                return offer
+        return offer if offer == (NO_VICTIMS,) else (PROTECTED,)
+
+    def _offer_from(
+        self, verdict: Verdict, filters: list[Result], row: int, doomed: list[Pod], protection: Protection
+    ) -> _Offer:
         """Remove every pod that may go, then put back as many as fit, the most valuable first."""
-        cluster, doomed = self._cluster, protection.evictable(lower)
+        cluster = self._cluster
         over_budget, fragile = protection.over_budget(doomed), protection.gangs_broken(doomed)
         order = sorted(doomed, key=lambda pod: (pod.uid not in over_budget, self._gangs.of(pod.uid) not in fragile))
         victims = []
         with ExitStack() as stack:
             stack.enter_context(cluster.what_if(row, remove=doomed))
             if refusal := verdict.refusal_at(row, filters):
-                return (PROTECTED,) if len(doomed) < len(lower) else tuple(reason.text for reason in refusal[1])
+                return tuple(reason.text for reason in refusal[1])
             for pod in order:
                 with ExitStack() as reprieve:
                     reprieve.enter_context(cluster.what_if(row, add=[pod]))

@@ -1,7 +1,7 @@
 """Which pods a preemptor may not evict, and which it should spare if it can."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from predicates.model.pods import Pod
 from predicates.rules.groups import Group, group_of, members
@@ -19,7 +19,7 @@ class Protection:
         """`leaving` are UIDs of victims not yet gone; `earlier` are victims of the same gang's trial."""
         self._cluster, self._gangs, self._leaving = cluster, gangs, leaving
         group = group_of(preemptor, cluster)
-        self._peers = group.peers if isinstance(group, Group) else None
+        self.peers = group.peers if isinstance(group, Group) else None
         self._own_gang = gangs.of(preemptor.uid)
         self._quorums: dict[PodQuery, tuple[set[str], set[str], int]] = {}
         self._spent: Counter[tuple[str, str]] = Counter()
@@ -44,6 +44,19 @@ class Protection:
         allowed = [pod for pod in reversed(pods) if not self._is_peer(pod) and self._quorum_survives(pod, lost)]
         return allowed[::-1]
 
+    def choices(self, pods: list[Pod]) -> Iterator[list[Pod]]:
+        """`evictable`, then the same with each member that it spared going in place of a less important one.
+
+        A quorum that can lose one of two members on a node may lose either, and only one of them may make room.
+        """
+        first = self.evictable(pods)
+        yield first
+        taken = {pod.uid for pod in first}
+        for spared in [pod for pod in reversed(pods) if pod.uid not in taken]:
+            instead = {pod.uid for pod in self.evictable([*(pod for pod in pods if pod is not spared), spared])}
+            if spared.uid in instead:
+                yield [pod for pod in pods if pod.uid in instead]
+
     def over_budget(self, pods: list[Pod]) -> set[str]:
         """The UIDs that a disruption budget no longer covers, once those before them have used it up."""
         spent = self._spent.copy()
@@ -62,7 +75,7 @@ class Protection:
     def _is_peer(self, pod: Pod) -> bool:
         if self._own_gang and self._gangs.of(pod.uid) is self._own_gang:
             return True
-        return self._peers is not None and self._peers.selects_pod(pod)
+        return self.peers is not None and self.peers.selects_pod(pod)
 
     def _quorum_survives(self, pod: Pod, lost: Counter[PodQuery]) -> bool:
         group = group_of(pod, self._cluster)
