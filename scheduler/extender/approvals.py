@@ -4,14 +4,19 @@ kube-scheduler acts on one node of an answer and does not say which. Until the p
 them may lose its victims and gain the preemptor. After that only the nominated node may.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
+import numpy as np
 from attrs import define
 
 from predicates.model.pods import Pod
-from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.arrays import Ints
+from scheduler.core.ledger import Ledger
 
 APPROVAL_SECONDS = 30.0
+
+# A preemptor that the snapshot does not count yet, and the rows to which it may be nominated.
+Arrival = tuple[Pod, Ints]
 
 
 @define
@@ -19,17 +24,19 @@ class _Approval:
     preemptor: Pod  # As it was in the request.
     victims: Mapping[str, list[str]]  # UIDs by node.
     deadline: float
+    seen: bool = False  # The watch has shown the preemptor, so its absence means that it was deleted.
     settled: bool = False
 
 
 class Approvals:
-    def __init__(self, cluster: Snapshot) -> None:
-        self._cluster = cluster
+    def __init__(self, ledger: Ledger) -> None:
+        self._cluster, self._pending = ledger.cluster, ledger.queue.entries
         self._approvals: list[_Approval] = []
 
     def add(self, preemptor: Pod, victims: Mapping[str, list[str]]) -> None:
         if victims:
-            self._approvals.append(_Approval(preemptor, victims, self._cluster.now + APPROVAL_SECONDS))
+            deadline = self._cluster.now + APPROVAL_SECONDS
+            self._approvals.append(_Approval(preemptor, victims, deadline, preemptor.uid in self._pending))
 
     def supersede(self, preemptor: Pod) -> None:
         """The pod asks again, so its last answer led to the nomination that it now has, or to nothing."""
@@ -42,6 +49,7 @@ class Approvals:
         for approval in self._approvals:
             pod = approval.preemptor
             nominated = cluster.nominees.node_of(pod.uid)
+            approval.seen |= pod.uid in self._pending
             if approval.settled:
                 continue
             if nominated in approval.victims and nominated != pod.nominated_node:
@@ -54,13 +62,16 @@ class Approvals:
         """The UIDs of every pod that may be on its way out."""
         return {uid for approval in self._approvals for uids in approval.victims.values() for uid in uids}
 
-    def arrivals(self) -> Iterator[tuple[Pod, list[int]]]:
-        """Each preemptor that the snapshot does not count yet, and the rows to which it may be nominated."""
-        cluster = self._cluster
+    def arrivals(self, besides_uid: str) -> list[Arrival]:
+        cluster, arrivals = self._cluster, []
         for approval in self._approvals:
             pod = approval.preemptor
-            if not (approval.settled or pod.uid in cluster.placed or cluster.nominees.node_of(pod.uid)):
-                yield pod, [row for row in map(cluster.nodes.row_of, approval.victims) if row is not None]
+            counted = pod.uid in cluster.placed or cluster.nominees.node_of(pod.uid)
+            deleted = approval.seen and pod.uid not in self._pending
+            if not (approval.settled or counted or deleted or pod.uid == besides_uid):
+                rows = [row for row in map(cluster.nodes.row_of, approval.victims) if row is not None]
+                arrivals.append((pod, np.array(rows, np.int64)))
+        return arrivals
 
     def _all_leaving(self, uids: list[str]) -> bool:
         return all(pod is None or pod.terminating for pod in map(self._cluster.placed.get, uids))

@@ -17,15 +17,15 @@ from predicates.snapshot.changes import Change
 from scheduler.core.engine import Engine
 from scheduler.core.protection import Protection
 from scheduler.core.settings import DEFAULT_WEIGHTS, UPSTREAM_FILTERS
-from scheduler.extender.approvals import Approvals
+from scheduler.extender.approvals import Approvals, Arrival
 from scheduler.extender.reservations import Reservations
 
 MAX_PRIORITY = 10
 UNSEEN = Reason("node(s) were not yet known to Berth")
+CONTESTED = Reason("node(s) were in a domain where room is being made for another pod")
 OUTDONE = Reason("node(s) were outside the domain that Berth chose")
 
 _KUBE_SCHEDULERS = {*UPSTREAM_FILTERS, *DEFAULT_WEIGHTS, SupportedFeatures.name}
-_TIDY_SECONDS = 300.0
 
 
 class OutOfStep(Exception):
@@ -45,7 +45,7 @@ class Extender:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._cluster = engine, engine.cluster
         self.reservations = Reservations(engine.ledger)
-        self._approvals = Approvals(engine.cluster)
+        self._approvals = Approvals(engine.ledger)
         self._filters: dict[str, Pipeline] = {}
         self._scores: dict[str, Pipeline] = {}
         for name, profile in engine.profiles.items():
@@ -58,7 +58,6 @@ class Extender:
             ]
             self._filters[name] = Pipeline(own + advisers, engine.cache)
             self._scores[name] = Pipeline([stage for stage in own if stage.weight], engine.cache)
-        self._tidy_at = 0.0
 
     @property
     def rules(self) -> set[str]:
@@ -70,9 +69,6 @@ class Extender:
         self.reservations.expire()
         self._approvals.refresh()
         self._engine.ledger.gangs.changed.clear()
-        if now >= self._tidy_at:
-            self._tidy_at = now + _TIDY_SECONDS
-            self._cluster.pods.drop_unused()
 
     def filter(self, pod: Pod, names: Sequence[str], *, patient: bool = False) -> Filtered:
         """Where a rule counts pods by domain, pass one domain and reserve it.
@@ -92,6 +88,9 @@ class Extender:
             raise OutOfStep(f"Berth has not seen node {next(iter(refused))} yet")
         reasons, blocker = _explain(verdict, {name: row for name, row in rows.items() if not passes[row]})
         refused |= reasons
+        for row, rule in (contested := self._contested(verdict, feasible)).items():
+            refused[self._cluster.nodes[row].name], blocker = CONTESTED, blocker or rule
+        feasible = feasible[~np.isin(feasible, list(contested))]
         if not len(feasible):
             return Filtered(refused, blocker)
 
@@ -124,7 +123,7 @@ class Extender:
         """Of kube-scheduler's candidates, given as victims' UIDs by node, the nodes where it may go ahead."""
         cluster, verdict = self._cluster, self._judge(pod)
         self._approvals.supersede(pod)
-        uncertain, arrivals = self._approvals.victims(), list(self._approvals.arrivals())
+        uncertain, arrivals = self._approvals.victims(), self._approvals.arrivals(pod.uid)
         allowed = []
         for name, uids in victims.items():
             # A victim that the watch lacks is gone, or too new to be Ready. A new peer would have a reservation.
@@ -133,7 +132,8 @@ class Extender:
             protection = Protection(pod, cluster, self._engine.ledger.gangs, uncertain.difference(uids))
             if not uids or len(protection.evictable(doomed)) < len(doomed):
                 continue
-            if verdict is None or self._fits_without(verdict, name, doomed, arrivals):
+            row = cluster.nodes.row_of(name)
+            if verdict is None or (row is not None and not self._refuser(verdict, row, doomed, arrivals)):
                 allowed.append(name)
         self._approvals.add(pod, {name: victims[name] for name in allowed})
         return allowed
@@ -169,24 +169,38 @@ class Extender:
                 return f"PersistentVolume {claim.volume_name}"
         return None
 
-    def _fits_without(
-        self, verdict: Verdict, name: str, doomed: list[Pod], arrivals: list[tuple[Pod, list[int]]]
-    ) -> bool:
+    def _contested(self, verdict: Verdict, feasible: Ints) -> dict[int, str]:
+        """The feasible rows that a rule would refuse if recent preemptors landed in their domains, and that rule."""
+        keys, arrivals = _topology_keys(verdict), self._approvals.arrivals(verdict.pod.uid)
+        if not (keys and arrivals):
+            return {}
+        places = np.concatenate([rows for _, rows in arrivals])
+        columns = [self._cluster.nodes.label(key).codes for key in keys]
+        near = feasible[np.any([np.isin(codes[feasible], codes[places]) for codes in columns], axis=0)]
+        by_domain: dict[tuple[int, ...], list[int]] = {}
+        for row in near.tolist():
+            by_domain.setdefault(tuple(codes[row] for codes in columns), []).append(row)
+        contested: dict[int, str] = {}
+        for rows in by_domain.values():
+            if rule := self._refuser(verdict, rows[0], [], arrivals):
+                contested |= dict.fromkeys(rows, rule)
+        return contested
+
+    def _refuser(self, verdict: Verdict, row: int, doomed: list[Pod], arrivals: list[Arrival]) -> str | None:
+        """The rule that refuses a node once these victims have gone and every arrival that can has joined it."""
         cluster, keys = self._cluster, _topology_keys(verdict)
-        if (row := cluster.nodes.row_of(name)) is None:
-            return False
         with ExitStack() as stack:
             # A victim that is only reserved stands on our guess at its node, which may be another of its domain.
             for victim in doomed:
                 if (place := cluster.nodes.row_of(victim.node_name)) is not None:
                     stack.enter_context(cluster.what_if(place, remove=[victim]))
-            for other, rows in arrivals if keys else ():
-                places = np.array(rows, np.int64)
+            for other, places in arrivals:
                 near = [place for key in keys for place in places[self._alongside(row, places, [key])].tolist()]
                 if near:
                     arrival = evolve(other, node_name=cluster.nodes[near[0]].name)
                     stack.enter_context(cluster.what_if(near[0], add=[arrival]))
-            return verdict.refusal_at(row) is None
+            refusal = verdict.refusal_at(row)
+        return refusal[0].rule.name if refusal else None
 
     def _rows(self, names: Iterable[str]) -> dict[str, int]:
         return {name: row for name in names if (row := self._cluster.nodes.row_of(name)) is not None}

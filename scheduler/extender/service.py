@@ -46,7 +46,8 @@ async def run_extender(
 
 class _Service:
     def __init__(self, engine: Engine, client: Client, *, authenticates: bool) -> None:
-        self._client, self._ledger, self._authenticates = client, engine.ledger, authenticates
+        self._engine, self._ledger = engine, engine.ledger
+        self._client, self._authenticates = client, authenticates
         self._view = View(client, engine.ledger)
         self._extender = Extender(engine)
         self._metrics = Metrics(self._extender, self._view)
@@ -60,6 +61,7 @@ class _Service:
         await require_permissions(self._client, NEEDS)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._view.run(), name="watches")
+            tasks.create_task(self._view.every_few_minutes(self._engine.tidy), name="tidy")
             await self._view.synced()
             cluster = self._ledger.cluster
             log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
