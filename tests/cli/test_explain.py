@@ -159,3 +159,35 @@ def test_json_from_files_loads_neither_tables_nor_a_client(example):
     )
     done = subprocess.run([sys.executable, "-c", code, example], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[1:] == ["[]"]
+
+
+def test_replicas_are_shown_once_unless_they_differ(berth):
+    web = workload("ReplicaSet", "web", 3, cpu=1)
+    grown = pod("web-2", owner=web, labels={"app": "web"}, cpu=9)
+    lines = berth("explain", [node("n"), web, replica(web, 0), replica(web, 1), grown]).lines
+    assert lines[:4] == [
+        "default/web-0 would go to n (1 of 1 node can take it)",
+        "1 more pod like it: web-1",
+        "",
+        "default/web-2 cannot be placed: 0 of 1 node can take it",
+    ]
+
+
+def test_a_rule_that_raises_fails_only_its_pod(berth, tmp_path):
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules" / "fussy.py").write_text(
+        "from predicates import Rule\n"
+        "class Fussy(Rule):\n"
+        "    def want(self, pod, cluster): return 1 // len(pod.labels)\n"
+        "    def filter(self, want, cluster, rows): return {}\n"
+    )
+    profile = {"schedulerName": "berth", "plugins": {"multiPoint": {"enabled": [{"name": "Fussy"}]}}}
+    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"profiles": [profile]}))
+    arguments = [[node("n"), pod("bad"), pod("good", labels={"a": "b"})], "--plugins-dir", tmp_path / "rules"]
+    arguments += ["--config", tmp_path / "config.json"]
+    lines = berth("explain", *arguments).lines
+    assert lines[0].startswith("default/bad cannot be placed: rule Fussy failed: ZeroDivisionError")
+    assert lines[2].startswith("default/good would go to n")
+    simulated = berth("simulate", *arguments, "-o=json").json
+    assert (simulated["placed"], list(simulated["unschedulable"])) == ({"default/good": "n"}, ["default/bad"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,7 +63,7 @@ def test_a_server_that_refuses_or_is_silent(box, berth, monkeypatch):
         assert words in result.err
 
 
-def test_a_simulated_dump_agrees_with_the_daemon(box, berth, tmp_path):
+def test_a_simulated_dump_agrees_with_the_daemon(box, berth, tmp_path, pytestconfig):
     box.api.create(obj("scheduling.k8s.io/v1", "PriorityClass", f"high-{box.namespace}", value=100))
     box.api.create_all([*(node(zone, zone=zone) for zone in "abc"), node("gpu", taints={"gpu": "NoSchedule"})])
     gang = {"labels": {"scheduling.x-k8s.io/pod-group": "train"}, "annotations": {"berth/gang-size": "4"}}
@@ -81,7 +82,8 @@ def test_a_simulated_dump_agrees_with_the_daemon(box, berth, tmp_path):
     )
     wait_until(lambda: len(box.api.list("Pod")) == 14, "the controllers to create their pods")
     dump = tmp_path / "dump.yaml"
-    dump.write_text(kubectl(box, "get", "nodes,pods,statefulsets,deployments,replicasets", "-o", "yaml"))
+    kinds = re.search(r"ns,no,po,\S+", (pytestconfig.rootpath / "docs" / "input-files.md").read_text())[0]
+    dump.write_text(kubectl(box, "get", kinds, "-A", "-o", "yaml"))
     simulated = json.loads(berth("simulate", "-f", dump, "-o=json").out.replace(f"{box.namespace}/", ""))
     assert (len(simulated["placed"]), simulated["preempted"]) == (7, ["low"])
 
