@@ -78,7 +78,8 @@ class Plugins:
 
     def check_name(self, value: Any) -> str:
         if (name := nonempty_text(value)) not in self._points:
-            fail(f"unknown plugin {show(name)}" + suggest(name, self._points))
+            hint = suggest(name, self._points) or "; a rule of your own needs --plugins-dir, or its package installed"
+            fail(f"unknown plugin {show(name)}{hint}")
         return name
 
     def select(self, section: Any) -> Selection:
