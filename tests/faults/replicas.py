@@ -2,8 +2,10 @@
 
 import re
 from contextlib import ExitStack
+from http.client import HTTPException
 
 import orjson
+from prometheus_client.parser import text_string_to_metric_families
 
 from scheduler.sandbox import wait_until
 from tests import builders as build
@@ -74,20 +76,24 @@ class Replica:
         return old
 
     def metric(self, name, /, **labels):
-        """None while the process does not answer."""
-        try:
-            return self.service.metric(name, **labels)
-        except OSError:
-            return None
+        """The sum of the samples that have these labels, or None while the process does not answer."""
+        status, text = self._get("/metrics")
+        # This is polled, and parsing every line would take more processor time than the replica uses.
+        lines = "\n".join(line for line in text.splitlines() if line.startswith(name + "{"))
+        samples = [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
+        return sum(each.value for each in samples if labels.items() <= each.labels.items()) if status else None
 
     def is_ready(self):
-        try:
-            return self.service.get("/readyz")[0] == 200
-        except OSError:
-            return False
+        return self._get("/readyz")[0] == 200
 
     def leads(self):
         return self.metric("leader_election_master_status") == 1
+
+    def _get(self, path):
+        try:
+            return self.service.get(path)
+        except (OSError, HTTPException):
+            return None, ""
 
 
 class Deployment(ExitStack):
@@ -123,7 +129,7 @@ class Deployment(ExitStack):
 
     def until(self, condition, what):
         """Wait, and meanwhile replace any replica that exits."""
-        return wait_until(lambda: self._supervise() or condition(), what, timeout=90)
+        return wait_until(lambda: self._supervise() or condition(), what, timeout=90, interval=0.1)
 
     def signal(self, replica, number):
         self._signalled.add(replica.process)
