@@ -13,7 +13,7 @@ from predicates.pipeline import Verdict
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict, Work
 from scheduler.core.gang_approaches import Approach, approaches
-from scheduler.core.placement import changes_at, find_row, helpful_changes, occupy
+from scheduler.core.placement import changes_at, find_row, helpful_changes, nominated_row, occupy
 from scheduler.core.preemption import Candidate, Preemption
 from scheduler.core.profiles import Profile
 
@@ -89,12 +89,17 @@ class GangTrial:
     def _fill(self, pods: list[Pod], approach: Approach, plan: GangPlan, seat: _Seat) -> Work[list[Pod]]:
         """Seat whoever fits, and return the rest."""
         left: list[Pod] = []
+        stuck = set[Hashable]()
         for pod in pods:
             verdict = self._judge(pod)
-            row = approach.find_row(verdict, self._random)
+            # Where a sibling has failed, only the room that is held for this member can make a difference.
+            row = nominated_row(verdict) if verdict.key in stuck else approach.find_row(verdict, self._random)
             if row is not None:
                 seat(verdict, row)
+            elif verdict.key in stuck:
+                left.append(pod)
             else:
+                stuck.add(verdict.key)
                 diagnosis = verdict.diagnose()
                 if not left:
                     plan.obstacle = f"{pod.name} does not fit: {diagnosis.message}"

@@ -4,6 +4,7 @@ from random import Random
 import pytest
 
 from predicates.rule import Rule
+from predicates.snapshot.changes import Change
 from scheduler.core.actions import Bind, Refuse
 from scheduler.core.gang_decisions import HOLD_SECONDS
 from scheduler.core.settings import UPSTREAM_FILTERS, ProfileSettings
@@ -331,6 +332,29 @@ def test_a_large_gang_on_a_busy_cluster_is_tried_and_told_seldom():
     meter.world.apply(node("n2", cpu=100))
     meter.run(1)
     assert meter.bound == 200
+
+
+def test_work_stays_in_proportion_while_a_large_gangs_victims_leave():
+    asked = []
+
+    class Counting(Rule):
+        reads = Change.NODE_PODS
+
+        def want(self, pod, cluster):
+            return True
+
+        def filter(self, want, cluster, rows):
+            asked.append(rows)
+            return {}
+
+    world = with_rule(Counting, *(node(f"n{index}", cpu=1) for index in range(60)), *members("a", 60, priority=9))
+    world.apply(*(filler for index in range(60) for filler in fillers(1, f"n{index}")))
+    world.run()
+    for victim in world.evicted[30:]:
+        world.delete(victim)
+    asked.clear()
+    assert world.run(after=1) == {}
+    assert len(asked) <= 5 * 60
 
 
 def footprint(world):
