@@ -28,6 +28,7 @@ _WRITERS = 8
 _ATTEMPTS = 8
 _MAX_SERIES = 16384
 _SERIES_REFRESH_SECONDS = 1800.0  # Well within the hour for which a cluster keeps an event.
+_SERIES_IDLE_SECONDS = 360.0  # As in client-go, and longer than a pending pod goes without an attempt.
 _MAX_NOTE_BYTES = 1024
 
 
@@ -60,6 +61,7 @@ class Event(NamedTuple):
 class _Series:
     name: str
     started: float
+    last_seen: float
     seen: int = 1
     queued_at: float = 0.0
 
@@ -80,14 +82,16 @@ class EventSink:
     def emit(self, event: Event) -> None:
         """A warning that repeats becomes a series, whose count is written the second time and then seldom."""
         now = time.time()
+        while self._series and now - next(iter(self._series.values())).last_seen > _SERIES_IDLE_SECONDS:
+            self._series.popitem(last=False)
         series = self._series.get(event) if event.type == "Warning" else None
         if series:
-            series.seen += 1
+            series.seen, series.last_seen = series.seen + 1, now
             self._series.move_to_end(event)
             if series.seen > 2 and now - series.queued_at < _SERIES_REFRESH_SECONDS:
                 return
         else:
-            series = _Series(f"{event.regarding.name[:230].rstrip('.-')}.{next(self._serials):x}", now)
+            series = _Series(f"{event.regarding.name[:230].rstrip('.-')}.{next(self._serials):x}", now, now)
             if event.type == "Warning":
                 self._series[event] = series
                 if len(self._series) > _MAX_SERIES:

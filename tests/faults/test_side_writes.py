@@ -1,12 +1,15 @@
-"""Conditions, nominations and evictions under faults."""
+"""Conditions, nominations, evictions and events under faults."""
 
 import asyncio
 import math
 
 import pytest
 
+from scheduler.kube import events
+from scheduler.kube.events import Event, EventSink, Subject
 from tests import builders as build
 from tests.faults.replicas import POD_LIST, lease_holder
+from tests.kube.support import client_for, running
 from tests.live import placements
 
 
@@ -83,3 +86,18 @@ async def test_a_reason_that_changes_back_is_written_although_the_watch_lags(box
     await asyncio.sleep(0.1)  # For the writer to meet the outdated pod.
     proxy.heal()
     await replica.until(lambda: message(box, "big") == first, seconds=10)
+
+
+@pytest.mark.parametrize(("idle_seconds", "counts"), [(360, [2]), (0, [1, 1])])
+async def test_a_warning_is_remembered_only_while_it_repeats(box, monkeypatch, idle_seconds, counts):
+    monkeypatch.setattr(events, "_SERIES_IDLE_SECONDS", idle_seconds)
+    warning = Event(
+        Subject("v1", "Pod", box.namespace, "p"), "Warning", "FailedScheduling", "Scheduling", "no", "berth"
+    )
+    async with client_for(box.kubeconfig) as client:
+        sink = EventSink(client, "test", lambda seconds: asyncio.sleep(0))
+        async with running(sink.run()):
+            for _ in range(2):
+                sink.emit(warning)
+                await sink.flush()
+    assert [event.get("series", {}).get("count", 1) for event in box.api.list("Event")] == counts
