@@ -26,6 +26,7 @@ def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -
     """Run until the service returns. Its argument is set on SIGTERM or SIGINT."""
 
     async def main() -> None:
+        asyncio.get_running_loop().set_exception_handler(_report_loop_error)
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -90,6 +91,15 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     except ImportError:
         return asyncio.new_event_loop()
     return uvloop.new_event_loop()
+
+
+def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop's TLS layer may write to a socket that has just closed. Its request fails, and is reported, anyway."""
+    transport = context.get("transport")
+    if isinstance(context.get("exception"), RuntimeError) and transport is not None and transport.is_closing():
+        log.debug("A connection closed while in use: %s", context["exception"])
+    else:
+        loop.default_exception_handler(context)
 
 
 def _keep_collections_short() -> None:

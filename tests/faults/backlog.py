@@ -78,6 +78,11 @@ class Backlog:
         self._api.create_all(pods)
         deployment.until(lambda: self._gate.hits or not self.leader.leads(), "a bind to be held")
 
+    def undecided(self):
+        """The names of the pods for which no bind has been seen."""
+        held = {hit.json()["metadata"]["name"] for hit in self._gate.hits}
+        return sorted({pod["metadata"]["name"] for pod in self._pending()} - held)
+
     def let_binds_go(self):
         self._gate.release()
 

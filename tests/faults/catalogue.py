@@ -5,7 +5,7 @@ import signal
 import time
 from functools import partial
 
-from tests.faults.backlog import Backlog
+from tests.faults.backlog import RESIDENTS, Backlog
 from tests.faults.replicas import BINDS, POD_LIST, last_words
 
 FAULTS = {}
@@ -106,16 +106,18 @@ def lost_replies(backlog):
 
 @fault
 def late_binds(backlog):
-    """They land while they are being retried, or after the leader has given up on them and decided again."""
-    rule = backlog.proxy.when("POST", BINDS).stray()
-    _until_hit(backlog, rule)
-    if backlog.dice.random() < 0.5:
-        errors = partial(backlog.leader.metric, "scheduler_schedule_attempts_total", result="error")
-        before = errors()
+    """They are let through while they are being retried, or after their room has gone to other pods."""
+    plain = [name for name in backlog.undecided() if name.startswith("plain")]
+    chosen = backlog.dice.sample(plain, min(3, len(plain)))
+    errors = partial(backlog.leader.metric, "scheduler_schedule_attempts_total", result="error")
+    before, rule = errors(), backlog.proxy.when("POST", f"/({'|'.join(chosen)}){BINDS}").stray()
+    backlog.let_binds_go()
+    backlog.until(lambda: rule.hits or len(backlog.undecided()) <= len(RESIDENTS), "a bind to go astray")
+    if rule.hits and backlog.dice.random() < 0.75:
         backlog.until(lambda: errors() != before, "a bind to be given up")
-    rule.remove()
     _linger(backlog)
     rule.release()
+    backlog.until(lambda: all(hit.status for hit in rule.hits), "the late binds to be answered")
 
 
 @fault

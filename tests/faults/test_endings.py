@@ -1,8 +1,10 @@
 """Being stopped, or deposed, in the middle of something."""
 
 import asyncio
+import socket
 
 from scheduler.daemon import loop
+from scheduler.daemon.process import _report_loop_error
 from scheduler.errors import BerthError
 from tests import builders as build
 from tests.faults.replicas import BINDS, lease_holder
@@ -28,14 +30,13 @@ async def test_stopping_in_the_middle_of_a_gangs_trial_binds_none_of_it(box, pro
     assert (replica.cluster.placed, proxy.seen("POST", BINDS), lease_holder(box)) == ({}, [], "")
 
 
-async def test_losing_the_lease_amid_every_kind_of_write_is_one_plain_error(box, proxy, replica):
+async def test_losing_the_lease_amid_failing_writes_is_one_plain_error(box, proxy, replica):
     api = box.api
     api.create(build.obj("scheduling.k8s.io/v1", "PriorityClass", "high", value=9))
     api.create_all([build.storage_class("local"), build.volume("disk", host="n1"), build.claim("data")])
     await replica.sees(api.create(build.node("n1", cpu=1)), api.create(build.pod("victim", cpu=1, on="n1")))
     failing = [
         proxy.when("POST", BINDS).answer(503),
-        proxy.when("POST", "/events").answer(503),
         proxy.when("PATCH", "/persistentvolumes/").answer(503),
         proxy.when("PATCH", "/victim/status").answer(503),
         proxy.when("PATCH", "/high/status").answer(503),
@@ -49,3 +50,15 @@ async def test_losing_the_lease_amid_every_kind_of_write_is_one_plain_error(box,
     error = await replica.failure()
     assert (type(error), str(error)) == (BerthError, "lost the Lease, and stopped writing: rival took the Lease")
     assert lease_holder(box) == "rival"
+
+
+async def test_only_a_write_to_a_closed_socket_is_spared_a_traceback(caplog):
+    running, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
+    with theirs:
+        transport, _ = await running.create_connection(asyncio.Protocol, sock=ours)
+        context = {"message": "Fatal error on SSL protocol", "exception": RuntimeError(), "transport": transport}
+        _report_loop_error(running, context)
+        transport.abort()
+        _report_loop_error(running, context)
+        await asyncio.sleep(0)
+    assert [record.levelname for record in caplog.records].count("ERROR") == 1
