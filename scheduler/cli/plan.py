@@ -35,7 +35,7 @@ class Proposal:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-f", "--filename", action="append", required=True, metavar="FILE", help="a ReplicaSchedulingPreference, or -")
-    add("-o", "--output", choices=("table", "json"), default="table")
+    add("-o", "--output", choices=("text", "json"), default="text")
     add = parser.add_argument_group("offline").add_argument
     add("--clusters", type=_names, action="extend", metavar="A,B", help="default: those that the preference names")
     add("--current", type=_counts, action="extend", default=[], metavar="A=3,B=1", help="replicas now (default: 0)")
