@@ -18,6 +18,7 @@ from scheduler.kube.errors import ApiError, Unreachable
 log = logging.getLogger(__name__)
 
 _SLOW_COLLECTION_SECONDS = 0.04
+_COLLECTION_INTERVAL_SECONDS = 60.0
 _DOUBT_SECONDS = 0.5
 _MAX_DOUBTS = 20  # A gateway may hide the server's readiness for good.
 
@@ -30,6 +31,7 @@ def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        _collect_now_and_then()
         await service(stop)
 
     disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -100,6 +102,12 @@ def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any])
         log.debug("A connection closed while in use: %s", context["exception"])
     else:
         loop.default_exception_handler(context)
+
+
+def _collect_now_and_then() -> None:
+    """Collections follow growth, so on a steady cluster the cycles that exceptions leave would pile up for hours."""
+    gc.collect()
+    asyncio.get_running_loop().call_later(_COLLECTION_INTERVAL_SECONDS, _collect_now_and_then)
 
 
 def _keep_collections_short() -> None:

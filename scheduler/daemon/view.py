@@ -92,6 +92,7 @@ class View:
 
     def submit(self, change: Callable[[], object]) -> None:
         if self._held is None:
+            self.ledger.cluster.now = now()  # A pod's wait is timed from here.
             change()
             self.changed.send()
         else:
