@@ -1,0 +1,54 @@
+"""The manual is true: its commands run, its links lead somewhere, and it names every flag."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from scheduler.cli.main import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = [
+    pytest.param(block, id=f"{page.name}:{number}")
+    for page in PAGES
+    for number, block in enumerate(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.S | re.M), 1)
+]
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_commands_run(block):
+    env = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "KUBECONFIG": os.devnull,
+    }
+    script = block.replace("make test", "make --dry-run test")  # It is what runs this.
+    done = subprocess.run(["bash", "-euc", script], cwd=ROOT, env=env, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.strip()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("command", ["run", "explain", "simulate", "audit", "extender", "plan", "demo"])
+def test_every_flag_is_documented(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    manual = "".join(page.read_text() for page in PAGES)
+    spellings = [
+        re.findall(r"(?<!\S)--?[a-zA-Z][\w-]*", line)
+        for line in re.findall(r"^  (-\S.*?)(?:  |$)", capsys.readouterr().out, re.M)
+    ]
+    assert len(spellings) > 2
+    assert [names for names in spellings if "-h" not in names and not any(f"`{name}" in manual for name in names)] == []
