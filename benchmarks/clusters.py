@@ -156,7 +156,7 @@ def load_volumes(api: Api, size: Size) -> None:
 
 
 def load_full_nodes(api: Api, size: Size) -> None:
-    """Nodes full of pods that leave at once when evicted, and as many urgent pods as nodes, each of which evicts one."""
+    """Nodes full of pods that leave at once when evicted, and an urgent pod per node that must evict one."""
     per_node = 8
     cpu_millis = NODE_CPUS * 1000 // per_node
     api.create_all(map(node, range(size.full_nodes)))
