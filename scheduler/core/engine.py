@@ -21,7 +21,7 @@ from scheduler.core.gang_decisions import GangDecisions
 from scheduler.core.gang_trial import GangPlan
 from scheduler.core.gangs import Gang, GangKey
 from scheduler.core.ledger import VICTIMS_CHANGED, Ledger
-from scheduler.core.placement import changes_at, find_row, helpful_changes, own_rule
+from scheduler.core.placement import changes_at, find_row, helpful_changes, own_rule, relevant_changes
 from scheduler.core.preemption import Candidate, NoCandidate, Preemption
 from scheduler.core.profiles import Profile, RuleTypes, build_profile
 from scheduler.core.queue import ACTIVE, TAKEN, Entry, Lot, Queue
@@ -138,11 +138,13 @@ class Engine:
             nominated = found.node_name
         else:
             nominated = self.cluster.nominees.node_of(pod.uid) if found and found.keeps_nomination else ""
-        reads = helpful_changes(diagnosis) | NODE_CHANGED
-        if nominated or self._could_preempt(pod):
+        reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
+        if nominated:
             reads |= VICTIMS_CHANGED
         self.ledger.nominate(pod, nominated)
-        self.queue.park(entry, (verdict.key, bool(nominated)), reads, frozenset(diagnosis.counts), until)
+        self.queue.park(
+            entry, (verdict.key, pod.may_preempt, bool(nominated)), reads, frozenset(diagnosis.counts), until
+        )
         yield Refuse(pod, UNSCHEDULABLE, message, nominated, blocker, tried_preemption=found is not None)
         if isinstance(found, Candidate):
             eviction = Evict(pod, found.victims)
@@ -167,17 +169,20 @@ class Engine:
         try:
             verdict = self.judge(pod)
             fits = row_count(verdict.feasible()) > 0
+            openings = self._opens_preemption(verdict)
         except RuleError:
             fits = True  # The attempt will report it.
         if not fits:
             diagnosis = verdict.diagnose()
-            lot.reads |= helpful_changes(diagnosis)
-            new_victims = (
-                changes & (VICTIMS_CHANGED | NODE_CHANGED) and self._could_preempt(pod) and diagnosis.resolvable().any()
-            )
+            lot.reads |= helpful_changes(diagnosis) | openings
+            new_victims = changes & openings and diagnosis.resolvable().any()
             if not (new_victims or self.cluster.nominees.node_of(pod.uid) or diagnosis.counts.keys() != lot.reasons):
                 return
         self.queue.wake(lot, "ClusterChanged", at_once=fits)
 
-    def _could_preempt(self, pod: Pod) -> bool:
-        return pod.may_preempt and self.profile_of(pod).preempts and self.cluster.pods.any_below(pod.priority)
+    def _opens_preemption(self, verdict: Verdict) -> int:
+        """The kinds of change after which preemption may find room for the pod: none if it cannot preempt."""
+        pod = verdict.pod
+        if pod.may_preempt and self.profile_of(pod).preempts and self.cluster.pods.any_below(pod.priority):
+            return VICTIMS_CHANGED | NODE_CHANGED | relevant_changes(verdict)
+        return 0

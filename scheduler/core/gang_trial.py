@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, closing
-from functools import reduce
-from operator import or_
 from random import Random
 
 from attrs import define, field
@@ -13,7 +11,7 @@ from predicates.pipeline import Verdict
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict, Work
 from scheduler.core.gang_approaches import Approach, approaches
-from scheduler.core.placement import changes_at, find_row, helpful_changes, nominated_row, occupy
+from scheduler.core.placement import changes_at, find_row, nominated_row, occupy, relevant_changes
 from scheduler.core.preemption import Candidate, Preemption
 from scheduler.core.profiles import Profile
 
@@ -55,7 +53,9 @@ class GangTrial:
             if plans[-1].complete:
                 return plans[-1]
         best.looks = sum(plan.looks for plan in plans)
-        best.reads = reduce(or_, (plan.reads for plan in plans))
+        for pod in pods:  # A member that did fit may get another place, and so make way for one that did not.
+            best.reads |= relevant_changes(self._judge(pod))
+            yield
         return best
 
     def _measured(self, approach: Approach, needed: int, *, preempt: bool) -> Work[GangPlan]:
@@ -100,10 +100,8 @@ class GangTrial:
                 left.append(pod)
             else:
                 stuck.add(verdict.key)
-                diagnosis = verdict.diagnose()
                 if not left:
-                    plan.obstacle = f"{pod.name} does not fit: {diagnosis.message}"
-                plan.reads |= helpful_changes(diagnosis)
+                    plan.obstacle = f"{pod.name} does not fit: {verdict.diagnose().message}"
                 plan.changes_at = min(filter(None, (plan.changes_at, changes_at(verdict))), default=None)
                 left.append(pod)
             yield

@@ -6,6 +6,7 @@ import numpy as np
 from attrs import evolve
 
 from predicates.diagnosis import Diagnosis
+from predicates.equivalence import Result
 from predicates.model.sharing import NONE, FrozenMap
 from predicates.pipeline import Verdict
 from predicates.rule import RuleError
@@ -65,6 +66,26 @@ def helpful_changes(diagnosis: Diagnosis) -> int:
     reads = diagnosis.rejection[0].reads if diagnosis.rejection else 0
     for stage, _, _ in diagnosis.entries:
         reads |= stage.reads
+    return reads
+
+
+def active_filters(verdict: Verdict) -> list[Result]:
+    """The filters that may refuse the pod a node, now or with some pods gone."""
+    active = []
+    for result in verdict.filters:
+        try:
+            if not result.stage.rule.idle(result.want, verdict.cluster):
+                active.append(result)
+        except Exception as error:
+            raise RuleError(result.stage.rule, error) from error
+    return active
+
+
+def relevant_changes(verdict: Verdict) -> int:
+    """Wider than `helpful_changes`: where pods may be evicted or seated otherwise, the unblamed rules matter too."""
+    reads = verdict.rejection[0].reads if verdict.rejection else 0
+    for result in active_filters(verdict):
+        reads |= result.stage.reads
     return reads
 
 

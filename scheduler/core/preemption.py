@@ -14,13 +14,14 @@ from predicates.diagnosis import Diagnosis, summary
 from predicates.equivalence import Result
 from predicates.model.pods import Pod
 from predicates.pipeline import Verdict
-from predicates.rule import Refusals, RuleError
+from predicates.rule import Refusals
 from predicates.rules.resources import NodeResourcesFit
 from predicates.snapshot.arrays import Mask
 from predicates.snapshot.changes import OBJECTS
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Work
 from scheduler.core.gangs import Gangs
+from scheduler.core.placement import active_filters
 from scheduler.core.profiles import Profile
 from scheduler.core.protection import Protection
 from scheduler.core.reclaimable import Reclaimable
@@ -86,7 +87,7 @@ class Preemption:
         hopeful = yield from self._rule_out(verdict, hopeful, counts)
 
         protection = Protection(pod, cluster, self._gangs, self._leaving, earlier)
-        filters = [result for result in verdict.filters if result.stage.reads_pods and not _idle(result, cluster)]
+        filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
         offers = self._remembered_offers(verdict, filters, protection)
         enough = max(potential * profile.min_candidates_percent // 100, profile.min_candidates)
         rows = np.flatnonzero(hopeful)
@@ -185,10 +186,3 @@ class Preemption:
             -importance(victims[0])[1],
         )
         return Candidate(cluster.nodes[row].name, tuple(victims), cost)
-
-
-def _idle(result: Result, cluster: Snapshot) -> bool:
-    try:
-        return result.stage.rule.idle(result.want, cluster)
-    except Exception as error:
-        raise RuleError(result.stage.rule, error) from error

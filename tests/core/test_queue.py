@@ -1,7 +1,7 @@
 import pytest
 
 from scheduler.core.queue import MAX_PARKED_SECONDS
-from tests.builders import attracts, node, pod
+from tests.builders import attracts, claim, node, pod, storage_class, volume
 from tests.offline import Offline
 
 
@@ -75,3 +75,33 @@ def test_a_standby_keeps_nothing_of_pods_that_others_bind():
         cluster.apply(pod(f"p{index}"))
         cluster.delete(f"p{index}")
     assert len(cluster.engine.queue._active) < 300
+
+
+@pytest.mark.parametrize(
+    ("needs", "arrival"),
+    [
+        pytest.param({"claims": ["data"]}, volume("disk", host="n1"), id="a disk"),
+        pytest.param(
+            {"affinity": attracts({"app": "db"})},
+            pod("db", labels={"app": "db"}, on="n1", priority=9),
+            id="a companion",
+        ),
+    ],
+)
+def test_a_preemptor_is_woken_by_what_a_full_node_also_lacked(needs, arrival):
+    cluster = Offline(node("n1"), storage_class("local"), claim("data"), pod("filler", cpu=4, on="n1"))
+    cluster.apply(pod("high", cpu=4, priority=5, **needs))
+    cluster.run()
+    assert cluster.evicted == []
+    cluster.apply(arrival)
+    cluster.run(after=2)
+    assert cluster.evicted == ["filler"]
+
+
+def test_a_pod_that_never_preempts_does_not_keep_its_like_asleep():
+    cluster = Offline(node("n1"), pod("equal", cpu=2, on="n1", priority=5), pod("filler", cpu=2, on="n1"))
+    cluster.apply(pod("meek", cpu=4, priority=5, preemptionPolicy="Never"), pod("high", cpu=4, priority=5))
+    cluster.run()
+    cluster.delete("equal")
+    cluster.run(after=2)
+    assert cluster.evicted == ["filler"]

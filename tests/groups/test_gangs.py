@@ -9,7 +9,7 @@ from scheduler.core.actions import Bind, Refuse
 from scheduler.core.gang_decisions import HOLD_SECONDS
 from scheduler.core.settings import UPSTREAM_FILTERS, ProfileSettings
 from scheduler.core.simulation import simulate
-from tests.builders import ZONE, attracts, claim, node, obj, pod, repels, storage_class, volume
+from tests.builders import HOSTNAME, ZONE, attracts, claim, node, obj, pod, repels, storage_class, volume
 from tests.groups.support import GROUP, SIZE, member, members
 from tests.offline import Offline
 
@@ -403,3 +403,14 @@ def test_no_gang_starts_in_part_and_no_trial_leaves_a_trace(seed):
         assert placed or footprint(world) == before
         rows = cluster.nodes.rows
         assert (cluster.load.requested("cpu", rows) <= cluster.nodes.allocatable("cpu", rows)).all()
+
+
+def test_a_gang_is_woken_by_what_lets_a_member_make_way_for_another():
+    world = Offline(
+        node("n1", cpu=2), node("n2", cpu=2), storage_class("local"), claim("data"), volume("near", host="n1")
+    )
+    world.apply(member("a", 0, 2, cpu=2, claims=["data"]), member("a", 1, 2, cpu=2, nodeSelector={HOSTNAME: "n1"}))
+    world.apply(pod("resident", on="n1", cpu=0, memory="8Gi"))
+    assert world.run() == {}
+    world.apply(volume("far", host="n2"))
+    assert world.run(after=2) == {"a-0": "n2", "a-1": "n1"}
