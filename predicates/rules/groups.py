@@ -1,7 +1,6 @@
 """Who a pod's peers are, how many are meant, and which policy protects them."""
 
 import re
-from itertools import count, islice
 
 from attrs import frozen
 
@@ -74,10 +73,13 @@ def tidb_cluster(pod: Pod, cluster: Snapshot) -> TidbCluster | None:
     return by_name or clusters.get(pod.labels[_INSTANCE], pod.namespace)
 
 
+def policy_of(pod: Pod) -> str | None:
+    return pod.annotations.get(POLICY, _TIDB_POLICIES.get(tidb_component(pod) or ""))
+
+
 def group_of(pod: Pod, cluster: Snapshot) -> Group | Reason | None:
     """None for a pod with no policy, and a Reason for one whose annotations are wrong."""
-    annotations, component = pod.annotations, tidb_component(pod)
-    policy = annotations.get(POLICY, _TIDB_POLICIES.get(component or ""))
+    annotations, component, policy = pod.annotations, tidb_component(pod), policy_of(pod)
     if policy is None:
         orphan = next((key for key in (TOPOLOGY_KEY, ENFORCEMENT) if key in annotations), None) if annotations else None
         # Most likely a misspelt policy, and passing the pod would leave it unprotected in silence.
@@ -155,9 +157,10 @@ def is_failover_replacement(pod: Pod, group: Group) -> bool:
 
 def _among_first(pod: Pod, replicas: int, tidb: TidbComponent) -> bool:
     ordinal = _ordinal(pod)
-    if ordinal is None or not tidb.deleted_ordinals:
-        return ordinal is None or ordinal < replicas
-    return ordinal in islice((number for number in count() if number not in tidb.deleted_ordinals), replicas)
+    if ordinal is None:
+        return True
+    skipped = sum(deleted < ordinal for deleted in tidb.deleted_ordinals)
+    return ordinal not in tidb.deleted_ordinals and ordinal - skipped < replicas
 
 
 def _ordinal(pod: Pod) -> int | None:

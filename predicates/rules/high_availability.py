@@ -43,7 +43,7 @@ def cap(policy: str, replicas: int, occupied_domains: int) -> int:
     """The most members that one domain may hold."""
     if policy == "quorum":
         return max(1, (replicas - 1) // 2)
-    return 1 if occupied_domains < 3 else -(-replicas // 3)
+    return 1 if occupied_domains < 3 else max(1, -(-replicas // 3))
 
 
 class _Census:
@@ -85,7 +85,8 @@ class HighAvailability(Rule[Member]):
                 f"the number of replicas of {group.name} is unknown, and {groups.POLICY} needs it: "
                 f"set the annotation {groups.REPLICAS}"
             )
-        if group.policy == "copies" and group.replicas < 3:
+        surplus = not groups.is_desired(pod, group, cluster)
+        if group.policy == "copies" and group.replicas < 3 and not surplus:
             return None
         volumes, template = bound_volumes(pod, cluster.storage), pod.template
         replaces = group.policy == "quorum" and groups.is_failover_replacement(pod, group)
@@ -95,7 +96,7 @@ class HighAvailability(Rule[Member]):
             pod.uid,
             frozenset(use.name for use in pod.claims) if groups.GROUP in pod.labels else frozenset(),
             groups.is_job(pod),
-            not groups.is_desired(pod, group, cluster),
+            surplus,
             tuple(volume.affinity for volume in volumes if volume.affinity is not None),
             frozenset(zone for volume in volumes for zone in zones_of(volume)),
             (template.node_preference, template.tolerations) if replaces else None,

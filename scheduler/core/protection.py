@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from predicates.model.pods import Pod
-from predicates.rules.groups import Group, group_of, members
+from predicates.rules.groups import Group, group_of, members, policy_of
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import PodQuery
 from scheduler.core.gangs import Gang, Gangs
@@ -78,12 +78,15 @@ class Protection:
         return self.peers is not None and self.peers.selects_pod(pod)
 
     def _quorum_survives(self, pod: Pod, lost: Counter[PodQuery]) -> bool:
-        group = group_of(pod, self._cluster)
-        if not isinstance(group, Group) or group.policy != "quorum":
+        if policy_of(pod) != "quorum" or pod.terminating or pod.uid in self._leaving:
             return True
+        group = group_of(pod, self._cluster)
+        if not isinstance(group, Group) or group.replicas is None:
+            # A majority of those that are left would shrink with each eviction, so a group of unknown size loses none.
+            return group is None
         if group.peers not in self._quorums:
             present = [member for member in members(group, self._cluster) if member.uid not in self._leaving]
-            majority = (len(present) if group.replicas is None else group.replicas) // 2 + 1
+            majority = group.replicas // 2 + 1
             self._quorums[group.peers] = ({m.uid for m in present}, {m.uid for m in present if m.ready}, majority)
         everyone, ready, majority = self._quorums[group.peers]
         if pod.uid not in everyone:

@@ -251,3 +251,13 @@ def test_a_hook_job_with_the_members_metadata_neither_waits_nor_takes_a_place(la
     assert world.run() == {"hook": "c1"}
     world.delete("db-2")
     assert world.fits(replica(db, 2)) == ["c1"]
+
+
+def test_copies_that_overtake_a_scale_up_from_one_are_kept_apart():
+    db = database(1, annotations=COPIES)
+    world = Offline(*zones("a", 3), db, replica(db, 0, on="a1"), replica(db, 1), replica(db, 2))
+    assert world.run() == {}
+    world.apply(db | {"spec": db["spec"] | {"replicas": 3}})
+    assert world.run(after=2) == {}
+    world.apply(*zones("bc"))
+    assert sorted(world.run(after=2).values()) == ["b1", "c1"]

@@ -230,3 +230,15 @@ def test_remembered_offers_give_the_victims_of_a_fresh_search(seed):
         found += isinstance(answers[0], Candidate)
         world.delete("high")
     assert found
+
+
+@pytest.mark.parametrize("owner", [database(3), None], ids=["owner unseen", "orphaned"])
+def test_a_quorum_of_unknown_size_loses_nobody(owner):
+    members = [
+        pod(f"db-{n}", owner=owner, annotations=QUORUM, cpu=4, on=f"{zone}1", ready=True)
+        for n, zone in enumerate("abc")
+    ]
+    world = Offline(*zones("abc"), *members, pod("high", cpu=4, priority=10))
+    world.run()
+    assert world.evicted == []
+    assert PROTECTED in world.refusals["high"].message
