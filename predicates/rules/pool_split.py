@@ -18,6 +18,7 @@ from predicates.rules.groups import GROUP, REPLICAS, desired_replicas, is_label_
 from predicates.snapshot.arrays import Mask, Rows
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.nodes import NodeTable
 from predicates.snapshot.pods import OWNER, PodQuery
 
 SPLIT = "berth/split"
@@ -96,6 +97,10 @@ class Standing:
     def rank(self, name: str, position: int) -> int:
         return _rank(self._pools, self.names, name, position)
 
+    def costs(self, name: str, replicas: int) -> tuple[str, ...]:
+        """The deletion costs of a pool's replicas in turn, at least so many. Rounding up lets one answer serve many."""
+        return _costs(self._pools, self.names, name, 1 << (replicas - 1).bit_length())
+
 
 class PoolSplit(Rule[Share]):
     reads = Change.ALL_NODES | Change.ALL_PODS | Change.WORKLOADS
@@ -166,16 +171,16 @@ class PoolSplit(Rule[Share]):
         name = cluster.nodes[row].labels.get(key)
         if DELETION_COST in pod.annotations or name not in standing.counts:
             return None
-        taken = Counter(
-            peer.annotations.get(DELETION_COST)
-            for peer in cluster.pods.select(want.peers)
-            if (place := cluster.nodes.row_of(peer.node_name)) is not None
-            and cluster.nodes[place].labels.get(key) == name
-        )
-        position = 1  # The first that no peer has, which is a lost replica's if there is one.
-        while taken[cost := str(-standing.rank(name, position))] > 0:
-            taken[cost] -= 1
-            position += 1
+        pool = _node_names(cluster.nodes, key, name)
+        taken = [
+            peer.annotations.get(DELETION_COST) for peer in cluster.pods.select(want.peers) if peer.node_name in pool
+        ]
+        spare = Counter(taken)
+        # The first that no peer has, which is a lost replica's if there is one.
+        for cost in standing.costs(name, len(taken) + 1):
+            if not spare[cost]:
+                break
+            spare[cost] -= 1
         return Note({DELETION_COST: cost})
 
     def topology_key(self, want: Share) -> str:
@@ -183,6 +188,15 @@ class PoolSplit(Rule[Share]):
 
     def changes_at(self, want: Share) -> float | None:
         return want.spills_at
+
+
+def _node_names(nodes: NodeTable, key: str, pool: str) -> set[str]:
+    return nodes.memo(("pool", key, pool), lambda: {node.name for node in nodes if node.labels.get(key) == pool})
+
+
+@remembered
+def _costs(pools: FrozenMap[Preference], names: tuple[str, ...], name: str, replicas: int) -> tuple[str, ...]:
+    return tuple(str(-_rank(pools, names, name, position + 1)) for position in range(replicas))
 
 
 @remembered
