@@ -50,7 +50,7 @@ class GangTrial:
         best = max(plans, key=lambda plan: plan.fitting)
         if may_preempt and self._cluster.pods.any_below(max(pod.priority for pod in pods)):
             plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
-            if plans[-1].complete:
+            if plans[-1].complete and (yield from self._outlasts_its_victims(plans[-1])):
                 return plans[-1]
         best.looks = sum(plan.looks for plan in plans)
         for pod in pods:  # A member that did fit may get another place, and so make way for one that did not.
@@ -82,6 +82,21 @@ class GangTrial:
             plan.fitting = len(plan.seats)
             if preempt:
                 yield from self._make_room(left, plan, seat)
+
+    def _outlasts_its_victims(self, plan: GangPlan) -> Work[bool]:
+        """One member's victim may be what an earlier member's affinity or spread relied on."""
+        with self._cluster.trial(), ExitStack() as reservations:
+            for eviction in plan.evictions:
+                for victim in eviction.victims:
+                    self._cluster.remove_pod(victim.uid)
+            for pod, row in plan.seats:
+                verdict = self._judge(pod)
+                if verdict.refusal_at(row):
+                    return False
+                occupy(verdict, row)
+                reservations.callback(verdict.unreserve)
+                yield
+        return True
 
     def _judge(self, pod: Pod) -> Verdict:
         return self._profile_of(pod).pipeline.judge(pod, self._cluster)

@@ -414,3 +414,11 @@ def test_a_gang_is_woken_by_what_lets_a_member_make_way_for_another():
     assert world.run() == {}
     world.apply(volume("far", host="n2"))
     assert world.run(after=2) == {"a-0": "n2", "a-1": "n1"}
+
+
+def test_a_gang_does_not_evict_the_companion_that_another_member_needs():
+    world = Offline(node("n1", cpu=1, zone="a"), node("n2", cpu=2, zone="a"))
+    world.apply(pod("cache", cpu=2, on="n2", labels={"app": "cache"}))
+    world.apply(member("a", 0, 2, priority=5, affinity=attracts({"app": "cache"}, ZONE)))
+    world.apply(member("a", 1, 2, priority=5, cpu=2))
+    assert (world.run(), world.evicted) == ({}, [])
