@@ -1,5 +1,6 @@
 """`berth demo`: the daemon at work on the sandbox. Whatever it reports is read back from the cluster."""
 
+import os
 import shlex
 import signal
 import sys
@@ -112,11 +113,12 @@ def _hand_over(box: Sandbox, leader: Replica, standby: Replica) -> None:
 
 def _stay(box: Sandbox, leader: Replica) -> None:
     _heading("The cluster stays up until Ctrl-C. In another terminal:")
+    program = [sys.executable, "-m", "scheduler"] if sys.argv[0].endswith(".py") else [os.path.abspath(sys.argv[0])]
     commands = [
         f"export KUBECONFIG={shlex.quote(str(box.kubeconfig))}",
         f'export PATH={shlex.quote(str(tool("kubectl").parent))}:"$PATH"',
         "kubectl get pods -o wide",
-        shlex.join([sys.executable, "-m", "scheduler", "explain", "too-big"]),
+        shlex.join([*program, "explain", "too-big"]),
         f"curl {leader.url}/metrics",
         f"tail -f {shlex.quote(str(leader.process.log_path))}",
     ]

@@ -4,6 +4,7 @@ import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from predicates.model.duration import parse_duration
@@ -40,11 +41,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
-@flag_type
 def rate(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(f"{text!r} is not a number above 0")
-    return float(text)
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
 def object_name(text: str) -> str:

@@ -13,9 +13,9 @@ def printable(text: str) -> str:
 
 
 class _Formatter(logging.Formatter):
-    def __init__(self, style: str) -> None:
+    def __init__(self, style: str, timed: bool) -> None:
         super().__init__()
-        self._json = style == "json"
+        self._json, self._timed = style == "json", timed
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -23,13 +23,15 @@ class _Formatter(logging.Formatter):
         if self._json:
             fields = {"ts": time, "level": record.levelname.lower(), "logger": record.name, "msg": record.getMessage()}
             return json.dumps(fields | ({"traceback": trace} if trace else {}))
-        lines = [f"{time} {record.levelname} {record.getMessage()}", *(f"    {line}" for line in trace.splitlines())]
+        head = f"{time} {record.levelname}" if self._timed else f"berth: {record.levelname.lower()}:"
+        lines = [f"{head} {record.getMessage()}", *(f"    {line}" for line in trace.splitlines())]
         return "\n".join(map(printable, lines))
 
 
-def configure_logging(verbosity: int, style: str) -> None:
+def configure_logging(verbosity: int, style: str, *, timed: bool) -> None:
+    """`timed` is for a service. A command that ends by itself speaks as it does in its errors."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(style))
+    handler.setFormatter(_Formatter(style, timed))
     # Libraries stay at WARNING whatever the verbosity, since their debug lines can hold credentials.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)

@@ -21,6 +21,7 @@ _COMMANDS = {
     "plan": "split replicas over clusters",
     "demo": "watch Berth work on a local control plane",
 }
+_SERVICES = ("run", "extender")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,15 +31,19 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        print(end="", flush=True)  # So that a failure to write is met here, and not at exit.
     except BerthError as error:
         print(f"berth: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As in `berth explain | head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # Such as a full disk.
+        if not isinstance(error, BrokenPipeError):  # That is only `berth explain | head`.
+            print(f"berth: {printable(str(error))}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit would fail again.
         return 1
+    return status
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -55,7 +60,8 @@ def _dispatch(argv: list[str]) -> int:
             command.add_argument("-v", "--v", type=int, default=0, metavar="LEVEL", help="2 or more logs each decision")
             command.add_argument("--logging-format", choices=("text", "json"), default="text")
             args = command.parse_intermixed_args(argv[1:])
-            configure_logging(args.v, args.logging_format)
+            configure_logging(args.v, args.logging_format, timed=name in _SERVICES)
             return module.run(args) or 0
-    parser.parse_args(argv)
-    raise InputError("the command must come first")
+    if not argv or not argv[0].startswith("-") or argv[0] in ("-h", "--help", "--version"):
+        parser.parse_args(argv)  # It prints what was asked for, or fails.
+    raise InputError(f"the command must come first, before {argv[0]} (see `berth --help`)")

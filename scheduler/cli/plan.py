@@ -20,6 +20,7 @@ from scheduler.errors import InputError
 log = logging.getLogger(__name__)
 
 _HEADERS = ("CLUSTER", "MIN", "MAX", "WEIGHT", "CAPACITY", "CURRENT", "PLAN", "CHANGE", "OVERFLOW")
+_LIVE_FLAGS = ("apply", "kubeconfig", "config", "plugins-dir", "node-selector")
 _TARGET_KINDS = ("", "Deployment", "FederatedDeployment")
 
 
@@ -52,8 +53,9 @@ def run(args: Namespace) -> None:
         raise InputError("-f is given more than once, but a plan is for one preference")
     if args.context and (args.clusters is not None or args.current or args.capacity):
         raise InputError("--context reads the clusters, so it cannot go with --clusters, --current or --capacity")
-    if not args.context and (args.apply or args.kubeconfig):
-        raise InputError(f"{'--apply' if args.apply else '--kubeconfig'} needs a --context for each cluster")
+    for flag in _LIVE_FLAGS:
+        if not args.context and getattr(args, flag.replace("-", "_")):
+            raise InputError(f"--{flag} needs a --context for each cluster")
     (_run_live if args.context else _run_offline)(args, read_preference(args.filename[0]))
 
 

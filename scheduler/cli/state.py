@@ -5,14 +5,17 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 from predicates.model.pods import Pod, parse_pod
 from scheduler.cli import flags
 from scheduler.cli.manifests import admit, read_objects
+from scheduler.cli.manifests.cautions import cautions
+from scheduler.cli.manifests.objects import Object
 from scheduler.cli.manifests.reader import collector_paused
+from scheduler.cli.output import listed
 from scheduler.core.engine import Engine
 from scheduler.errors import BerthError, InputError
 from scheduler.kube.errors import ApiError
@@ -22,8 +25,6 @@ if TYPE_CHECKING:
     from scheduler.kube.credentials import Connection
 
 log = logging.getLogger(__name__)
-
-Object = dict[str, Any]
 
 # These only shape pods that do not exist yet, so the pods that do can be judged without them.
 _FOR_NEW_PODS = (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, DAEMON_SET)
@@ -58,11 +59,15 @@ def load_state(args: Namespace) -> State:
         raise InputError("-f - is given twice, but standard input can be read only once")
     given = read_objects(args.filename) if args.filename else []
     if args.filename and not (args.live or args.kubeconfig or args.context or args.master):
-        return State(admit(given), given)
-    import asyncio  # Imported late, like the client: files alone need neither, and they are slow to load.
+        state = State(admit(given), given)
+    else:
+        import asyncio  # Imported late, like the client: files alone need neither, and they are slow to load.
 
-    live, namespace = asyncio.run(_read_live(args))
-    return State(admit(given, live), given, namespace)
+        live, namespace = asyncio.run(_read_live(args))
+        state = State(admit(given, live), given, namespace)
+    for doubt, names in cautions(given, state.objects).items():
+        log.warning("%s: %s", listed(names, 60), doubt)
+    return state
 
 
 async def _read_live(args: Namespace) -> tuple[list[Object], str]:

@@ -1,6 +1,8 @@
 """Wrong flags and files get one line and the right status; odd text in objects stays text."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -14,6 +16,8 @@ CLUSTER = [node("n"), pod("web"), pod("done", on="n", status={"phase": "Succeede
     [
         ([], "COMMAND"),
         (["explian"], "invalid choice"),
+        (["-n", "shop", "explain"], "the command must come first, before -n"),
+        (["run", "--kube-api-qps=fast"], "'fast' is not a number above 0"),
         (["explain"], "give -f FILE"),
         (["explain", "-f"], "expected"),
         (["explain", "-f", "absent.yaml"], "absent.yaml"),
@@ -39,6 +43,7 @@ CLUSTER = [node("n"), pod("web"), pod("done", on="n", status={"phase": "Succeede
         (["simulate", CLUSTER, "--seed", "x"], "--seed"),
         (["simulate", CLUSTER, "--config", "broken.yaml"], "broken.yaml"),
         (["simulate", [workload("Deployment", "web", 10**9)]], "the limit is"),
+        (["plan", "-f", "broken.yaml", "--config", "absent.yaml"], "--config needs a --context"),
         (["audit", [pod("p")]], "no nodes"),
         (["audit", CLUSTER, "-n", "shop"], "no namespace 'shop'"),
         (["audit", CLUSTER, "--fail"], "unrecognized"),
@@ -61,6 +66,21 @@ def test_wrong_input_gets_one_line(berth, tmp_path, monkeypatch, arguments, word
     assert (result.status, result.out) == (2, "")
     assert re.fullmatch(r"berth: .+\n", result.err)
     assert words in result.err
+
+
+@pytest.mark.parametrize(
+    ("rest", "status", "words"),
+    [
+        (">/dev/full", 1, "No space left"),
+        ("-o json >/dev/full", 1, "No space left"),
+        ("-f - <&-", 2, "standard input: is closed"),
+    ],
+)
+def test_a_broken_stream_gets_one_line(example, rest, status, words):
+    command = ["sh", "-c", f'"$0" -m scheduler audit -f "$1" {rest}', sys.executable, example]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == status
+    assert re.fullmatch(f"berth: .*{words}.*\n", done.stderr)
 
 
 @pytest.mark.parametrize("output", ["text", "json"])

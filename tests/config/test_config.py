@@ -12,6 +12,7 @@ from scheduler.sandbox import tool
 
 HEADER = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
 USER_RULES = {"Licence": (True, False), "Carbon": (False, True)}
+NOT_LOADED = "a rule of your own needs --plugins-dir, or its package installed"
 FILTERS = UPSTREAM_FILTERS + OWN_FILTERS
 
 
@@ -132,6 +133,11 @@ def test_notices(load, body, notice):
     assert notice in load(body).notices[0]
 
 
+@pytest.mark.parametrize("section", ["filter: {enabled: [{name: Licence}]}", "score: {enabled: [{name: Carbon}]}"])
+def test_a_rule_enabled_for_its_one_step_gives_no_notice(load, section):
+    assert load(plugins(section)).notices == ()
+
+
 def test_everything_wrong_is_reported_at_once(load):
     with pytest.raises(InputError) as caught:
         load(
@@ -152,9 +158,9 @@ def test_everything_wrong_is_reported_at_once(load):
         "profiles[1].schedulerName: 'a' is listed twice",
         "profiles[0].plugins.score.enabled[0].name: unknown plugin 'NodeResourceFit'; did you mean NodeResourcesFit?",
         "profiles[0].plugins.score.enabled[1].name: Licence has no score step; it has preFilter, filter",
-        r"profiles[0].plugins.score.enabled[2].name: unknown plugin 'x\ny'",
+        rf"profiles[0].plugins.score.enabled[2].name: unknown plugin 'x\ny'; {NOT_LOADED}",
         "profiles[0].pluginConfig[0].args: NodePorts takes no arguments",
-        "profiles[0].pluginConfig[1].name: unknown plugin 'Coscheduling'",
+        f"profiles[0].pluginConfig[1].name: unknown plugin 'Coscheduling'; {NOT_LOADED}",
         "profiles[1].plugins.preEnqueue: SchedulingGates must stay on for preEnqueue: "
         "the API server does not bind a gated pod",
         "profiles[1].plugins.preBind: VolumeBinding must stay on for preBind: its filter is on",

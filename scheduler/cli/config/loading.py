@@ -10,6 +10,7 @@ from attrs import frozen
 from scheduler.cli.config.arguments import API_VERSION, duration
 from scheduler.cli.config.plugins import UserRules
 from scheduler.cli.config.profiles import SAMPLING_NOTICE, notices_of, profiles_check, settings_of
+from scheduler.cli.logs import printable
 from scheduler.cli.manifests.checks import (
     INT64_MAX,
     Check,
@@ -18,7 +19,6 @@ from scheduler.cli.manifests.checks import (
     fail,
     integer,
     number,
-    one_line,
     one_of,
     record,
     text,
@@ -47,7 +47,6 @@ class Config:
     lease_duration: float | None = None
     renew_deadline: float | None = None
     retry_period: float | None = None
-    resource_lock: str | None = None
     resource_name: str | None = None
     resource_namespace: str | None = None
     kubeconfig: str | None = None
@@ -76,7 +75,6 @@ def load_config(path: StrPath, user_rules: UserRules = MappingProxyType({})) -> 
         lease_duration=election.get("leaseDuration") or None,
         renew_deadline=election.get("renewDeadline") or None,
         retry_period=election.get("retryPeriod") or None,
-        resource_lock=election.get("resourceLock") or None,
         resource_name=election.get("resourceName") or None,
         resource_namespace=election.get("resourceNamespace") or None,
         kubeconfig=client.get("kubeconfig") or None,
@@ -84,7 +82,7 @@ def load_config(path: StrPath, user_rules: UserRules = MappingProxyType({})) -> 
         burst=client.get("burst") or None,
         initial_backoff=float(checked.get("podInitialBackoffSeconds", _INITIAL_BACKOFF)),
         max_backoff=float(checked.get("podMaxBackoffSeconds", _MAX_BACKOFF)),
-        notices=tuple(map(one_line, _notices(checked, user_rules))),
+        notices=tuple(map(printable, _notices(checked, user_rules))),
     )
 
 

@@ -125,7 +125,9 @@ class Plugins:
     def _notices(self, sets: dict[str, Any], active: dict[str, dict[str, int]]) -> list[str]:
         notices = []
         for before, point in (_FILTERS, _SCORES):
-            if names := [name for name in active[point] if before in self._points[name] and name not in active[before]]:
+            disabled = _disabled(sets.get(before, {}))
+            off = [name for name in active[point] if disabled & {"*", name} and name not in active[before]]
+            if names := [name for name in off if before in self._points[name]]:
                 notices.append(f"{', '.join(names)}: still on; {before} has no effect here, so disable under {point}")
         by_name = _disabled(sets.get("multiPoint", {})) | _disabled(sets.get("filter", {}))
         if names := [name for name in OWN_FILTERS if name not in active["filter"] and name not in by_name]:

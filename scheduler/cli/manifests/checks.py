@@ -38,11 +38,6 @@ def fail(problem: str, path: str = "") -> NoReturn:
     raise Invalid([(path, problem)])
 
 
-def one_line(message: str) -> str:
-    """Escape whatever could move the cursor or start a new line."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in message)
-
-
 def show(value: Any) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"

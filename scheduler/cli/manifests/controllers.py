@@ -162,7 +162,8 @@ def _stateful_set(owner: Object, census: Census) -> Shortfall:
 
 def _job(job: Object, census: Census) -> Shortfall | None:
     spec, status = job["spec"], job.get("status", {})
-    ended = any(each["type"] in _JOB_ENDINGS and each["status"] == "True" for each in status.get("conditions") or ())
+    conditions = status.get("conditions") or ()
+    ended = any(each.get("type") in _JOB_ENDINGS and each.get("status") == "True" for each in conditions)
     if ended or spec.get("suspend"):
         return None
     pods = census.pods(job)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import orjson
 import yaml
 
-from scheduler.cli.manifests.checks import one_line
+from scheduler.cli.logs import printable
 from scheduler.cli.manifests.scalars import settle
 from scheduler.cli.manifests.yaml_values import parse_yaml
 from scheduler.errors import InputError
@@ -50,12 +50,14 @@ def read_as_written(path: StrPath) -> list[Any]:
 
 
 def file_error(path: StrPath, problem: str) -> InputError:
-    return InputError(one_line(f"{'standard input' if path == '-' else os.fspath(path)}: {problem}"))
+    return InputError(printable(f"{'standard input' if path == '-' else os.fspath(path)}: {problem}"))
 
 
 def _read_text(path: StrPath) -> str:
     try:
         if path == "-":
+            if sys.stdin is None:
+                raise file_error(path, "is closed")
             data = _read_bytes(sys.stdin.buffer, path)
         else:
             with open(path, "rb") as file:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
-from scheduler.cli.manifests.checks import one_line
+from scheduler.cli.logs import printable
 from scheduler.cli.manifests.kinds import KINDS
 from scheduler.errors import InputError
 
@@ -37,7 +37,7 @@ def describe(obj: Object) -> str:
 
 
 def object_error(obj: Object, problem: str) -> InputError:
-    return InputError(one_line(f"{describe(obj)}: {problem}"))
+    return InputError(printable(f"{describe(obj)}: {problem}"))
 
 
 def is_stored(obj: Object) -> bool:

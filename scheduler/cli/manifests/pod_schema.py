@@ -27,9 +27,7 @@ PRIORITY = integer(-INT32_MAX - 1)
 PREEMPTION_POLICY = one_of("PreemptLowerPriority", "Never")
 ACCESS_MODES = list_of(one_of("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"))
 VOLUME_MODE = one_of("Filesystem", "Block")
-CONDITIONS = list_of(
-    record({"type": text, "status": text, "reason": text, "message": text}, required=("type", "status"))
-)
+CONDITIONS = list_of(record({"type": text, "status": text, "reason": text, "message": text}))
 
 # A slip of indentation puts these one level off, where they would be ignored.
 MISPLACED = dict.fromkeys(

@@ -4,7 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 
-from scheduler.cli.manifests.checks import fail, one_line, show
+from scheduler.cli.logs import printable
+from scheduler.cli.manifests.checks import fail, show
 from scheduler.cli.manifests.objects import Object, is_stored, with_defaults
 from scheduler.cli.manifests.pod_defaults import CONTAINER_LISTS, default_pod_spec
 
@@ -77,7 +78,7 @@ class Policies:
         if not (name := spec.get("runtimeClassName")):
             return
         if name not in self._runtimes and "overhead" not in spec:
-            log.warning("%s", one_line(f"there is no RuntimeClass {show(name)}, so its pods get no overhead"))
+            log.warning("%s", printable(f"there is no RuntimeClass {show(name)}, so its pods get no overhead"))
             self._runtimes[name] = {}
         runtime = self._runtimes.get(name, {})
         if overhead := runtime.get("overhead", {}).get("podFixed"):

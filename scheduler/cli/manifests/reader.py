@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from scheduler.cli.manifests.checks import Invalid, fail, near_miss, one_line, show
+from scheduler.cli.logs import printable
+from scheduler.cli.manifests.checks import Invalid, fail, near_miss, show
 from scheduler.cli.manifests.documents import StrPath, file_error, read_as_written
 from scheduler.cli.manifests.kinds import KINDS
 from scheduler.cli.manifests.objects import Key, Object, group_of, key_of, made_up_suffix, with_fields
@@ -35,7 +36,7 @@ def read_objects(paths: Iterable[StrPath]) -> list[Object]:
                 objects[key_of(obj)] = obj
     if not objects:
         names = ", ".join("standard input" if path == "-" else os.fspath(path) for path in paths)
-        raise InputError(one_line(f"{names}: found no pods, nodes, workloads or other objects that scheduling uses"))
+        raise InputError(printable(f"{names}: found no pods, nodes, workloads or other objects that scheduling uses"))
     return list(objects.values())
 
 
