@@ -54,13 +54,19 @@ class _Census:
         self.column = cluster.nodes.label(group.topology_key)
         # A nominee counts throughout its domain, or a peer could take the place that pods were evicted for.
         nominees = [pod for pod in cluster.nominees.matching(group.peers, member.uid) if pod.uid not in cluster.pods]
-        peers = groups.members(group, cluster, cluster.pods.select(group.peers) + nominees, surplus=member.surplus)
+        # So does a peer whose node was deleted: it may still be running, and its kubelet may register again.
+        stranded = {pod.uid: node for pod, node in cluster.stranded() if group.peers.selects_pod(pod)}
+        candidates = cluster.pods.select(group.peers) + nominees + [cluster.placed[uid] for uid in stranded]
+        peers = groups.members(group, cluster, candidates, surplus=member.surplus)
         self.peers = [peer for peer in peers if not groups.stands_in(peer, member.claims, member.is_job)]
         rows = {peer.uid: cluster.nodes.row_of(peer.node_name) for peer in self.peers}
         codes = {uid: code for uid, row in rows.items() if row is not None and (code := int(self.column.codes[row]))}
-        self.held = Counter(codes.values())
-        # But it may never arrive, so its domain does not raise the cap.
+        # But neither may ever be there, so their domains do not raise the cap.
         self.cap = cap(group.policy, member.replicas, len({codes[uid] for uid in codes if uid in cluster.placed}))
+        for uid in stranded.keys() & rows.keys():
+            if code := self.column.code_of.get(stranded[uid].label(group.topology_key), 0):
+                codes[uid] = code
+        self.held = Counter(codes.values())
 
     def counts(self, rows: Rows) -> Ints:
         by_domain = np.zeros(len(self.column.values), np.int64)

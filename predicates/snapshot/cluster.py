@@ -50,6 +50,7 @@ class Snapshot:
         self.now = 0.0  # Seconds since the epoch, as the caller last gave them.
         self.placed: dict[str, Pod] = {}  # By UID, including the pods whose node is absent.
         self._homeless: dict[str, dict[str, Pod]] = {}
+        self._departed: dict[str, Node] = {}  # Deleted nodes that pods were still on, as last seen.
         self._undo: list[Callable[[], object]] | None = None
         self._kinds = self._other_kinds()
 
@@ -74,10 +75,18 @@ class Snapshot:
         displaced = {pod.uid: (pod, place) for place in (row, last) for pod in self.load.pods_on(place)}
         for pod, place in displaced.values():
             self._detach(pod, place)
+        self._departed[name] = self.nodes[row]
         self.nodes.remove(name)
         for pod, _ in displaced.values():
             self._enter(pod)
+        self._departed = {name: node for name, node in self._departed.items() if name in self._homeless}
         self.versions.bump(NODE_CHANGED | POD_CHANGED, row)
+
+    def stranded(self) -> Iterator[tuple[Pod, Node]]:
+        """Each pod whose node has been deleted, and that node. A rule that asks reads ALL_NODES and ALL_PODS."""
+        for name, node in self._departed.items():
+            for pod in self._homeless.get(name, {}).values():
+                yield pod, node
 
     def put_pod(self, pod: Pod) -> None:
         old = self.placed.get(pod.uid)

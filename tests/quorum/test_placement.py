@@ -261,3 +261,17 @@ def test_copies_that_overtake_a_scale_up_from_one_are_kept_apart():
     assert world.run(after=2) == {}
     world.apply(*zones("bc"))
     assert sorted(world.run(after=2).values()) == ["b1", "c1"]
+
+
+@pytest.mark.parametrize("returns", [True, False], ids=["the node registers again", "the pod is collected"])
+def test_a_member_keeps_its_place_while_its_node_is_absent(returns):
+    db = database(3)
+    world = Offline(*zones("ab", 2), db, replica(db, 0, on="a1"), replica(db, 1, on="b1"), replica(db, 2))
+    world.delete("a1", "Node")
+    world.apply(world.get("db-0") | {"status": {"phase": "Running"}})
+    assert world.run() == {}
+    if returns:
+        world.apply(node("a1", zone="a"))
+    else:
+        world.delete("db-0")
+    assert world.run(after=2) == ({} if returns else {"db-2": "a2"})
