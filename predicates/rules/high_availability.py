@@ -87,9 +87,10 @@ class HighAvailability(Rule[Member]):
         if not isinstance(group, Group):
             return group
         if group.replicas is None:
+            source = "its TidbCluster or StatefulSet" if groups.tidb_component(pod) else "its controller"
             return Reason(
-                f"the number of replicas of {group.name} is unknown, and {groups.POLICY} needs it: "
-                f"set the annotation {groups.REPLICAS}"
+                f"the number of replicas of {group.name} is unknown, and the {group.policy} policy needs it "
+                f"from {source} or from the annotation {groups.REPLICAS}"
             )
         surplus = not groups.is_desired(pod, group, cluster)
         if group.policy == "copies" and group.replicas < 3 and not surplus:

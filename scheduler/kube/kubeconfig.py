@@ -8,6 +8,7 @@ import yaml
 from attrs import frozen
 
 from scheduler.errors import InputError
+from scheduler.kube.routing import parse_url
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -36,6 +37,8 @@ class Target:
 
 def find_target(kubeconfig: str | None, context: str | None, master: str | None) -> Target:
     """Try the flag, then $KUBECONFIG or else ~/.kube/config, then the pod's service account."""
+    if master:
+        parse_url(master, "--master", "https")  # Here, or the fault would be laid to the kubeconfig.
     override = {"server": master} if master else {}
     listed = [kubeconfig] if kubeconfig else os.environ.get("KUBECONFIG", "").split(os.pathsep)
     wanted = [os.path.expanduser(name) for name in listed if name] or [os.path.expanduser("~/.kube/config")]

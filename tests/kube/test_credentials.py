@@ -292,3 +292,8 @@ def test_proxy_environment(monkeypatch, server, no_proxy, proxied):
     monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
     monkeypatch.setenv("NO_PROXY", no_proxy)
     assert choose_proxy(URL(server), None) == (URL("http://127.0.0.1:3128") if proxied else None)
+
+
+async def test_a_wrong_master_is_not_blamed_on_the_kubeconfig(box):
+    with pytest.raises(InputError, match=r"^--master"):
+        await connect(str(box.kubeconfig), None, "ftp://127.0.0.1")

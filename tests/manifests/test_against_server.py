@@ -39,10 +39,12 @@ def test_pods_are_admitted_alike(box, read):
         pod("critical", priorityClassName="system-node-critical"),
         pod("vm", runtimeClassName="vm"),
         pod("tolerant", tolerations=[{"operator": "Exists"}]),
-        pod("keys", {"labels": {"a": "1", "b": "2"}}, affinity={"podAntiAffinity": {REQUIRED: [term]}}),
         pod("host", hostNetwork=True, containers=[{"name": "app", "image": "x", "ports": [{"containerPort": 80}]}]),
-        whole,
     ]
+    keys = pod("keys", {"labels": {"a": "1", "b": "2"}}, affinity={"podAntiAffinity": {REQUIRED: [term]}})
+    # Older servers drop these fields.
+    minor = int(box.api.request("GET", "/version")["gitVersion"].split(".")[1])
+    pods += [each for since, each in ((31, keys), (34, whole)) if minor >= since]
     ours = of_kind(admit(read(in_namespace(box, policies + pods))), "Pod")
     for policy in policies:
         box.api.create(policy)

@@ -54,8 +54,9 @@ _DEFAULTS: Mapping[str, tuple[str, ...]] = {
 # These have no rule here. VolumeBinding scores only behind a feature gate that is off by default.
 _NO_FILTER = ("NodeName", "DynamicResources")
 _NO_SCORE = ("VolumeBinding",)
-# Gone from kube-scheduler, but still disabled by older files.
-_RETIRED = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits", "SelectorSpread")
+# Gone from kube-scheduler, but still named by older files. NodeVolumeLimits does the work of the first four.
+_IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
+_RETIRED = ("SelectorSpread",)
 
 
 @frozen
@@ -73,7 +74,7 @@ class Plugins:
         self._points = {
             name: (_FILTERS if filters else ()) + (_SCORES if scores else ())
             for name, (filters, scores) in user_rules.items()
-        } | dict(_DEFAULTS)
+        } | {**_DEFAULTS, **dict.fromkeys(_IN_TREE_LIMITS, _FILTERS)}
         self._shape = record({point: self._plugin_set(point) for point in ("multiPoint", *_POINTS)}, closed=True)
 
     def check_name(self, value: Any) -> str:
@@ -90,7 +91,7 @@ class Plugins:
         if problems := _unhonoured(sets, active):
             raise Invalid(problems)
         return Selection(
-            filters=tuple(name for name in active["filter"] if name not in _NO_FILTER),
+            filters=tuple(name for name in active["filter"] if name not in _NO_FILTER + _IN_TREE_LIMITS),
             weights={name: weight or 1 for name, weight in active["score"].items() if name not in _NO_SCORE},
             preempts="DefaultPreemption" in active["postFilter"],
             notices=tuple(self._notices(sets, active)),
