@@ -7,6 +7,8 @@ recomputes only the rows that changed, or everything once something wider that i
 
 from collections import deque
 from collections.abc import Hashable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -28,14 +30,13 @@ _NEVER = -1
 class Stage:
     """A rule in a profile, with what the hot path asks about it worked out in advance."""
 
-    __slots__ = ("filters", "reads", "reads_pods", "rule", "sees", "spans_nodes", "weight")
-
     def __init__(self, rule: Rule[Any], *, filters: bool, weight: int) -> None:
         self.rule = rule
         self.filters = filters
         self.weight = weight
-        self.sees = rule.sees
+        self.sees_labels, self.sees_pod = rule.sees is not Sees.TEMPLATE, rule.sees is Sees.POD
         self.reads = int(rule.reads | Change.NODE)  # Any rule is asked again about a new node.
+        self.reads_beyond_row = self.reads & ~ROW_LOCAL
         self.reads_pods = bool(rule.reads & (Change.NODE_PODS | Change.ALL_PODS))
         self.spans_nodes = bool(rule.reads & (Change.ALL_NODES | Change.ALL_PODS))
 
@@ -79,13 +80,12 @@ class Result:
         if rows is None:
             return
         fresh: Refusals = self.stage.rule.filter(self.want, cluster, rows) if row_count(rows) else {}
-        if rows is cluster.nodes.rows:
-            self.refusals = {reason: mask for reason, mask in fresh.items() if np.count_nonzero(mask)}
-        elif fresh or self.refusals:
-            self._patch(fresh, rows, len(cluster.nodes))
-        self.refused = None
-        for mask in self.refusals.values():
-            self.refused = mask if self.refused is None else self.refused | mask
+        if fresh or self.refusals:
+            if rows is cluster.nodes.rows:
+                self.refusals = {reason: mask for reason, mask in fresh.items() if np.count_nonzero(mask)}
+            else:
+                self._patch(fresh, rows, len(cluster.nodes))
+            self.refused = reduce(or_, self.refusals.values()) if self.refusals else None
         self._filtered_at = cluster.versions.now
 
     def scores(self, cluster: Snapshot) -> Ints | None:
@@ -108,7 +108,7 @@ class Result:
         versions, reads = cluster.versions, self.stage.reads
         if versions.of(reads) <= since:
             return None
-        if versions.of(reads & ~ROW_LOCAL) > since:
+        if versions.of(self.stage.reads_beyond_row) > since:
             return cluster.nodes.rows
         return versions.rows_since(since, reads, len(cluster.nodes))
 
@@ -191,8 +191,8 @@ class EquivalenceCache:
         for index, stage in enumerate(stages):
             outcome = outcomes[index]
             if (
-                stage.sees is Sees.POD
-                or (other_labels and stage.sees is Sees.LABELS)
+                stage.sees_pod
+                or (other_labels and stage.sees_labels)
                 or (objects_changed and versions.of(stage.reads & OBJECTS) > since)
             ):
                 try:

@@ -8,7 +8,7 @@ import numpy as np
 from predicates.diagnosis import Diagnosis
 from predicates.equivalence import EquivalenceCache, Result, Stage, class_key
 from predicates.model.pods import Pod
-from predicates.rule import Note, Reason, Refusals, RuleError, Sees, implements
+from predicates.rule import Note, Reason, Refusals, RuleError, implements
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
 from predicates.snapshot.cluster import Snapshot
 
@@ -52,7 +52,7 @@ class Verdict:
     @property
     def key(self) -> Hashable:
         """Equal for pods that get the same verdict now, and will after any change."""
-        varying = tuple([result.want for result in self.results if result.stage.sees is not Sees.TEMPLATE])
+        varying = tuple([result.want for result in self.results if result.stage.sees_labels])
         return self._pipeline, self._class_key, self.pod.priority, varying, self.rejection
 
     def feasible(self) -> Rows:

@@ -27,6 +27,9 @@ class _OwnTerms:
     weighted: tuple[tuple[PodQuery, str, int], ...]
 
 
+_NO_TERMS = _OwnTerms(None, (), (), ())
+
+
 class Affinity(NamedTuple):
     """Every pod has one, since a placed pod's terms may select a pod that has none of its own."""
 
@@ -49,10 +52,12 @@ class InterPodAffinity(Rule[Affinity]):
 
     def want(self, pod: Pod, cluster: Snapshot) -> Affinity:
         resolved = tuple([(term, _namespaces(term, cluster)) for term in pod.template.affinity_terms])
-        return Affinity(pod.namespace, pod.labels, _own_terms(resolved))
+        return Affinity(pod.namespace, pod.labels, _own_terms(resolved) if resolved else _NO_TERMS)
 
     def filter(self, want: Affinity, cluster: Snapshot, rows: Rows) -> Refusals:
         refusals: dict[Reason, Mask] = {}
+        if want.own is _NO_TERMS and not cluster.pods.terms_selecting(want.namespace, want.labels):
+            return refusals
         if want.own.companions:
             refusals[self.LONELY] = _lonely(want, want.own.companions, cluster, rows)
         rivals = [(cluster.pods.count(query), key) for query, key in want.own.rivals]

@@ -53,6 +53,7 @@ class NodeResourcesFit(Rule[Requests]):
         self._shape = _shape_table(strategy["requestedToCapacityRatio"]["shape"]) if shaped else None
         self._ignored = frozenset(args.get("ignoredResources") or ())
         self._ignored_groups = frozenset(args.get("ignoredResourceGroups") or ())
+        self._needs = lru_cache(maxsize=16)(self._list_needs)
 
     def want(self, pod: Pod, cluster: Snapshot) -> Requests:
         return pod.template.requests
@@ -115,7 +116,7 @@ class NodeResourcesFit(Rule[Requests]):
                 )
         return f"has {'; '.join(parts)}"
 
-    def _needs(self, want: Requests) -> list[tuple[str, int]]:
+    def _list_needs(self, want: Requests) -> list[tuple[str, int]]:
         asked = [item for item in want.actual.items() if item[1] and not ("/" in item[0] and self._ignores(item[0]))]
         return [("pods", 1), *asked]
 

@@ -42,6 +42,7 @@ class _Domains:
     unlabelled: Mask | None  # The nodes that lack one of the required keys.
     codes: Ints  # The domains with an eligible node.
     distinct: int  # How many domains all the nodes make.
+    everywhere: bool  # Every node has the label.
 
 
 @frozen(cache_hash=True)
@@ -195,6 +196,7 @@ def _domains(scope: _Scope, nodes: NodeTable) -> _Domains:
             unlabelled if unlabelled.any() else None,
             np.flatnonzero(np.bincount(codes[eligible])),
             _distinct(column, codes),
+            bool(codes.all()),
         )
 
     return nodes.memo(scope, survey)
@@ -230,15 +232,16 @@ def _crowding(constraints: tuple[_Constraint, ...], cluster: Snapshot, rows: Row
         if constraint.scope.topology_key == HOSTNAME:
             part = cluster.pods.count(constraint.peers).per_node()[rows].astype(float)
             part *= math.log(size + 2)
-            part += constraint.max_skew - 1
-            if np.count_nonzero(codes) < size:
+            if constraint.max_skew > 1:
+                part += constraint.max_skew - 1.0
+            if not domains.everywhere:
                 part[codes == 0] = 0
         else:
             counts = _counts(constraint, domains, cluster).astype(float)
             if "" in column.code_of:
                 counts[column.code_of[""]] += counts[0]
             distinct = domains.distinct if size == len(cluster.nodes) else _distinct(column, codes)
-            by_domain = counts * math.log(distinct + 2) + (constraint.max_skew - 1)
+            by_domain = counts * math.log(distinct + 2) + (constraint.max_skew - 1.0)
             by_domain[0] = 0
             part = by_domain.take(codes, mode="clip")  # Every code is in range, and "clip" checks faster.
         parts.append(part)

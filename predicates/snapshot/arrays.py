@@ -12,7 +12,8 @@ Rows = slice | Ints
 
 
 def row_count(rows: Rows) -> int:
-    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
+    count: int = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+    return count
 
 
 def row_list(rows: Rows) -> Sequence[int]:

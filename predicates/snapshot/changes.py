@@ -38,6 +38,8 @@ class Versions:
         self._by_reader: dict[int, int] = {}
         self._by_row = Amounts()
         self._last_answer: tuple[tuple[int, int, bool], Rows] | None = None
+        # The row that changed last and when, and when any other row last did.
+        self._last_row, self._last_row_at, self._other_rows_at = 0, 0, 0
 
     def bump(self, kinds: int, row: int | None = None) -> None:
         self.now = now = self.now + 1
@@ -47,6 +49,9 @@ class Versions:
             if reads & kinds:
                 by_reader[reads] = now
         if row is not None:
+            if row != self._last_row:
+                self._last_row, self._other_rows_at = row, self._last_row_at
+            self._last_row_at = now
             self._by_row.make_room(row + 1)
             self._by_row["any"][row] = now
             if kinds & NODE_CHANGED:
@@ -65,9 +70,10 @@ class Versions:
 
     def rows_since(self, tick: int, reads: int, size: int) -> Rows:
         """The rows whose node changed after `tick`, or whose pods did if `reads` includes them."""
+        if reads & _NODE_PODS and self._other_rows_at <= tick < self._last_row_at and self._last_row < size:
+            return slice(self._last_row, self._last_row + 1)  # The usual answer: the previous pod's node.
         question = (tick, self.now, bool(reads & _NODE_PODS))
         if self._last_answer is None or self._last_answer[0] != question:
             (rows,) = np.greater(self._by_row["any" if question[2] else "node"][:size], tick).nonzero()
-            # One row is the usual answer, and a slice indexes faster than an array.
-            self._last_answer = (question, slice(int(rows[0]), int(rows[0]) + 1) if len(rows) == 1 else rows)
+            self._last_answer = (question, rows)
         return self._last_answer[1]
