@@ -65,6 +65,9 @@ def test_indexes_kept_through_changes_and_trials_equal_fresh_ones(seed):
         fresh = Engine(every_pod=True, equivalence_cache=False)
         for each in filter(None, present.values()):
             fresh.ledger.apply(each["kind"], each)
+        for _, departed in kept.cluster.stranded():  # A list cannot tell which domain a deleted node was in.
+            fresh.cluster.put_node(departed)
+            fresh.cluster.remove_node(departed.name)
         with kept.cluster.what_if(0, remove=list(kept.cluster.load.pods_on(0))):
             assert not kept.cluster.load.pods_on(0)
         with kept.cluster.trial():
