@@ -64,7 +64,8 @@ class _Census:
         # But neither may ever be there, so their domains do not raise the cap.
         self.cap = cap(group.policy, member.replicas, len({codes[uid] for uid in codes if uid in cluster.placed}))
         for uid in stranded.keys() & rows.keys():
-            if code := self.column.code_of.get(stranded[uid].label(group.topology_key), 0):
+            code = self.column.code_of.get(stranded[uid].label(group.topology_key), 0)
+            if code and code in self.column.codes[cluster.nodes.rows]:  # A column may outlive a domain's last node.
                 codes[uid] = code
         self.held = Counter(codes.values())
 

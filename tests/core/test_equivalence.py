@@ -53,7 +53,7 @@ def verdict(engine, waiting):
     return sorted(names), by_node, judged.diagnose().message
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), 18, 34])
 def test_indexes_kept_through_changes_and_trials_equal_fresh_ones(seed):
     kept, present = Engine(every_pod=True), {}
     for step, (verb, changed) in enumerate(changes(seed, 150)):
