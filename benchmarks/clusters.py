@@ -156,8 +156,8 @@ def load_volumes(api: Api, size: Size) -> None:
 
 
 def load_full_nodes(api: Api, size: Size) -> None:
-    """Nodes full of pods that leave at once when evicted, and an urgent pod per node that must evict one."""
-    per_node = 8
+    """Nodes full of pods that leave at once when evicted, and a backlog in which each pod must evict one."""
+    per_node = max(8, -(-size.pods // size.full_nodes))
     cpu_millis = NODE_CPUS * 1000 // per_node
     api.create_all(map(node, range(size.full_nodes)))
     api.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 1000})
@@ -171,7 +171,7 @@ def load_full_nodes(api: Api, size: Size) -> None:
     def urgent(name: str) -> Object:
         return pod(name, cpu_millis=cpu_millis, priorityClassName="high")
 
-    api.create_all(replicas(api, size.full_nodes, template=urgent))
+    api.create_all(replicas(api, size.pods, template=urgent))
 
 
 def load_stuck(api: Api, size: Size) -> None:

@@ -63,7 +63,7 @@ WORKLOADS = {
     "volumes": Workload("bound volumes", drain, (_faster(1.5),), _through_api(clusters.load_volumes)),
     "preemption": Workload(
         "preemption on full nodes",
-        lambda start, box, size: drain(start, box, Size(size.nodes, size.full_nodes), from_first_write=True),
+        partial(drain, from_first_write=True),
         (_faster(1.5),),
         _through_api(clusters.load_full_nodes),
         own_nodes=True,
