@@ -1,6 +1,6 @@
 """Rules + snapshot + pod -> verdict."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from random import Random
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from predicates.diagnosis import Diagnosis
 from predicates.equivalence import EquivalenceCache, Result, Stage, class_key
 from predicates.model.pods import Pod
-from predicates.rule import Note, Reason, Refusals, RuleError, implements
+from predicates.rule import Note, Reason, Refusals, RuleError, blaming, implements
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
 from predicates.snapshot.cluster import Snapshot
 
@@ -77,15 +77,19 @@ class Verdict:
         return Diagnosis(len(self.cluster.nodes), self.rejection, refusals + self._held)
 
     def narrow(self, feasible: Rows) -> Rows:
+        for _, kept in self.narrowings(feasible):
+            feasible = kept
+        return feasible
+
+    def narrowings(self, feasible: Rows) -> Iterator[tuple[str, Rows]]:
+        """The name of each rule that narrows the choice, and the nodes that are left after it."""
         for result in self.results:
             if result.stage in self._pipeline.narrowing:
-                try:
-                    keep = result.stage.rule.narrow(result.want, self.cluster, feasible)
-                    if keep is not None and np.count_nonzero(keep):
-                        feasible = row_array(feasible)[keep]
-                except Exception as error:
-                    raise RuleError(result.stage.rule, error) from error
-        return feasible
+                with blaming(rule := result.stage.rule):
+                    keep = rule.narrow(result.want, self.cluster, feasible)
+                if keep is not None and 0 < np.count_nonzero(keep) < len(keep):
+                    feasible = row_array(feasible)[keep]
+                    yield rule.name, feasible
 
     def scores(self, feasible: Rows, *, deciding_only: bool = False) -> dict[str, Ints]:
         """Each rule's weighted scores, aligned with `feasible`. `deciding_only` omits those equal on every node."""

@@ -1,6 +1,7 @@
 """What a rule is. Berth's own rules and users' rules have the same form."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -53,6 +54,15 @@ class RuleError(Exception):
 
     def __init__(self, rule: "Rule[Any] | type[Rule[Any]]", cause: BaseException) -> None:
         super().__init__(f"rule {rule.name} failed: {type(cause).__name__}: {cause}")
+
+
+@contextmanager
+def blaming(rule: "Rule[Any]") -> Iterator[None]:
+    """Turn a failure into a RuleError. It costs a microsecond, so what runs for every pod uses `try` instead."""
+    try:
+        yield
+    except Exception as error:
+        raise RuleError(rule, error) from error
 
 
 class Rule(Generic[W]):

@@ -3,14 +3,14 @@
 from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
-from attrs import define, evolve, field
+from attrs import define, field
 
 from predicates.diagnosis import Diagnosis
 from predicates.model.pods import Pod
 from predicates.pipeline import Verdict, pick_best
 from predicates.rule import RuleError
 from predicates.rules.resources import NodeResourcesFit
-from predicates.snapshot.arrays import Rows, row_array, row_count, row_list
+from predicates.snapshot.arrays import row_array, row_count, row_list
 from scheduler.core.actions import finish
 from scheduler.core.engine import Engine
 from scheduler.core.gang_trial import GangPlan
@@ -121,14 +121,15 @@ def _explain(engine: Engine, pod: Pod, plans: _GangPlans) -> Explanation:
 
 
 def _alone(engine: Engine, pod: Pod, *, may_preempt: bool) -> Explanation:
-    verdict = engine.judge(evolve(pod, node_name="") if pod.node_name else pod)
+    verdict = engine.judge(pod.placed_on(""))
     feasible = verdict.feasible()
     diagnosis = verdict.diagnose()
     explanation = Explanation(pod, verdict=verdict, diagnosis=diagnosis, feasible=list(row_list(feasible)))
     if row_count(feasible):
-        narrowed = verdict.narrow(feasible)
-        if row_count(narrowed) < row_count(feasible):
-            explanation.passed_over = _passed_over(verdict, feasible)
+        narrowed = feasible
+        for name, kept in verdict.narrowings(feasible):
+            explanation.passed_over[name] = np.setdiff1d(row_array(narrowed), row_array(kept)).tolist()
+            narrowed = kept
         scores = verdict.scores(narrowed)
         columns = {name: column.tolist() for name, column in scores.items()}
         for index, row in enumerate(row_list(narrowed)):
@@ -141,17 +142,6 @@ def _alone(engine: Engine, pod: Pod, *, may_preempt: bool) -> Explanation:
         explanation.preemption = found if isinstance(found, Candidate) else None
         explanation.no_preemption = found.message if isinstance(found, NoCandidate) else None
     return explanation
-
-
-def _passed_over(verdict: Verdict, feasible: Rows) -> dict[str, list[int]]:
-    """`Verdict.narrow` again, one rule at a time."""
-    dropped, rows = {}, row_array(feasible)
-    for result in verdict.results:
-        rule = result.stage.rule
-        keep = rule.narrow(result.want, verdict.cluster, rows) if result.stage.filters else None
-        if keep is not None and 0 < np.count_nonzero(keep) < len(rows):
-            dropped[rule.name], rows = list(row_list(rows[~keep])), rows[keep]
-    return dropped
 
 
 def _follow_gang(explanation: Explanation, engine: Engine, plan: GangPlan | None, status: str) -> None:

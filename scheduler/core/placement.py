@@ -1,4 +1,4 @@
-"""Where one pod goes, or why it cannot. Nothing here changes the snapshot but `occupy` and `vacate`."""
+"""Where one pod goes, or why it cannot. Nothing here changes the snapshot but `occupy`."""
 
 from random import Random
 
@@ -9,7 +9,7 @@ from predicates.diagnosis import Diagnosis
 from predicates.equivalence import Result
 from predicates.model.sharing import NONE, FrozenMap
 from predicates.pipeline import Verdict
-from predicates.rule import RuleError
+from predicates.rule import blaming
 from predicates.snapshot.arrays import row_count
 from scheduler.core.actions import Placement
 from scheduler.core.settings import UPSTREAM_FILTERS
@@ -41,11 +41,6 @@ def occupy(verdict: Verdict, row: int, attempts: int = 0, queued_at: float = 0.0
     return Placement(pod, node_name, annotations, warnings, promises, attempts, queued_at, verdict)
 
 
-def vacate(placement: Placement) -> None:
-    placement.verdict.cluster.remove_pod(placement.pod.uid)
-    placement.verdict.unreserve()
-
-
 def own_rule(verdict: Verdict, diagnosis: Diagnosis) -> str | None:
     """The rule of ours that refuses a node which kube-scheduler, and so an autoscaler, would accept."""
     if verdict.rejection:
@@ -73,11 +68,9 @@ def active_filters(verdict: Verdict) -> list[Result]:
     """The filters that may refuse the pod a node, now or with some pods gone."""
     active = []
     for result in verdict.filters:
-        try:
-            if not result.stage.rule.idle(result.want, verdict.cluster):
+        with blaming(rule := result.stage.rule):
+            if not rule.idle(result.want, verdict.cluster):
                 active.append(result)
-        except Exception as error:
-            raise RuleError(result.stage.rule, error) from error
     return active
 
 
@@ -92,8 +85,6 @@ def relevant_changes(verdict: Verdict) -> int:
 def changes_at(verdict: Verdict) -> float | None:
     moments = []
     for result in verdict.filters:
-        try:
-            moments.append(result.stage.rule.changes_at(result.want))
-        except Exception as error:
-            raise RuleError(result.stage.rule, error) from error
+        with blaming(rule := result.stage.rule):
+            moments.append(rule.changes_at(result.want))
     return min((moment for moment in moments if moment is not None), default=None)

@@ -12,9 +12,10 @@ from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.evictor import Evictor
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.recorder import Recorder
-from scheduler.daemon.view import SLICE_SECONDS, View, now
+from scheduler.daemon.view import View, now
 from scheduler.kube.client import Client
 from scheduler.kube.events import EventSink
+from scheduler.kube.reflector import SLICE_SECONDS
 
 _LULL_POLL_SECONDS = 0.02
 

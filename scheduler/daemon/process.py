@@ -4,12 +4,12 @@ import asyncio
 import gc
 import logging
 import signal
-import time
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from prometheus_client import disable_created_metrics
 
+from scheduler.daemon.garbage import collect_now_and_then, keep_collections_short
 from scheduler.errors import BerthError
 from scheduler.kube.access import Need, may_be_starting, missing_permissions
 from scheduler.kube.client import Client
@@ -17,8 +17,6 @@ from scheduler.kube.errors import ApiError, Unreachable
 
 log = logging.getLogger(__name__)
 
-_SLOW_COLLECTION_SECONDS = 0.04
-_COLLECTION_INTERVAL_SECONDS = 60.0
 _DOUBT_SECONDS = 0.5
 _MAX_DOUBTS = 20  # A gateway may hide the server's readiness for good.
 
@@ -31,11 +29,11 @@ def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        _collect_now_and_then()
+        collect_now_and_then()
         await service(stop)
 
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    _keep_collections_short()
+    keep_collections_short()
     try:
         with asyncio.Runner(loop_factory=_new_loop) as runner:
             runner.run(main())
@@ -102,28 +100,3 @@ def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any])
         log.debug("A connection closed while in use: %s", context["exception"])
     else:
         loop.default_exception_handler(context)
-
-
-def _collect_now_and_then() -> None:
-    """Collections follow growth, so on a steady cluster the cycles that exceptions leave would pile up for hours."""
-    gc.collect()
-    asyncio.get_running_loop().call_later(_COLLECTION_INTERVAL_SECONDS, _collect_now_and_then)
-
-
-def _keep_collections_short() -> None:
-    """Once a full collection gets slow, set aside what survived it, so that no later one walks the whole snapshot.
-
-    Objects set aside are still freed by reference counting, and the snapshot's have no cycles.
-    """
-    started = 0.0
-
-    def on_collection(phase: str, info: dict[str, int]) -> None:
-        nonlocal started
-        if phase == "start":
-            started = time.process_time()
-        elif info["generation"] == 2 and time.process_time() - started > _SLOW_COLLECTION_SECONDS:
-            gc.freeze()
-
-    gc.freeze()
-    gc.set_threshold(20_000, 2, 2)
-    gc.callbacks.append(on_collection)

@@ -11,12 +11,10 @@ from typing import Any
 from scheduler.core.ledger import Ledger
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
-from scheduler.kube.reflector import Reflector
+from scheduler.kube.reflector import SLICE_SECONDS, Reflector
 from scheduler.kube.resources import POD, WATCHED
 
 NEEDS = tuple(Need(verb, resource) for resource in WATCHED if not resource.optional for verb in ("list", "watch"))
-
-SLICE_SECONDS = 0.005  # How long any one task runs before the others get a turn.
 
 _CHORE_SECONDS = 180.0
 _EPOCH = time.time() - time.monotonic()
