@@ -3,14 +3,13 @@
 from scheduler.sandbox.api import Api, ApiError, Object
 from scheduler.sandbox.binaries import tool
 from scheduler.sandbox.control_plane import Sandbox
-from scheduler.sandbox.kubelet import HOLD_TERMINATING, NOT_READY
+from scheduler.sandbox.kubelet import HOLD_TERMINATING
 from scheduler.sandbox.nodes import stand_in_node
 from scheduler.sandbox.processes import Process, free_port
 from scheduler.sandbox.waiting import SandboxError, wait_until
 
 __all__ = [
     "HOLD_TERMINATING",
-    "NOT_READY",
     "Api",
     "ApiError",
     "Object",

@@ -248,7 +248,8 @@ class Sandbox:
         token_file = self.directory / "token"
         token_file.write_text(self.token)
         script = "from scheduler.sandbox.kubelet import main; main()"
-        self._group.spawn([sys.executable, "-c", script, self.url, self.ca_file, token_file], "kubelet", {})
+        # -P: a `scheduler.py` in the current folder must not be taken for Berth.
+        self._group.spawn([sys.executable, "-P", "-c", script, self.url, self.ca_file, token_file], "kubelet", {})
 
     def _spawn_tool(self, name: str, *flags: str) -> Process:
         return self._group.spawn([tool(name, self._version), *flags], name, {})

@@ -1,6 +1,6 @@
 """Stands in for every node's kubelet: bound pods become Running and Ready, and graceful deletions finish.
 
-Two pod annotations, set to "true", hold it back until they are removed.
+A pod stays terminating for as long as its annotation `HOLD_TERMINATING` is "true".
 """
 
 import sys
@@ -11,7 +11,6 @@ from pathlib import Path
 from scheduler.sandbox.api import Api, ApiError, Object, ignoring
 
 HOLD_TERMINATING = "sandbox.berth/hold-terminating"
-NOT_READY = "sandbox.berth/not-ready"
 
 
 def main() -> None:
@@ -39,21 +38,19 @@ def _tend(api: Api, pod: Object) -> None:
         return
     if status["phase"] in ("Succeeded", "Failed"):
         return
-    ready = "False" if annotations.get(NOT_READY) == "true" else "True"
     conditions = {condition["type"]: condition["status"] for condition in status.get("conditions", ())}
-    if status["phase"] == "Running" and conditions.get("Ready") == ready:
+    if status["phase"] == "Running" and conditions.get("Ready") == "True":
         return
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    wanted = {"PodScheduled": "True", "Initialized": "True", "ContainersReady": ready, "Ready": ready}
     patch = {
         "metadata": {"resourceVersion": meta["resourceVersion"]},
         "status": {
             "phase": "Running",
             "startTime": status.get("startTime", now),
             "conditions": [
-                {"type": name, "status": value, "lastTransitionTime": now}
-                for name, value in wanted.items()
-                if conditions.get(name) != value
+                {"type": name, "status": "True", "lastTransitionTime": now}
+                for name in ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+                if conditions.get(name) != "True"
             ],
         },
     }

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from scheduler.sandbox import HOLD_TERMINATING, NOT_READY, Api, ApiError, Sandbox, stand_in_node, wait_until
+from scheduler.sandbox import HOLD_TERMINATING, Api, ApiError, Sandbox, stand_in_node, wait_until
 
 CONTAINERS = [{"name": "app", "image": "app"}]
 
@@ -31,10 +31,8 @@ def test_a_deployment_becomes_available_under_kube_scheduler(box):
     assert [(p["spec"]["nodeName"], "startTime" in p["status"]) for p in box.api.list("Pod")] == [("n1", True)] * 3
 
 
-def test_annotations_hold_the_kubelet_back(box):
-    box.api.create(pod("p", "n1", annotations={NOT_READY: "true", HOLD_TERMINATING: "true"}))
-    assert wait_until(lambda: readiness(box, "p")) == "False"
-    box.api.patch("Pod", "p", {"metadata": {"annotations": {NOT_READY: None}}})
+def test_an_annotation_holds_a_deletion_back(box):
+    box.api.create(pod("p", "n1", annotations={HOLD_TERMINATING: "true"}))
     wait_until(lambda: readiness(box, "p") == "True")
 
     box.api.delete("Pod", "p")
@@ -83,3 +81,11 @@ def test_objects_survive_a_restart_and_a_save(tmp_path):
     with Sandbox(state=tmp_path / "state") as second:
         assert second.api.get("Node", "n1")["status"]["allocatable"]["cpu"] == "7"
         assert readiness(second, "p") == "True"
+
+
+def test_the_kubelet_ignores_a_scheduler_py_in_the_current_folder(tmp_path, monkeypatch):
+    (tmp_path / "scheduler.py").write_text("raise SystemExit('not Berth')")
+    monkeypatch.chdir(tmp_path)
+    with Sandbox(kubelet=True) as box:
+        box.api.create(pod("p", "n1"))
+        assert wait_until(lambda: readiness(box, "p")) == "True"
