@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
 from predicates.equivalence import Stage
 from predicates.model.pods import Pod
@@ -197,7 +197,7 @@ class Extender:
             for other, places in arrivals:
                 near = [place for key in keys for place in places[self._alongside(row, places, [key])].tolist()]
                 if near:
-                    arrival = evolve(other, node_name=cluster.nodes[near[0]].name)
+                    arrival = other.placed_on(cluster.nodes[near[0]].name)
                     stack.enter_context(cluster.what_if(near[0], add=[arrival]))
             refusal = verdict.refusal_at(row)
         return refusal[0].rule.name if refusal else None
