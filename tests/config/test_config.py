@@ -119,6 +119,12 @@ def test_a_user_rule_gets_its_arguments_unchecked(load):
     assert config.notices == ("profiles[0].pluginConfig: Carbon has arguments but is not enabled",)
 
 
+def test_only_label_maps_in_a_rules_arguments_become_text(load):
+    config = load(arguments("Carbon", "value: 5, values: [0.5], byName: false, selector: {matchLabels: {gpu: true}}"))
+    expected = {"value": 5, "values": [0.5], "byName": False, "selector": {"matchLabels": {"gpu": "true"}}}
+    assert config.profiles[0].args == {"Carbon": expected}
+
+
 @pytest.mark.parametrize(
     ("body", "notice"),
     [

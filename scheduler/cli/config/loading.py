@@ -23,7 +23,7 @@ from scheduler.cli.manifests.checks import (
     record,
     text,
 )
-from scheduler.cli.manifests.documents import StrPath, file_error, read_as_written
+from scheduler.cli.manifests.documents import StrPath, file_error, read_documents
 from scheduler.core.settings import ProfileSettings
 
 _KIND = "KubeSchedulerConfiguration"
@@ -91,7 +91,7 @@ def _join(problems: list[str]) -> str:
 
 
 def _only_document(path: StrPath) -> dict[str, Any]:
-    documents = read_as_written(path)
+    documents = read_documents(path)
     if len(documents) != 1 or not isinstance(document := documents[0], dict):
         raise file_error(path, f"must hold one {_KIND} and nothing else")
     if document.get("kind") == "ConfigMap":

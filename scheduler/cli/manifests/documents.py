@@ -11,7 +11,6 @@ import orjson
 import yaml
 
 from scheduler.cli.logs import printable
-from scheduler.cli.manifests.scalars import settle
 from scheduler.cli.manifests.yaml_values import parse_yaml
 from scheduler.errors import InputError
 
@@ -38,13 +37,10 @@ _BYTE_ORDER_MARKS = (
 
 
 def read_documents(path: StrPath) -> list[Any]:
-    """The documents of a file, or of standard input for "-", without the empty ones."""
-    text = _read_text(path)
-    return _parse_json(text, path) or [settle(document) for document in _parse_yaml(text, path)]
+    """The documents of a file, or of standard input for "-", without the empty ones.
 
-
-def read_as_written(path: StrPath) -> list[Any]:
-    """The same, but with `Unquoted` scalars left for the caller's schema to decide."""
+    `Unquoted` scalars are left for the caller's schema to decide.
+    """
     text = _read_text(path)
     return _parse_json(text, path) or _parse_yaml(text, path)
 

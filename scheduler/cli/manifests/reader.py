@@ -10,7 +10,7 @@ from typing import Any
 
 from scheduler.cli.logs import printable
 from scheduler.cli.manifests.checks import Invalid, fail, near_miss, show
-from scheduler.cli.manifests.documents import StrPath, file_error, read_as_written
+from scheduler.cli.manifests.documents import StrPath, file_error, read_documents
 from scheduler.cli.manifests.kinds import KINDS
 from scheduler.cli.manifests.objects import Key, Object, group_of, key_of, made_up_suffix, with_fields
 from scheduler.errors import InputError
@@ -69,7 +69,7 @@ def _files(path: StrPath) -> list[StrPath]:
 
 def _read_file(path: StrPath) -> Iterator[Object]:
     # A stack, so that lists may nest, and so that each raw object is freed once it has been checked.
-    todo = [(f"document {number}", entry) for number, entry in enumerate(read_as_written(path), 1)][::-1]
+    todo = [(f"document {number}", entry) for number, entry in enumerate(read_documents(path), 1)][::-1]
     while todo:
         place, entry = todo.pop()
         try:

@@ -14,12 +14,7 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _NUMBER = re.compile(r"[-+]?(0x[0-9a-fA-F]+|0o[0-7]+|([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?)")
 _LONGEST_NUMBER = 64
-
-_TEXT_FIELDS = frozenset(
-    {"labels", "annotations", "matchLabels", "nodeSelector", "selector", "key", "value", "values", "name", "names"}
-    | {"namespace", "namespaces", "uid"}
-)
-_TEXT_SUFFIXES = ("Name", "Key", "Keys")
+_LABEL_MAPS = ("labels", "annotations", "matchLabels", "nodeSelector")
 
 
 class Unquoted(str):
@@ -51,19 +46,15 @@ def read_scalar(text: str) -> Any:
     return Unquoted(text) if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) else text
 
 
-def settle(value: Any, field: str = "", *, in_text: bool = False) -> Any:
-    """Decide each scalar by the name of its field, for documents that have no schema here."""
-    in_text = in_text or field in _TEXT_FIELDS or field.endswith(_TEXT_SUFFIXES)
+def settle(value: Any, *, is_label: bool = False) -> Any:
+    """Type each scalar as kubectl would, where there is no schema. Only the values of a map of labels are text."""
     if isinstance(value, dict):
-        return {key: settle(item, key, in_text=in_text and not _is_nested(item)) for key, item in value.items()}
+        return {
+            key: settle(item, is_label=key in _LABEL_MAPS if isinstance(item, dict) else is_label)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [settle(item, in_text=in_text and not _is_nested(item)) for item in value]
-    if in_text and isinstance(value, bool):
-        return str(value).lower()
-    if in_text and isinstance(value, int | Unquoted):
-        return str(value)
+        return [settle(item) for item in value]
+    if is_label and isinstance(value, int | Unquoted):
+        return str(value).lower() if isinstance(value, bool) else str(value)
     return value.meaning if isinstance(value, Unquoted) else value
-
-
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, dict | list)
