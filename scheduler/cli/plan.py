@@ -20,7 +20,7 @@ from scheduler.errors import InputError
 log = logging.getLogger(__name__)
 
 _HEADERS = ("CLUSTER", "MIN", "MAX", "WEIGHT", "CAPACITY", "CURRENT", "PLAN", "CHANGE", "OVERFLOW")
-_LIVE_FLAGS = ("apply", "kubeconfig", "config", "plugins-dir", "node-selector")
+_LIVE_FLAGS = ("apply", "kubeconfig", "config", "scheduler-name", "plugins-dir", "node-selector")
 _TARGET_KINDS = ("", "Deployment", "FederatedDeployment")
 
 

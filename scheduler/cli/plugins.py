@@ -11,12 +11,13 @@ from typing import Any, TypeGuard
 
 from predicates.rule import Rule, implements
 from predicates.snapshot.changes import Change
+from scheduler.cli.config.plugins import STOCK_PLUGINS
 from scheduler.core.profiles import BUILT_IN, RuleTypes
 from scheduler.errors import InputError
 
 ENTRY_POINT_GROUP = "berth.rules"
 
-_RESERVED = {*BUILT_IN, "SupportedFeatures", "NodePool", "DefaultPreemption"}
+_RESERVED = {*BUILT_IN, *STOCK_PLUGINS, "SupportedFeatures", "NodePool"}
 _STEPS = ("filter", "narrow", "score", "reserve")
 
 

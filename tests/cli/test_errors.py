@@ -44,6 +44,7 @@ CLUSTER = [node("n"), pod("web"), pod("done", on="n", status={"phase": "Succeede
         (["simulate", CLUSTER, "--config", "broken.yaml"], "broken.yaml"),
         (["simulate", [workload("Deployment", "web", 10**9)]], "the limit is"),
         (["plan", "-f", "broken.yaml", "--config", "absent.yaml"], "--config needs a --context"),
+        (["plan", "-f", "broken.yaml", "--scheduler-name", "mine"], "--scheduler-name needs a --context"),
         (["audit", [pod("p")]], "no nodes"),
         (["audit", CLUSTER, "-n", "shop"], "no namespace 'shop'"),
         (["audit", CLUSTER, "--fail"], "unrecognized"),
@@ -66,6 +67,16 @@ def test_wrong_input_gets_one_line(berth, tmp_path, monkeypatch, arguments, word
     assert (result.status, result.out) == (2, "")
     assert re.fullmatch(r"berth: .+\n", result.err)
     assert words in result.err
+
+
+@pytest.mark.parametrize("name", ["NodeName", "SchedulingGates", "EBSLimits"])
+def test_a_rule_cannot_take_the_name_of_a_stock_plugin(berth, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    steps = "    def want(self, pod, cluster): ...\n    def filter(self, want, cluster, rows): ...\n"
+    (tmp_path / "mine.py").write_text(f"from predicates import Rule\nclass {name}(Rule):\n{steps}")
+    result = berth("explain", CLUSTER, "--plugins-dir", tmp_path)
+    assert result.status == 2
+    assert result.err.endswith(f"another rule is already named {name}\n")
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,8 @@ _NO_SCORE = ("VolumeBinding",)
 _IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
 _RETIRED = ("SelectorSpread",)
 
+STOCK_PLUGINS = frozenset({*_DEFAULTS, *_IN_TREE_LIMITS, *_RETIRED})
+
 
 @frozen
 class Selection:
