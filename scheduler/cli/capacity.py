@@ -3,8 +3,8 @@
 from attrs import evolve
 
 from predicates.model.nodes import parse_node
-from scheduler.cli.manifests import expand
 from scheduler.cli.manifests.controllers import CONTROLLERS, Census
+from scheduler.cli.manifests.expansion import expand
 from scheduler.cli.manifests.objects import Object, is_active, key_of, with_fields
 from scheduler.cli.policy import Policy
 from scheduler.cli.state import fill

@@ -10,8 +10,8 @@ from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
 from scheduler.cli import flags
 from scheduler.cli.explain_report import report
-from scheduler.cli.manifests import expand
-from scheduler.cli.manifests.objects import Object, is_active, key_of
+from scheduler.cli.manifests.expansion import expand
+from scheduler.cli.manifests.objects import is_active, is_pending, key_of
 from scheduler.cli.output import as_json, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.cli.state import State, add_state_flags, check_namespace, fill, load_state, waiting_pods
@@ -39,7 +39,7 @@ def run(args: Namespace) -> None:
     args.filename = args.filename + paths
     engine = load_policy(args).engine(every_pod=True)
     state = load_state(args)
-    expands = state.from_files and not any(map(_is_pending, state.from_files))
+    expands = state.from_files and not any(map(is_pending, state.from_files))
     objects = expand(state.objects) if expands else state.objects
     fill(engine, objects)
 
@@ -62,10 +62,6 @@ def _is_path(word: str) -> bool:
     """So that `-f *.yaml POD` works. A word that could be either a folder or a pod is a pod."""
     is_folder = os.path.isdir(word) and (word.startswith((".", "/")) or word.endswith("/"))
     return word == "-" or is_folder or word.lower().endswith((".yaml", ".yml", ".json"))
-
-
-def _is_pending(obj: Object) -> bool:
-    return obj["kind"] == "Pod" and is_active(obj) and not obj["spec"].get("nodeName")
 
 
 def _without_later_replicas(waiting: list[Pod], unborn: set[str], state: State, cluster: Snapshot) -> list[Pod]:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from attrs import field, frozen
 
+from scheduler.cli.live import read_cluster
 from scheduler.cli.manifests.objects import Object, key_for, key_of
-from scheduler.cli.state import read_cluster
 from scheduler.errors import BerthError, InputError
 from scheduler.kube.client import MERGE_PATCH, Client
 from scheduler.kube.credentials import Connection, connect

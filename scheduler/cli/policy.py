@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from predicates.model.selectors import Selector
 from predicates.rule import implements
 from scheduler.cli import flags
-from scheduler.cli.config import Config, load_config
+from scheduler.cli.config.loading import Config, load_config
 from scheduler.cli.plugins import load_rules
 from scheduler.core.engine import Engine
 from scheduler.core.profiles import RuleTypes

@@ -6,8 +6,8 @@ from typing import Any
 from attrs import frozen
 
 from predicates.planner import ANY_TARGET, Preference, parse_preferences
-from scheduler.cli.manifests import checks, read_documents
-from scheduler.cli.manifests.documents import file_error
+from scheduler.cli.manifests import checks
+from scheduler.cli.manifests.documents import file_error, read_documents
 
 KIND = "ReplicaSchedulingPreference"
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from leaderelection import Timing
 from scheduler.cli import flags
-from scheduler.cli.config import Config
+from scheduler.cli.config.loading import Config
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.daemon.process import run_service
 from scheduler.daemon.replica import Election, Settings, run_replica

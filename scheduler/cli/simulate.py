@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from scheduler.cli import flags, simulate_report, what_ifs
-from scheduler.cli.manifests import expand
+from scheduler.cli.manifests.expansion import expand
 from scheduler.cli.output import Page, as_json, counted, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.cli.state import add_state_flags, fill, load_state, waiting_pods

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from predicates.snapshot.cluster import Snapshot
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
-from scheduler.core.audit import ZONE
 from scheduler.core.simulation import Outcome
 
 _POOL_LABELS = (

@@ -4,32 +4,24 @@ import logging
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
-from contextlib import aclosing
-from typing import TYPE_CHECKING
 
 from attrs import frozen
 
 from predicates.model.pods import Pod, parse_pod
 from scheduler.cli import flags
-from scheduler.cli.manifests import admit, read_objects
+from scheduler.cli.manifests.admission import admit
 from scheduler.cli.manifests.cautions import cautions
-from scheduler.cli.manifests.objects import Object
-from scheduler.cli.manifests.reader import collector_paused
+from scheduler.cli.manifests.collector import collector_paused
+from scheduler.cli.manifests.objects import Object, group_of
+from scheduler.cli.manifests.reader import read_objects
 from scheduler.cli.output import listed
 from scheduler.core.engine import Engine
-from scheduler.errors import BerthError, InputError
-from scheduler.kube.errors import ApiError
-from scheduler.kube.resources import DAEMON_SET, LIMIT_RANGE, NODE, PRIORITY_CLASS, RUNTIME_CLASS, WATCHED
-
-if TYPE_CHECKING:
-    from scheduler.kube.credentials import Connection
+from scheduler.errors import InputError
+from scheduler.kube.resources import WATCHED
 
 log = logging.getLogger(__name__)
 
-# These only shape pods that do not exist yet, so the pods that do can be judged without them.
-_FOR_NEW_PODS = (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, DAEMON_SET)
 _KEYS = {(resource.group, resource.kind): resource.key for resource in WATCHED}
-_FIRST_ANSWER_SECONDS = 8.0
 
 
 @frozen
@@ -71,6 +63,7 @@ def load_state(args: Namespace) -> State:
 
 
 async def _read_live(args: Namespace) -> tuple[list[Object], str]:
+    from scheduler.cli.live import read_cluster
     from scheduler.kube.credentials import connect
 
     try:
@@ -82,39 +75,12 @@ async def _read_live(args: Namespace) -> tuple[list[Object], str]:
     return await read_cluster(connection), connection.namespace
 
 
-async def read_cluster(connection: "Connection") -> list[Object]:
-    """Everything that scheduling depends on, by lists alone."""
-    from scheduler.kube.client import Client
-    from scheduler.kube.reflector import list_pages
-
-    objects: list[Object] = []
-    async with Client(connection) as client:
-        resource = NODE
-        try:
-            # A list may rightly take a minute. A server that is not there should not take as long to find out.
-            await client.get(NODE.path(), {"limit": 1}, timeout=_FIRST_ANSWER_SECONDS)
-            for resource in (*WATCHED, *_FOR_NEW_PODS):
-                try:
-                    async with aclosing(list_pages(client, resource)) as pages:
-                        async for page in pages:
-                            for obj in page:
-                                obj["metadata"].pop("managedFields", None)
-                            objects += page
-                except ApiError as error:
-                    if error.status != 403 or resource not in _FOR_NEW_PODS:
-                        raise
-                    log.warning("Not allowed to list %s: pods that do not exist yet are made without them", resource)
-        except ApiError as error:
-            raise BerthError(f"cannot list {resource} at {connection.server}: {error}") from error
-    return objects
-
-
 @collector_paused()
 def fill(engine: Engine, objects: Iterable[Object]) -> None:
     """Give the engine what the daemon's watches would."""
     engine.cluster.now = time.time()
     for obj in objects:
-        if key := _KEYS.get((obj["apiVersion"].rpartition("/")[0], obj["kind"])):
+        if key := _KEYS.get((group_of(obj["apiVersion"]), obj["kind"])):
             engine.ledger.apply(key, obj)
 
 

@@ -12,6 +12,7 @@ from scheduler.cli.manifests.objects import (
     Key,
     Object,
     after_newest,
+    annotations_of,
     controller_of,
     is_active,
     key_for,
@@ -123,7 +124,7 @@ def _other_taints(node: Object) -> list[Object]:
 
 def _belongs_to_node(pod: Object) -> bool:
     owner = controller_of(pod)
-    return _MIRROR in pod["metadata"].get("annotations", {}) or bool(owner and owner["kind"] in ("DaemonSet", "Node"))
+    return _MIRROR in annotations_of(pod) or bool(owner and owner["kind"] in ("DaemonSet", "Node"))
 
 
 def _drop_ephemeral_volumes(pod: Object, state: dict[Key, Object]) -> None:

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from scheduler.cli.manifests import admit
+from scheduler.cli.manifests.admission import admit
 from scheduler.errors import InputError
 from tests.manifests.builders import claim_spec, obj, of_kind, owned_by, pod, stored, workload
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from scheduler.cli.manifests import read_documents
+from scheduler.cli.manifests.documents import read_documents
 from scheduler.cli.manifests.scalars import settle
 from scheduler.errors import InputError
 

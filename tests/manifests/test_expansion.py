@@ -2,7 +2,8 @@ import copy
 
 import pytest
 
-from scheduler.cli.manifests import admit, expand
+from scheduler.cli.manifests.admission import admit
+from scheduler.cli.manifests.expansion import expand
 from scheduler.errors import InputError
 from tests.manifests.builders import claim_spec, obj, of_kind, owned_by, pod, pod_spec, stored, workload
 

@@ -4,9 +4,9 @@ import re
 import pytest
 from kubernetes_asyncio import client
 
-from scheduler.cli.manifests import read_objects
 from scheduler.cli.manifests.checks import Invalid
 from scheduler.cli.manifests.kinds import KINDS
+from scheduler.cli.manifests.reader import read_objects
 from scheduler.errors import InputError
 from tests.manifests.builders import obj, pod, workload
 

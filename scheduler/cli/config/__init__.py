@@ -1,5 +1,3 @@
-"""A KubeSchedulerConfiguration, turned into Berth's settings."""
+"""A KubeSchedulerConfiguration, turned into Berth's settings. Start at `loading`."""
 
-from scheduler.cli.config.loading import Config, load_config
-
-__all__ = ["Config", "load_config"]
+__all__: list[str] = []

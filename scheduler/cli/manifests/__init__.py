@@ -1,8 +1,8 @@
-"""Files as people have them, turned into the objects that an API server would return."""
+"""Files as people have them, turned into the objects that an API server would return.
+
+`reader` reads and checks them, `admission` completes them, and `expansion` adds what their workloads lack.
+"""
 
 from scheduler.cli.manifests.admission import admit
-from scheduler.cli.manifests.documents import read_documents
-from scheduler.cli.manifests.expansion import expand
-from scheduler.cli.manifests.reader import read_objects
 
-__all__ = ["admit", "expand", "read_documents", "read_objects"]
+__all__ = ["admit"]

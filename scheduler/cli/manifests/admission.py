@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable
 
 from scheduler.cli.manifests.checks import Invalid
+from scheduler.cli.manifests.collector import collector_paused
 from scheduler.cli.manifests.kinds import KINDS
 from scheduler.cli.manifests.objects import (
     UNSTORED,
     Key,
     Object,
     after_newest,
+    annotations_of,
     is_active,
     is_stored,
     key_for,
@@ -23,7 +25,6 @@ from scheduler.cli.manifests.objects import (
 from scheduler.cli.manifests.pod_defaults import default_pod_spec, merge_label_keys
 from scheduler.cli.manifests.pod_index import PodIndex
 from scheduler.cli.manifests.policies import Policies
-from scheduler.cli.manifests.reader import collector_paused
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 # What a controller has written, and applying a file would leave in place.
@@ -68,7 +69,7 @@ def _over_live(obj: Object, live: Object) -> Object:
     if "ownerReferences" in live["metadata"]:
         obj = with_defaults(obj, "metadata", ownerReferences=live["metadata"]["ownerReferences"])
     if fields := _KEPT_FROM_LIVE.get(obj["kind"]):
-        annotations = live["metadata"].get("annotations", {}) | obj["metadata"].get("annotations", {})
+        annotations = annotations_of(live) | annotations_of(obj)
         obj = with_fields(obj, "metadata", annotations=annotations)
         obj = with_fields(obj, "spec", **{field: live["spec"][field] for field in fields if field in live["spec"]})
         return with_fields(obj, "status", **live.get("status", {}))
@@ -152,7 +153,7 @@ def complete_claim(claim: Object, policies: Policies) -> Object:
         return claim
     if not claim["spec"].get("volumeName") or claim["status"]["phase"] != "Bound":
         return policies.admit_claim(claim)
-    annotations = {_BIND_COMPLETED: "yes", **claim["metadata"].get("annotations", {})}
+    annotations = {_BIND_COMPLETED: "yes", **annotations_of(claim)}
     return with_fields(claim, "metadata", annotations=annotations)
 
 

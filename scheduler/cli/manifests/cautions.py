@@ -6,7 +6,16 @@ from collections.abc import Collection, Iterator
 from predicates.rules.groups import GROUP, POLICY, REPLICAS
 from predicates.rules.pool_split import SPLIT
 from scheduler.cli.manifests.controllers import CONTROLLERS
-from scheduler.cli.manifests.objects import Key, Object, controller_of, describe, key_for, key_of, labels_of
+from scheduler.cli.manifests.objects import (
+    Key,
+    Object,
+    annotations_of,
+    controller_of,
+    describe,
+    key_for,
+    key_of,
+    labels_of,
+)
 
 _PREFIX = "berth/"
 
@@ -30,13 +39,13 @@ def _doubts(obj: Object, known: Collection[Key]) -> Iterator[str]:
     elif obj["kind"] in CONTROLLERS:
         template = obj["spec"]["template"]
         yield from _swapped(template)
-        for key in _annotations_of(obj):
-            if key.startswith(_PREFIX) and key not in _annotations_of(template):
+        for key in annotations_of(obj):
+            if key.startswith(_PREFIX) and key not in annotations_of(template):
                 yield f"the annotation {key} has no effect here; put it under spec.template.metadata"
 
 
 def _swapped(pod: Object) -> Iterator[str]:
-    labels, annotations = labels_of(pod), _annotations_of(pod)
+    labels, annotations = labels_of(pod), annotations_of(pod)
     for key in labels:
         if key.startswith(_PREFIX) and key != GROUP and key not in annotations:
             yield f"{key} has no effect as a label; make it an annotation"
@@ -46,12 +55,8 @@ def _swapped(pod: Object) -> Iterator[str]:
 
 def _absent_owner(pod: Object, known: Collection[Key]) -> str | None:
     """The kind of a controller that the pod's rules need, as a dump of nodes and pods alone lacks."""
-    annotations, owner = _annotations_of(pod), controller_of(pod)
+    annotations, owner = annotations_of(pod), controller_of(pod)
     if not owner or REPLICAS in annotations or not (POLICY in annotations or SPLIT in annotations):
         return None
     key = key_for(owner["kind"], pod["metadata"]["namespace"], owner["name"], owner["apiVersion"])
     return key[1] if key[1] in CONTROLLERS and key not in known else None
-
-
-def _annotations_of(obj: Object) -> dict[str, str]:
-    return obj.get("metadata", {}).get("annotations") or {}

@@ -13,6 +13,7 @@ from scheduler.cli.manifests import daemon_nodes
 from scheduler.cli.manifests.objects import (
     Key,
     Object,
+    annotations_of,
     controller_of,
     controller_reference,
     is_active,
@@ -180,7 +181,7 @@ def _job(job: Object, census: Census) -> Shortfall | None:
         mark = {_COMPLETION_INDEX: str(index)}
         return NewPod(f"{job['metadata']['name']}-{index}-", mark, mark)
 
-    taken = [pod["metadata"].get("annotations", {}).get(_COMPLETION_INDEX, "") for pod in active + succeeded]
+    taken = [annotations_of(pod).get(_COMPLETION_INDEX, "") for pod in active + succeeded]
     taken += [part for field in ("completedIndexes", "failedIndexes") for part in status.get(field, "").split(",")]
     free = _free_indexes(taken, spec.get("completions", spec["parallelism"]))
     return Shortfall(job, spec["template"], missing, map(member, islice(free, max(0, missing))))

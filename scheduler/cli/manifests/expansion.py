@@ -7,15 +7,17 @@ from itertools import count
 from scheduler.cli.manifests import daemon_nodes
 from scheduler.cli.manifests.admission import complete_claim
 from scheduler.cli.manifests.checks import Invalid
+from scheduler.cli.manifests.collector import collector_paused
 from scheduler.cli.manifests.controllers import CONTROLLERS, Census, Shortfall
 from scheduler.cli.manifests.objects import (
     UNSTORED,
     Key,
     Object,
     after_newest,
+    annotations_of,
     controller_of,
     controller_reference,
-    is_active,
+    is_pending,
     is_stored,
     key_for,
     key_of,
@@ -27,7 +29,6 @@ from scheduler.cli.manifests.objects import (
 )
 from scheduler.cli.manifests.pod_defaults import merge_label_keys
 from scheduler.cli.manifests.policies import Policies
-from scheduler.cli.manifests.reader import collector_paused
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def expand(objects: Iterable[Object]) -> list[Object]:
     factory = _Factory(state)
     shortfalls = _shortfalls(state)
     for obj in list(state.values()):
-        if obj["kind"] == "Pod" and is_active(obj) and not obj["spec"].get("nodeName"):
+        if is_pending(obj):
             factory.add_ephemeral_claims(obj)
     for workload, shortfall in shortfalls:
         try:
@@ -94,7 +95,7 @@ class _Factory:
         namespace, owners = owner["metadata"]["namespace"], [controller_reference(owner)]
         shared_spec = self._policies.admit_pod_spec(template["spec"], namespace)
         self._state[key_of(owner)] = with_defaults(owner, "metadata", **self._stamp)
-        labels, annotations = labels_of(template), template.get("metadata", {}).get("annotations", {})
+        labels, annotations = labels_of(template), annotations_of(template)
         usual_spec = merge_label_keys(shared_spec, labels)
         serials = count()
         for new in shortfall.pods:

@@ -50,8 +50,16 @@ def is_active(pod: Object) -> bool:
     return not finished and not pod["metadata"].get("deletionTimestamp")
 
 
+def is_pending(obj: Object) -> bool:
+    return obj["kind"] == "Pod" and is_active(obj) and not obj["spec"].get("nodeName")
+
+
 def labels_of(obj: Object) -> dict[str, str]:
     return obj.get("metadata", {}).get("labels") or {}
+
+
+def annotations_of(obj: Object) -> dict[str, str]:
+    return obj.get("metadata", {}).get("annotations") or {}
 
 
 def controller_of(obj: Object) -> Object | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from scheduler.cli.logs import printable
 from scheduler.cli.manifests.checks import fail, show
-from scheduler.cli.manifests.objects import Object, is_stored, with_defaults
+from scheduler.cli.manifests.objects import Object, annotations_of, is_stored, with_defaults
 from scheduler.cli.manifests.pod_defaults import CONTAINER_LISTS, default_pod_spec
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Policies:
         return spec
 
     def admit_claim(self, claim: Object) -> Object:
-        if self._default_storage and _BETA_CLASS not in claim["metadata"].get("annotations", {}):
+        if self._default_storage and _BETA_CLASS not in annotations_of(claim):
             return with_defaults(claim, "spec", storageClassName=self._default_storage)
         return claim
 
@@ -96,7 +96,7 @@ def _default_storage_class(classes: list[Object]) -> str | None:
     marked = [
         obj["metadata"]
         for obj in sorted(classes, key=lambda obj: obj["metadata"]["name"])
-        if any(obj["metadata"].get("annotations", {}).get(mark) == "true" for mark in _DEFAULT_CLASS_MARKS)
+        if any(annotations_of(obj).get(mark) == "true" for mark in _DEFAULT_CLASS_MARKS)
     ]
     return max(marked, key=lambda metadata: metadata.get("creationTimestamp", ""))["name"] if marked else None
 

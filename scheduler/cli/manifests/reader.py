@@ -1,15 +1,14 @@
 """Files and folders to checked objects."""
 
-import gc
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
 from scheduler.cli.logs import printable
 from scheduler.cli.manifests.checks import Invalid, fail, near_miss, show
+from scheduler.cli.manifests.collector import collector_paused
 from scheduler.cli.manifests.documents import StrPath, file_error, read_documents
 from scheduler.cli.manifests.kinds import KINDS
 from scheduler.cli.manifests.objects import Key, Object, group_of, key_of, made_up_suffix, with_fields
@@ -38,18 +37,6 @@ def read_objects(paths: Iterable[StrPath]) -> list[Object]:
         names = ", ".join("standard input" if path == "-" else os.fspath(path) for path in paths)
         raise InputError(printable(f"{names}: found no pods, nodes, workloads or other objects that scheduling uses"))
     return list(objects.values())
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Objects hold no cycles, and looking for some among millions of them costs more than building them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _files(path: StrPath) -> list[StrPath]:
