@@ -8,7 +8,7 @@ from scheduler.errors import BerthError
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
 from scheduler.kube.errors import ApiError
-from scheduler.kube.reflector import list_pages
+from scheduler.kube.listing import list_pages
 from scheduler.kube.resources import DAEMON_SET, LIMIT_RANGE, NODE, PRIORITY_CLASS, RUNTIME_CLASS, WATCHED
 
 log = logging.getLogger(__name__)

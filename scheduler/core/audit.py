@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from attrs import define, evolve, field, frozen
 
-from predicates.model.nodes import HOSTNAME, Node
+from predicates.model.nodes import HOSTNAME, ZONE, Node
 from predicates.model.pods import Pod
 from predicates.model.selectors import label_in
 from predicates.model.workloads import WORKLOAD_KINDS
@@ -18,7 +18,6 @@ from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import OWNER, PodQuery
 from scheduler.core.gangs import SIZE
 
-ZONE = "topology.kubernetes.io/zone"
 NODE = "node"
 
 _ANNOTATIONS = (groups.POLICY, groups.TOPOLOGY_KEY, groups.ENFORCEMENT, groups.REPLICAS, SPLIT, SIZE)

@@ -16,11 +16,12 @@ from scheduler.core.engine import Engine
 from scheduler.daemon import view as watches
 from scheduler.daemon.loop import Loop
 from scheduler.daemon.metrics import Metrics
-from scheduler.daemon.process import first_error, require_permissions
+from scheduler.daemon.process import first_error
 from scheduler.daemon.server import add_health_routes, serving
 from scheduler.daemon.view import View
 from scheduler.errors import BerthError
 from scheduler.kube import events, writes
+from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
 from scheduler.kube.events import Event, Subject

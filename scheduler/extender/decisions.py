@@ -10,7 +10,7 @@ from predicates.equivalence import Stage
 from predicates.model.pods import Pod
 from predicates.model.workloads import WORKLOAD_KINDS
 from predicates.pipeline import Pipeline, Verdict, pick_best
-from predicates.rule import MAX_SCORE, Reason, RuleError
+from predicates.rule import MAX_SCORE, Reason, blaming
 from predicates.rules.supported import SupportedFeatures
 from predicates.snapshot.arrays import Ints, Mask, row_array
 from predicates.snapshot.changes import Change
@@ -233,9 +233,7 @@ def _explain(verdict: Verdict, rows: Mapping[str, int]) -> tuple[dict[str, Reaso
 def _topology_keys(verdict: Verdict) -> list[str]:
     keys = []
     for result in verdict.results:
-        try:
-            if result.stage.filters and (key := result.stage.rule.topology_key(result.want)):
+        with blaming(rule := result.stage.rule):
+            if result.stage.filters and (key := rule.topology_key(result.want)):
                 keys.append(key)
-        except Exception as error:
-            raise RuleError(result.stage.rule, error) from error
     return keys

@@ -1,14 +1,20 @@
 """Ask the API server what we may do, so that a missing permission shows at start and not at the first bind."""
 
 import asyncio
+import logging
 from collections.abc import Iterable
 
 from attrs import frozen
 
+from scheduler.errors import BerthError
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.resources import Resource
 
+log = logging.getLogger(__name__)
+
+_DOUBT_SECONDS = 0.5
+_MAX_DOUBTS = 20  # A gateway may hide the server's readiness for good.
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
@@ -31,6 +37,39 @@ class Need:
         )
 
 
+async def require_permissions(client: Client, needs: Iterable[Need]) -> None:
+    """Wait for the API server, and fail if it would refuse anything that we are going to ask."""
+    needs, delay, doubts = list(needs), 0.25, 0
+    while True:
+        # A server that is starting denies everything until it has read its roles.
+        believed = doubts >= _MAX_DOUBTS or not await _may_be_starting(client)
+        try:
+            denial = await _denial(client, needs)
+        except (ApiError, Unreachable) as error:
+            log.warning("Cannot reach the API server, trying again in %.1fs: %s", delay, error)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 8)
+            continue
+        if denial is None:
+            return
+        if believed:
+            raise BerthError(denial)
+        if not doubts:
+            log.warning("The API server is not ready, so asking again about: %s", denial)
+        doubts += 1
+        await asyncio.sleep(_DOUBT_SECONDS)
+
+
+async def _denial(client: Client, needs: list[Need]) -> str | None:
+    try:
+        missing = await missing_permissions(client, needs)
+    except ApiError as error:
+        if error.status == 429:
+            raise
+        return f"{client.connection.server} refused Berth's credentials: {error}"
+    return f"missing permission to {'; '.join(missing)}" if missing else None
+
+
 async def missing_permissions(client: Client, needs: Iterable[Need]) -> list[str]:
     """The needs that are not met, in order. A review is a POST, so use a client without a guard."""
     needs = list(needs)
@@ -41,7 +80,7 @@ async def missing_permissions(client: Client, needs: Iterable[Need]) -> list[str
     return [str(need) for need, allowed in zip(needs, answers, strict=True) if not allowed]
 
 
-async def may_be_starting(client: Client) -> bool:
+async def _may_be_starting(client: Client) -> bool:
     """Whether the server fails to say that it is ready. Until it has read its roles, it forbids even the question."""
     try:
         async with client.stream("/readyz", {}):

@@ -1,6 +1,7 @@
 """Consistent lists, a page at a time."""
 
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any
 
 from scheduler.kube.client import Client
@@ -27,6 +28,24 @@ async def versioned_pages(client: Client, resource: Resource) -> AsyncGenerator[
         if not metadata.get("continue"):
             return
         params["continue"] = metadata["continue"]
+
+
+async def list_pages(client: Client, resource: Resource) -> AsyncGenerator[list[dict[str, Any]], None]:
+    """Every object once, for a one-off reader. An optional resource that is absent or forbidden has none."""
+    seen: set[str] = set()
+    for restarts_left in (2, 1, 0):
+        try:
+            async with aclosing(versioned_pages(client, resource)) as pages:
+                async for items, _ in pages:
+                    unseen = [obj for obj in items if obj["metadata"]["uid"] not in seen]
+                    seen.update(obj["metadata"]["uid"] for obj in unseen)
+                    yield unseen
+            return
+        except ApiError as error:
+            if is_absent(resource, error):
+                return
+            if error.status != 410 or not restarts_left:
+                raise
 
 
 def is_absent(resource: Resource, error: Exception) -> bool:

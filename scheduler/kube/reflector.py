@@ -11,7 +11,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from typing import Any, Protocol
 
@@ -23,7 +23,7 @@ from scheduler.kube.watch import CannotResume, Event, Watch, open_watch
 
 log = logging.getLogger(__name__)
 
-SLICE_SECONDS = 0.005  # Work between yields. Short, because every reflector takes a slice in each turn of the loop.
+SLICE_SECONDS = 0.005  # Any task's work between yields. Short, because each takes a slice in every turn of the loop.
 FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 2.0
 PROBE_SECONDS = 3.0
@@ -211,24 +211,6 @@ class Reflector:
             elif self.interruptions:
                 log.info("Following %s again", self.resource)
             self._on_state()
-
-
-async def list_pages(client: Client, resource: Resource) -> AsyncGenerator[list[dict[str, Any]], None]:
-    """Every object once, for a one-off reader. An optional resource that is absent or forbidden has none."""
-    seen: set[str] = set()
-    for restarts_left in (2, 1, 0):
-        try:
-            async with aclosing(versioned_pages(client, resource)) as pages:
-                async for items, _ in pages:
-                    unseen = [obj for obj in items if obj["metadata"]["uid"] not in seen]
-                    seen.update(obj["metadata"]["uid"] for obj in unseen)
-                    yield unseen
-            return
-        except ApiError as error:
-            if is_absent(resource, error):
-                return
-            if error.status != 410 or not restarts_left:
-                raise
 
 
 def _status(error: Exception) -> int | None:

@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from scheduler.kube import listing, reflector, resources, watch
-from scheduler.kube.reflector import Reflector, list_pages
+from scheduler.kube.listing import list_pages
+from scheduler.kube.reflector import Reflector
 from scheduler.kube.resources import NODE, POD, WATCHED
 from scheduler.sandbox import stand_in_node
 from tests.kube.support import account, client_for, running, until
