@@ -100,6 +100,10 @@ def replica(owner, suffix, **changes):
     )
 
 
+def priority_class(name, value, **fields):
+    return obj("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
+
+
 def term(labels, key=HOSTNAME, **fields):
     return {"labelSelector": {"matchLabels": labels}, "topologyKey": key, **fields}
 

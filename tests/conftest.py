@@ -1,8 +1,8 @@
 import pytest
 
 from scheduler.sandbox import Sandbox
-
-LOG_TAIL_LINES = 60
+from tests.live import log_tail
+from tests.proxy import Proxy
 
 
 @pytest.fixture(scope="session")
@@ -17,5 +17,10 @@ def box(shared_sandbox):
     shared_sandbox.reset()
     yield shared_sandbox
     for process in shared_sandbox.end_spawned():
-        # pytest shows this only for a test that failed.
-        print(f"--- {process.log_path.name}", *process.log().splitlines()[-LOG_TAIL_LINES:], sep="\n")
+        print(log_tail(process))  # pytest shows this only for a test that failed.
+
+
+@pytest.fixture
+def proxy(box):
+    with Proxy(box) as proxy:
+        yield proxy

@@ -1,4 +1,4 @@
-"""`berth` as a real process on the sandbox."""
+"""`berth` as a real process on the sandbox, and what tests set up and wait for there."""
 
 import re
 import subprocess
@@ -9,8 +9,10 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 
 from scheduler.sandbox import wait_until
+from scheduler.sandbox.api import ignoring
 
 BERTH = [sys.executable, "-m", "scheduler"]
+LOG_TAIL_LINES = 60
 
 
 def berth(*arguments, **options):
@@ -47,8 +49,52 @@ class Service:
 
     def metric(self, sample_name, /, **labels):
         """The sum of the samples that have these labels."""
-        samples = [s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples]
-        return sum(s.value for s in samples if s.name == sample_name and labels.items() <= s.labels.items())
+        # This is polled, and parsing every line would take more processor time than the process uses.
+        lines = re.findall(rf"^{sample_name}[{{ ].*\n", self.get("/metrics")[1], re.MULTILINE)
+        return sum(each.value for each in samples("".join(lines)) if labels.items() <= each.labels.items())
+
+
+def samples(text):
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def log_tail(process):
+    return "\n".join([f"--- {process.log_path.name}", *process.log().splitlines()[-LOG_TAIL_LINES:]])
+
+
+def grant(box, name, rules):
+    """The token of a new service account that may do this much, anywhere."""
+    role = f"{box.namespace}-{name}"
+    box.api.create({"kind": "ServiceAccount", "metadata": {"name": name}})
+    box.api.create({"kind": "ClusterRole", "metadata": {"name": role}, "rules": rules})
+    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": box.namespace}]
+    reference = {"kind": "ClusterRole", "name": role}
+    box.api.create(
+        {"kind": "ClusterRoleBinding", "metadata": {"name": role}, "subjects": subjects, "roleRef": reference}
+    )
+    return box.service_account_token(name)
+
+
+def install_crd(box, group, version, kind):
+    """A namespaced kind that takes any fields. Returns once it is served."""
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    metadata = {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
+    box.api.create({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+
+    def is_served():
+        # The list of groups and the group's own list are updated separately, and a client needs both.
+        with ignoring(404):
+            is_listed = any(each["name"] == group for each in box.api.request("GET", "/apis")["groups"])
+            return is_listed and box.api.request("GET", f"/apis/{group}/{version}")["resources"]
+
+    wait_until(is_served, f"{plural} to be served")
 
 
 def placements(box, **selection):

@@ -4,6 +4,7 @@ from scheduler.core.actions import Bind, Evict, Refuse
 from scheduler.core.engine import Engine
 from scheduler.core.explanation import explain
 from scheduler.core.queue import ACTIVE
+from scheduler.core.settings import ProfileSettings
 
 _CLUSTER_WIDE = {"Node", "Namespace", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"}
 
@@ -56,6 +57,10 @@ class Offline:
     def placement(self, name):
         return self.engine.ledger.assumed[self.get(name)["metadata"]["uid"]]
 
+    def nominations(self):
+        """Each nominee's node, by pod name."""
+        return {pod.name: pod.node_name for pod in self.engine.cluster.nominees}
+
     def confirm(self, name, **changes):
         """The watch shows an assumed pod as bound. `changes` replace top-level fields, such as its status."""
         pod, placement = self.get(name), self.placement(name)
@@ -77,3 +82,10 @@ class Offline:
         rows = self.explain(name).feasible
         self.delete(name)
         return sorted(self.engine.cluster.nodes[row].name for row in rows)
+
+
+def with_rule(rule, *objects):
+    """An `Offline` whose profile also filters and scores by this rule of a user's."""
+    usual = ProfileSettings()
+    profile = ProfileSettings(filters=(*usual.filters, rule.name), weights={**usual.weights, rule.name: 10})
+    return Offline(*objects, profiles=[profile], user_rules={rule.name: rule})

@@ -32,7 +32,7 @@ _CUT, _END = object(), object()
 
 @dataclass
 class Request:
-    """Times are `time.monotonic()`. `status` is the real server's, whatever the client was told."""
+    """`time` is monotonic. `status` is the real server's, whatever the client was told."""
 
     method: str
     path: str
@@ -40,7 +40,6 @@ class Request:
     body: bytes
     time: float
     is_watch: bool
-    forwarded_at: float | None = None
     status: int | None = None
 
     def json(self):
@@ -64,15 +63,6 @@ class Rule:
         self._strays = []
         self._replies = True
         self._released = asyncio.Event()
-
-    def delay(self, seconds):
-        """Wait, then forward, even if the client has given up."""
-
-        async def fault(forward):
-            await asyncio.sleep(seconds)
-            return await forward()
-
-        return self._set(fault)
 
     def hold(self):
         """Forward on `release`, even if the client has given up."""
@@ -202,12 +192,11 @@ class _Watch:
 
 
 class Proxy:
-    """Serves HTTPS with the API server's own certificate, or plain HTTP. Credentials pass through."""
+    """Serves HTTPS with the API server's own certificate. Credentials pass through."""
 
-    def __init__(self, box, *, tls=True):
+    def __init__(self, box):
         self.requests = []
         self._box = box
-        self._tls = tls
         self._rules = []
         self._lags = {}
         self._watches = set()
@@ -217,7 +206,7 @@ class Proxy:
         self._thread = threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True)
         self._thread.start()
         self.port = self._call(self._start())
-        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"https://127.0.0.1:{self.port}"
         self.kubeconfig = self._box.kubeconfig_for(url=self.url)
         return self
 
@@ -285,10 +274,8 @@ class Proxy:
             headers={"Accept-Encoding": "identity"},
             read_bufsize=8 << 20,
         )
-        tls = None
-        if self._tls:
-            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            tls.load_cert_chain(self._box.ca_file, self._box.ca_file.with_suffix(".key"))
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(self._box.ca_file, self._box.ca_file.with_suffix(".key"))
         self._server = web.Server(self._serve, handler_cancellation=True, access_log=None)
         self._listener = await self._loop.create_server(self._server, "127.0.0.1", 0, ssl=tls, backlog=1024)
         return self._listener.sockets[0].getsockname()[1]
@@ -329,7 +316,6 @@ class Proxy:
 
     async def _forward(self, incoming, request, **query):
         """The real server's response, or None if the client's connection is to be cut."""
-        request.forwarded_at = time.monotonic()
         url = URL(self._box.url + incoming.rel_url.raw_path_qs, encoded=True)
         if query:
             url = url.update_query(query)

@@ -23,7 +23,7 @@ def pods_of(objects):
 
 def test_the_plain_manifest_is_the_charts():
     render = runpy.run_path(str(ROOT / "deploy/render.py"))["render"]
-    assert (ROOT / "deploy/berth.yaml").read_text() == render(), "run deploy/render.py"
+    assert (ROOT / "deploy/berth.yaml").read_text() == render(), "run `make manifest`"
 
 
 def test_the_chart_names_this_version():

@@ -5,12 +5,11 @@ import re
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from scheduler.sandbox import free_port, wait_until
-from tests.builders import claim, node, pod, storage_class, volume
+from tests.builders import claim, node, pod, priority_class, storage_class, volume
 from tests.deploy.support import CHART, ROOT, helm
-from tests.live import Service, placements, wait_bound, wait_pending
+from tests.live import Service, placements, samples, wait_bound, wait_pending
 
 METRIC = r"\b(?:berth|scheduler|leader_election|process)_[a-z_]+"
 OPERATIONS = (ROOT / "docs/operations.md").read_text()
@@ -71,10 +70,6 @@ class Kubelet:
         return berth
 
 
-def samples(text):
-    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-
-
 def refused_requests(box):
     lines = re.findall(r"^authorization_attempts_total.*\n", box.api.request("GET", "/metrics"), re.MULTILINE)
     assert lines
@@ -94,7 +89,7 @@ def test_berth_binds_preempts_and_binds_volumes_with_the_charts_permissions(box,
     box.api.create_all([node("n1", labels={"pool": "ours"}), node("outside", cpu=64), volume("disk", host="n1")])
     box.api.create_all([storage_class("local"), storage_class("dynamic", provisioner="disk.example.com")])
     box.api.create_all([claim("data"), claim("fresh", storage_class="dynamic")])
-    box.api.create({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    box.api.create(priority_class("urgent", 1000))
     refused = refused_requests(box)
     (container,) = kubelet.spec["containers"]
     berth = kubelet.start_berth(container)

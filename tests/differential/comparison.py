@@ -2,10 +2,10 @@
 
 import json
 import subprocess
-import sys
 
 from tests.differential.generator import SCHEDULER_NAME, random_cluster
 from tests.differential.stage import staged
+from tests.live import BERTH
 
 MOST_ALLOCATED = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
 PROFILES = {
@@ -41,7 +41,7 @@ def pending_pods(objects):
 
 
 def start_explain(dump, profile):
-    command = [sys.executable, "-m", "scheduler", "explain", "-f", dump, "-o", "json"]
+    command = [*BERTH, "explain", "-f", dump, "-o", "json"]
     if profile != "default":
         config = dump.with_name(f"{profile}.json")
         header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}

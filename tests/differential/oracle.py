@@ -12,9 +12,9 @@ from collections import defaultdict
 from attrs import Factory, define
 
 from scheduler.sandbox import wait_until
+from tests.live import grant
 
 KUBERNETES_VERSION = "1.34.3"  # Whose verdicts Berth gives, whichever API server it talks to.
-ACCOUNT = "oracle"
 DRY_RUN_PLUGINS = {
     "preFilter": {"disabled": [{"name": "DynamicResources"}]},
     "filter": {"disabled": [{"name": "DynamicResources"}]},
@@ -36,17 +36,7 @@ class Oracle:
     def __init__(self, box):
         self.box = box
         rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
-        binding = {
-            "roleRef": {"kind": "ClusterRole", "name": ACCOUNT},
-            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": box.namespace}],
-        }
-        for kind, fields in {
-            "ServiceAccount": {},
-            "ClusterRole": {"rules": rules},
-            "ClusterRoleBinding": binding,
-        }.items():
-            box.api.create({"kind": kind, "metadata": {"name": ACCOUNT}, **fields})
-        self.kubeconfig = box.kubeconfig_for(token=box.service_account_token(ACCOUNT))
+        self.kubeconfig = box.kubeconfig_for(token=grant(box, "oracle", rules))
 
     def judge(self, profile, pending):
         """Verdicts by "namespace/name", once all `pending` pods have one."""

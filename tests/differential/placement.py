@@ -1,9 +1,8 @@
 """Random rules on where a pod may go: tolerations, node affinity, inter-pod affinity and spread."""
 
+from tests.builders import PREFERRED, REQUIRED
 from tests.differential.dice import EFFECTS, HOST, NAMESPACES, NODE_LABELS, POD_LABELS, TAINTS, ZONE, ZONES
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 NODE_OPERATORS = ("In", "In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 TOPOLOGY_KEYS = [HOST, ZONE, "rack"]
 

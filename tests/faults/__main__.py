@@ -10,8 +10,7 @@ from scheduler.sandbox import Sandbox, SandboxError
 from tests.faults.backlog import add_nodes
 from tests.faults.catalogue import FAULTS, strike
 from tests.faults.replicas import SHORT_LEASE, Deployment
-
-LOG_TAIL_LINES = 40
+from tests.live import log_tail
 
 
 def shuffled_rounds(names, dice):
@@ -37,8 +36,7 @@ def main():
                 strike(name, box, deployment, Random(f"{args.seed}/{number}"))
             except (AssertionError, SandboxError):
                 for replica in deployment.replicas:
-                    tail = replica.process.log().splitlines()[-LOG_TAIL_LINES:]
-                    print(f"--- {replica.process.log_path.name}", *tail, sep="\n", file=sys.stderr)
+                    print(log_tail(replica.process), file=sys.stderr)
                 print(f"{number:3} {name}: VIOLATION with seed {args.seed}", flush=True)
                 raise
             print(f"{number:3} {name}: ok in {time.monotonic() - started:.1f}s", flush=True)

@@ -7,7 +7,7 @@ finished in any order, and all prefer one node, so that only their rule keeps th
 from collections import Counter
 
 from tests import builders as build
-from tests.faults.replicas import BINDS
+from tests.faults.replicas import BINDS, counts_agree
 
 ZONES = {f"n{number}": f"z{number % 3}" for number in range(6)}
 CPUS = 6
@@ -137,14 +137,7 @@ class Backlog:
         assert not violations(pods), violations(pods)
 
     def _until_counts_agree(self):
-        def agree():
-            pods = self._api.list("Pod")
-            bound = sum("nodeName" in pod["spec"] for pod in pods)
-            expected = {"nodes": len(ZONES), "pods": bound, "assumed_pods": 0}
-            return all(
-                replica.metric("scheduler_pending_pods") == len(pods) - bound
-                and all(replica.metric("scheduler_cache_size", type=kind) == n for kind, n in expected.items())
-                for replica in self.deployment.replicas
-            )
-
-        self.until(agree, "every replica's counts to equal a fresh list")
+        self.until(
+            lambda: all(counts_agree(self._api, replica) for replica in self.deployment.replicas),
+            "every replica's counts to equal a fresh list",
+        )

@@ -6,9 +6,7 @@ import pytest
 from scheduler.sandbox import Sandbox
 from tests.faults.embedded import Embedded
 from tests.faults.replicas import check_log
-from tests.proxy import Proxy
-
-LOG_TAIL_LINES = 60
+from tests.live import log_tail
 
 
 @pytest.fixture(scope="package")
@@ -24,15 +22,9 @@ def box(bare_sandbox):
     yield bare_sandbox
     processes = bare_sandbox.end_spawned()
     for process in processes:
-        print(f"--- {process.log_path.name}", *process.log().splitlines()[-LOG_TAIL_LINES:], sep="\n")
+        print(log_tail(process))
     for process in processes:
         check_log(process)
-
-
-@pytest.fixture
-def proxy(box):
-    with Proxy(box) as proxy:
-        yield proxy
 
 
 @pytest.fixture

@@ -1,15 +1,13 @@
 """Replicas of `berth run`, each behind its own proxy, and restarted as a Deployment would restart them."""
 
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPException
 
 import orjson
-from prometheus_client.parser import text_string_to_metric_families
 
 from scheduler.sandbox import wait_until
-from tests import builders as build
-from tests.live import Service
+from tests.live import Service, grant
 from tests.proxy import Proxy
 
 SHORT_LEASE = (
@@ -17,9 +15,11 @@ SHORT_LEASE = (
     "--leader-elect-renew-deadline=3s",
     "--leader-elect-retry-period=300ms",
 )
+PATIENT_LEASE = ("--leader-elect-lease-duration=5m", "--leader-elect-renew-deadline=4m")
 BINDS = "/binding"
 POD_LIST = r"^/api/v1/pods\?"
 
+_NO_ANSWER = (OSError, HTTPException)
 # How Python and aiohttp report an uncaught exception, or a task, coroutine or connection that nobody owned.
 _SLOPPINESS = re.compile(r"Traceback|Task was destroyed|never retrieved|never awaited|Unclosed|Exception ignored")
 
@@ -38,17 +38,12 @@ def lease_holder(box):
     return (box.api.find("Lease", "berth") or {}).get("spec", {}).get("holderIdentity")
 
 
-def grant(box, name, rules):
-    """The token of a new service account that may do this much, anywhere."""
-    role = f"{box.namespace}-{name}"
-    box.api.create(build.obj("v1", "ServiceAccount", name))
-    box.api.create({"kind": "ClusterRole", "metadata": {"name": role}, "rules": rules})
-    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": box.namespace}]
-    reference = {"kind": "ClusterRole", "name": role}
-    box.api.create(
-        {"kind": "ClusterRoleBinding", "metadata": {"name": role}, "subjects": subjects, "roleRef": reference}
-    )
-    return box.service_account_token(name)
+def counts_agree(api, replica):
+    """Whether a replica's counts of nodes and pods equal a fresh list's, with no bind outstanding."""
+    pods = api.list("Pod", "")
+    bound = sum("nodeName" in pod["spec"] for pod in pods)
+    cached = [replica.metric("scheduler_cache_size", type=kind) for kind in ("nodes", "pods", "assumed_pods")]
+    return [*cached, replica.metric("scheduler_pending_pods")] == [len(api.list("Node")), bound, 0, len(pods) - bound]
 
 
 class Replica:
@@ -77,38 +72,32 @@ class Replica:
 
     def metric(self, name, /, **labels):
         """The sum of the samples that have these labels, or None while the process does not answer."""
-        status, text = self._get("/metrics")
-        # This is polled, and parsing every line would take more processor time than the replica uses.
-        lines = "\n".join(line for line in text.splitlines() if line.startswith(name + "{"))
-        samples = [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
-        return sum(each.value for each in samples if labels.items() <= each.labels.items()) if status else None
+        with suppress(*_NO_ANSWER):
+            return self.service.metric(name, **labels)
+        return None
 
     def is_ready(self):
-        return self._get("/readyz")[0] == 200
+        with suppress(*_NO_ANSWER):
+            return self.service.get("/readyz")[0] == 200
+        return False
 
     def leads(self):
         return self.metric("leader_election_master_status") == 1
 
-    def _get(self, path):
-        try:
-            return self.service.get(path)
-        except (OSError, HTTPException):
-            return None, ""
-
 
 class Deployment(ExitStack):
-    """The first replica to start is the first leader."""
+    """Two replicas. The first to start is the first leader."""
 
-    def __init__(self, box, *flags, replicas=2):
+    def __init__(self, box, *flags):
         super().__init__()
         self.replicas = []
         self.lost_leases = 0
-        self._box, self._flags, self._size = box, flags, replicas
+        self._box, self._flags = box, flags
         self._signalled = set()
 
     def __enter__(self):
         with ExitStack() as stack:
-            for number in range(self._size):
+            for number in range(2):
                 proxy = stack.enter_context(Proxy(self._box))
                 self.replicas.append(replica := Replica(self._box, proxy, f"berth-{number}", self._flags))
                 stack.callback(lambda replica=replica: replica.process.end())

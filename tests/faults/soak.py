@@ -12,6 +12,7 @@ from itertools import count
 
 from scheduler.sandbox import Sandbox, SandboxError, wait_until
 from tests import builders as build
+from tests.faults.replicas import PATIENT_LEASE, counts_agree
 from tests.live import Service
 
 NODES = 20
@@ -19,7 +20,6 @@ WORKLOADS = 40
 TICKS_PER_NODE = 3
 TICK_SECONDS = 1.0
 ALLOWED_GROWTH = 0.03  # Over the second half of the run. The first is for caches and the allocator to fill.
-PATIENT_LEASE = ("--leader-elect-lease-duration=5m", "--leader-elect-renew-deadline=4m")
 
 
 def workloads(serial):
@@ -58,7 +58,7 @@ class Churn:
         self._nodes, self._workloads = deque(), deque()
         self._node_serials, self._serials = count(), count()
         api.create(build.storage_class("local"))
-        api.create(build.obj("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=1000))
+        api.create(build.priority_class("urgent", 1000))
         for _ in range(NODES):
             self._add_node()
 
@@ -91,13 +91,6 @@ def growth(samples):
     if len(times) < 2:
         return 0.0
     return statistics.linear_regression(times, sizes).slope * (times[-1] - times[0]) / statistics.mean(sizes)
-
-
-def counts_agree(api, replica):
-    pods = api.list("Pod", "")
-    bound = sum("nodeName" in pod["spec"] for pod in pods)
-    cached = [replica.metric("scheduler_cache_size", type=kind) for kind in ("nodes", "pods", "assumed_pods")]
-    return [*cached, replica.metric("scheduler_pending_pods")] == [len(api.list("Node")), bound, 0, len(pods) - bound]
 
 
 def soak(box, minutes):

@@ -5,14 +5,13 @@ import pytest
 from tests import builders as build
 from tests.faults.backlog import add_nodes, violations
 from tests.faults.catalogue import strike
-from tests.faults.replicas import Deployment
+from tests.faults.replicas import PATIENT_LEASE, Deployment
 
 # The others wait for a timer. They are in `python -m tests.faults`, and the files beside this one cover their paths.
 QUICK = (
     *("cut_watches", "gone_as_event", "gone_as_status", "expired_page", "throttling", "server_errors"),
     *("lost_replies", "rotated_token", "api_server_restart", "sigterm"),
 )
-PATIENT_LEASE = ("--leader-elect-lease-duration=5m", "--leader-elect-renew-deadline=4m")
 
 
 def test_a_backlog_comes_through_each_fault(box):

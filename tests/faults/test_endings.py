@@ -32,7 +32,7 @@ async def test_stopping_in_the_middle_of_a_gangs_trial_binds_none_of_it(box, pro
 
 async def test_losing_the_lease_amid_failing_writes_is_one_plain_error(box, proxy, replica):
     api = box.api
-    api.create(build.obj("scheduling.k8s.io/v1", "PriorityClass", "high", value=9))
+    api.create(build.priority_class("high", 9))
     api.create_all([build.storage_class("local"), build.volume("disk", host="n1"), build.claim("data")])
     await replica.sees(api.create(build.node("n1", cpu=1)), api.create(build.pod("victim", cpu=1, on="n1")))
     failing = [

@@ -39,7 +39,7 @@ def test_a_lagging_standby_waits_for_its_predecessors_binds_on_a_quiet_cluster(b
         box.api.create(build.pod("winner", cpu=1))
         wait_until(lambda: held.hits, "the leader's bind")
         # Left to itself, the standby would put this one first.
-        box.api.create(build.obj("scheduling.k8s.io/v1", "PriorityClass", "high", value=9, preemptionPolicy="Never"))
+        box.api.create(build.priority_class("high", 9, preemptionPolicy="Never"))
         box.api.create(build.pod("loser", cpu=1, priorityClassName="high"))
         wait_until(lambda: standby.metric("scheduler_pending_pods") == 2, "the standby to see both pods")
         standby.proxy.lag_watches(math.inf, POD_LIST)

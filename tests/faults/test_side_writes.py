@@ -16,7 +16,7 @@ from tests.live import placements
 @pytest.fixture
 async def victims(box, replica):
     """Two pods that fill the only node."""
-    box.api.create(build.obj("scheduling.k8s.io/v1", "PriorityClass", "high", value=9))
+    box.api.create(build.priority_class("high", 9))
     pods = box.api.create_all(build.pod(f"victim-{n}", cpu=1, on="n1") for n in range(2))
     await replica.sees(box.api.create(build.node("n1", cpu=2)), *pods)
     return pods

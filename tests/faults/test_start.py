@@ -2,8 +2,8 @@
 
 from scheduler.sandbox import wait_until
 from tests import builders as build
-from tests.faults.replicas import BINDS, grant
-from tests.live import Service, berth, wait_bound
+from tests.faults.replicas import BINDS
+from tests.live import Service, berth, grant, wait_bound
 
 _REVIEWS = "/selfsubjectaccessreviews"
 

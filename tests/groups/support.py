@@ -26,3 +26,7 @@ def split(pools=ONE_TO_THREE, **fields):
 def preference(total, clusters, name="web", **fields):
     spec = {"targetKind": "FederatedDeployment", "totalReplicas": total, "clusters": clusters, **fields}
     return obj("scheduling.kubefed.io/v1alpha1", "ReplicaSchedulingPreference", name, spec=spec)
+
+
+def fillers(count, on="n1", **fields):
+    return [pod(f"{on}-filler-{index}", on=on, cpu=1, **fields) for index in range(count)]

@@ -4,31 +4,15 @@ from random import Random
 import pytest
 
 from predicates.rule import Rule
-from predicates.snapshot.changes import Change
-from scheduler.core.actions import Bind, Refuse
 from scheduler.core.gang_decisions import HOLD_SECONDS
-from scheduler.core.settings import UPSTREAM_FILTERS, ProfileSettings
 from scheduler.core.simulation import simulate
 from tests.builders import HOSTNAME, ZONE, attracts, claim, node, obj, pod, repels, storage_class, volume
-from tests.groups.support import GROUP, SIZE, member, members
-from tests.offline import Offline
+from tests.groups.support import GROUP, SIZE, fillers, member, members
+from tests.offline import Offline, with_rule
 
 
 def names(gang, count):
     return {f"{gang}-{index}" for index in range(count)}
-
-
-def nominations(world):
-    return {each.name: each.node_name for each in world.engine.cluster.nominees}
-
-
-def fillers(count, on="n1", **fields):
-    return [pod(f"{on}-filler-{index}", on=on, cpu=1, **fields) for index in range(count)]
-
-
-def with_rule(rule, *objects):
-    profile = ProfileSettings(filters=(*UPSTREAM_FILTERS, rule.name))
-    return Offline(*objects, profiles=[profile], user_rules={rule.name: rule})
 
 
 def test_a_gang_waits_for_its_last_member_and_starts_in_one_bind():
@@ -214,7 +198,7 @@ def test_a_rule_that_fails_on_one_member_places_none():
 def test_nobody_is_evicted_unless_the_whole_gang_then_fits():
     world = Offline(node("n1"), *fillers(3), pod("fixed", on="n1", cpu=1, priority=99), *members("a", 4, priority=9))
     assert world.run() == {}
-    assert (world.evicted, nominations(world)) == ([], {})
+    assert (world.evicted, world.nominations()) == ([], {})
 
 
 @pytest.fixture
@@ -233,14 +217,14 @@ def test_a_gang_holds_its_nominations_until_the_last_victim_has_gone(preempting)
         assert preempting.run(after=1) == {}
         preempting.delete(victim)
     assert preempting.run(after=1).keys() == names("a", 4)
-    assert (len(preempting.evicted), nominations(preempting)) == (3, {})
+    assert (len(preempting.evicted), preempting.nominations()) == (3, {})
 
 
 def test_nominations_lapse_when_victims_do_not_leave(preempting):
     preempting.apply(pod("other", cpu=1))
     assert preempting.run(after=HOLD_SECONDS - 1) == {}
     assert preempting.run(after=2) | preempting.run(after=1) == {"other": "n2"}
-    assert nominations(preempting) == {}
+    assert preempting.nominations() == {}
     assert {refusal.nominated_node for refusal in preempting.refusals.values()} == {""}
     assert len(preempting.evicted) == 3
 
@@ -248,7 +232,7 @@ def test_nominations_lapse_when_victims_do_not_leave(preempting):
 def test_a_gang_that_loses_a_member_lets_go(preempting):
     preempting.delete("a-3")
     preempting.run(after=0.1)
-    assert nominations(preempting) == {}
+    assert preempting.nominations() == {}
     assert preempting.refusals["a-0"].message == "gang a needs 4 members: 3 exist."
 
 
@@ -258,7 +242,7 @@ def test_a_restart_keeps_the_nominations_and_evicts_nobody_else():
     waiting = members("a", 2, priority=9, status={"nominatedNodeName": "n1"})
     world = Offline(node("n1", cpu=2), node("n2", cpu=2), *leaving, *fillers(2, "n2"), *waiting)
     assert world.run() == {}
-    assert (world.evicted, nominations(world)) == ([], {"a-0": "n1", "a-1": "n1"})
+    assert (world.evicted, world.nominations()) == ([], {"a-0": "n1", "a-1": "n1"})
 
 
 @pytest.mark.parametrize("plain_on", ["n1", "n2"])
@@ -284,77 +268,6 @@ def test_explain_and_simulate_give_the_gangs_answer():
     assert {message[:43] for message in outcome.unschedulable.values()} == {
         "gang a needs 5 members: 5 exist and 0 fit. "
     }
-
-
-class Meter:
-    """Runs the engine as the daemon does, and counts its work."""
-
-    def __init__(self, world):
-        self.world, self.refusals, self.bound = world, 0, 0
-
-    def run(self, after):
-        world = self.world
-        world.now += after
-        for _ in range(1000):
-            if (due := world.engine.next_step_at()) is None or due > world.now:
-                return
-            for action in world.engine.step(world.now):
-                self.refusals += isinstance(action, Refuse)
-                self.bound += len(action.placements) if isinstance(action, Bind) else 0
-        pytest.fail("the engine never comes to rest")
-
-    @property
-    def moves(self):
-        return self.world.engine.queue.arrivals.total()
-
-
-@pytest.mark.parametrize(("size", "cpu", "bound"), [(400, 400, 400), (10, 5, 0)], ids=["short of members", "no room"])
-@pytest.mark.parametrize("gap", [0.002, 0.045])
-def test_work_stays_in_proportion_while_members_arrive(size, cpu, bound, gap):
-    meter = Meter(Offline(node("n1", cpu=cpu, pods=500)))
-    for each in members("a", size, 400):
-        meter.world.apply(each)
-        meter.run(gap)
-    assert meter.bound == bound
-    assert meter.refusals <= 2 * 400
-    assert meter.moves <= 30 * 400  # Looking at every member on each arrival would be 200 * 400.
-
-
-def test_a_large_gang_on_a_busy_cluster_is_tried_and_told_seldom():
-    meter = Meter(Offline(node("n1", cpu=100, pods=500), *members("a", 200)))
-    for turn in range(200):
-        meter.world.apply(pod(f"busy-{turn}", on="n1", cpu=1 + turn % 7))
-        meter.run(0.01)
-        meter.world.delete(f"busy-{turn}")
-        meter.run(0.01)
-    assert meter.refusals == 200
-    assert meter.moves <= 10 * 200
-    meter.world.apply(node("n2", cpu=100))
-    meter.run(1)
-    assert meter.bound == 200
-
-
-def test_work_stays_in_proportion_while_a_large_gangs_victims_leave():
-    asked = []
-
-    class Counting(Rule):
-        reads = Change.NODE_PODS
-
-        def want(self, pod, cluster):
-            return True
-
-        def filter(self, want, cluster, rows):
-            asked.append(rows)
-            return {}
-
-    world = with_rule(Counting, *(node(f"n{index}", cpu=1) for index in range(60)), *members("a", 60, priority=9))
-    world.apply(*(filler for index in range(60) for filler in fillers(1, f"n{index}")))
-    world.run()
-    for victim in world.evicted[30:]:
-        world.delete(victim)
-    asked.clear()
-    assert world.run(after=1) == {}
-    assert len(asked) <= 5 * 60
 
 
 def footprint(world):

@@ -1,19 +1,11 @@
 from collections import Counter
 from datetime import datetime
-from pathlib import Path
-
-import yaml
 
 from scheduler.sandbox import Sandbox, wait_until
 from tests.builders import claim, node, obj, storage_class, volume
 from tests.groups.support import GROUP, SIZE, member, members
-from tests.live import Service, placements, wait_bound, wait_pending
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def example(name):
-    return yaml.safe_load((EXAMPLES / name).read_text())
+from tests.live import Service, install_crd, placements, wait_bound, wait_pending
+from tests.quorum.support import example
 
 
 def test_two_gangs_of_four_with_room_for_six(box):
@@ -40,24 +32,10 @@ def test_pod_group_kinds_that_are_installed_after_the_start(box):
     box.api.create_all([member("a", 0), volcano])
     for name, group, version in (("a", "scheduling.x-k8s.io", "v1alpha1"), ("b", "scheduling.volcano.sh", "v1beta1")):
         wait_pending(box, f"{name}-0", "its size is unknown")
-        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        spec = {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": "PodGroup", "plural": "podgroups"},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-        }
-        approval = {"api-approved.kubernetes.io": "unapproved"}
-        kind, definition = "CustomResourceDefinition", f"podgroups.{group}"
-        box.api.create(obj("apiextensions.k8s.io/v1", kind, definition, annotations=approval, spec=spec))
-        wait_until(lambda definition=definition: is_established(box.api.get("CustomResourceDefinition", definition)))
+        install_crd(box, group, version, "PodGroup")
         path = f"/apis/{group}/{version}/namespaces/{box.namespace}/podgroups"
         box.api.request("POST", path, obj(f"{group}/{version}", "PodGroup", name, spec={"minMember": 1}))
     assert (wait_bound(box, "a-0"), wait_bound(box, "b-0")) == ("n1", "n1")
-
-
-def is_established(definition):
-    return any((c["type"], c["status"]) == ("Established", "True") for c in definition["status"]["conditions"] or ())
 
 
 def test_no_member_is_bound_until_every_volume_is(box):

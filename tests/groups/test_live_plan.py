@@ -3,9 +3,9 @@ import json
 import pytest
 
 from scheduler.sandbox import Sandbox, wait_until
-from tests.builders import node, obj, pod, workload
+from tests.builders import node, pod, workload
 from tests.groups.support import preference
-from tests.live import Service, berth, placements
+from tests.live import Service, berth, grant, placements
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,8 @@ def replicas(*boxes):
 def test_apply_across_two_clusters_one_nearly_full_leaves_every_replica_bound(box, other, plan):
     box.api.create_all([node("n1", cpu=8), pod("tenant", on="n1", cpu=6), workload("Deployment", "web", 6, cpu=1)])
     other.api.create_all([node("n1", cpu=16), workload("Deployment", "web", 0, cpu=1)])
-    Service(box), Service(other)
+    Service(box)
+    Service(other)
     wait_until(lambda: len(placements(box, labels="app=web")) == 2, "the full cluster to take what it can")
     wish = preference(12, {"*": {"weight": 1}}, rebalance=True)
     expected = {"plan": {"full": 2, "roomy": 10}, "overflow": {"full": 4}}
@@ -73,13 +74,9 @@ def test_a_cluster_that_fails_is_named_and_nothing_changes(box, other, plan):
     assert f"context bad: there is no Deployment {other.namespace}/web; nothing was changed" in refusal(bad=other)
     assert "contexts good and twin lead to the same Deployment" in refusal(2, twin=box)
 
-    rbac, role = "rbac.authorization.k8s.io/v1", {"kind": "ClusterRole", "name": "reader"}
-    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]
-    subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": other.namespace}]
-    other.api.create(obj(rbac, "ClusterRole", "reader", rules=rules))
-    other.api.create(obj(rbac, "ClusterRoleBinding", "reader", roleRef=role, subjects=subjects))
+    reader = grant(other, "reader", [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}])
     other.api.create_all([node("n1"), workload("Deployment", "web", 0)])
-    message = refusal(bad=other, tokens={"bad": other.service_account_token("default")})
+    message = refusal(bad=other, tokens={"bad": reader})
     assert 'context bad: deployments.apps "web" is forbidden' in message
 
     other.kill_api_server()

@@ -10,7 +10,7 @@ from scheduler.cli.capacity import Capacity
 from scheduler.cli.manifests import admit
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.errors import InputError
-from tests.builders import node, obj, pod, repels, replica, workload
+from tests.builders import node, obj, pod, priority_class, repels, replica, workload
 from tests.groups.support import preference
 from tests.live import berth
 
@@ -108,7 +108,7 @@ def test_running_replicas_count_and_pending_ones_are_tried_again():
 
 
 LIMITS = obj("v1", "LimitRange", "limits", spec={"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]})
-HIGH = obj("scheduling.k8s.io/v1", "PriorityClass", "high", value=100)
+HIGH = priority_class("high", 100)
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,15 @@
 """Quorums and preemption on the real control plane."""
 
 from scheduler.sandbox import HOLD_TERMINATING, wait_until
-from scheduler.sandbox.api import ignoring
-from tests.builders import ZONE, container, node, obj, pod, workload
-from tests.live import Service, placements, wait_bound, wait_pending
+from tests.builders import ZONE, container, node, pod, priority_class, workload
+from tests.live import Service, install_crd, placements, wait_bound, wait_pending
 from tests.quorum.support import QUORUM, database, example, layout, tidb_labels, zones
 
 HELD = {HOLD_TERMINATING: "true"}
 
 
 def priority_classes(box, **values):
-    box.api.create_all(obj("scheduling.k8s.io/v1", "PriorityClass", name, value=v) for name, v in values.items())
+    box.api.create_all(priority_class(name, value) for name, value in values.items())
 
 
 def events(box, name):
@@ -113,18 +112,6 @@ def test_rollouts_events_and_a_crd_that_comes_later(box):
     wait_until(lambda: len(placements(box, labels="app=basic-pd")) == 2, "pd to be spread by node")
     (third,) = {f"basic-pd-{n}" for n in range(3)} - placements(box).keys()
     wait_pending(box, third, "kubernetes.io/hostname at the quorum cap")
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": "pingcap.com",
-        "scope": "Namespaced",
-        "names": {"plural": "tidbclusters", "kind": "TidbCluster"},
-        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-    }
-    box.api.create({"kind": "CustomResourceDefinition", "metadata": {"name": "tidbclusters.pingcap.com"}, "spec": spec})
-
-    def create_cluster():
-        with ignoring(404):
-            return box.api.create(example("tidb-cluster.yaml"))
-
-    wait_until(create_cluster, "the CRD to be served")
+    install_crd(box, "pingcap.com", "v1alpha1", "TidbCluster")
+    box.api.create(example("tidb-cluster.yaml"))
     wait_pending(box, third, f"{ZONE} at the quorum cap of 1 for 3 replicas (a=2)")

@@ -7,9 +7,8 @@ from predicates import Change, Reason, Rule, node_filter
 from predicates.snapshot.arrays import row_list
 from scheduler.core.actions import finish
 from scheduler.core.preemption import PROTECTED, Candidate, Preemption
-from scheduler.core.settings import ProfileSettings
 from tests.builders import HOSTNAME, container, node, obj, pod, replica
-from tests.offline import Offline
+from tests.offline import Offline, with_rule
 from tests.quorum.support import COPIES, QUORUM, database, zones
 
 
@@ -18,22 +17,13 @@ def budget(labels, allowed, disrupted=()):
     return obj("policy/v1", "PodDisruptionBudget", "budget", spec={"selector": {"matchLabels": labels}}, status=status)
 
 
-def with_rule(rule, *objects):
-    profile = ProfileSettings(filters=(*ProfileSettings().filters, rule.name))
-    return Offline(*objects, profiles=[profile], user_rules={rule.name: rule})
-
-
-def nominated(world):
-    return {nominee.name: nominee.node_name for nominee in world.engine.cluster.nominees}
-
-
 def test_freed_room_is_kept_for_the_preemptor_which_does_not_preempt_twice():
     world = Offline(node("n1"), node("n2"), pod("low", on="n1", cpu=4), pod("mid", on="n2", cpu=4, priority=5))
     world.apply(pod("high", cpu=4, priority=10))
     world.run()
     world.apply(node("tiny", cpu=1))
     world.run(after=400)
-    assert (world.evicted, nominated(world)) == (["low"], {"high": "n1"})
+    assert (world.evicted, world.nominations()) == (["low"], {"high": "n1"})
     world.delete("low")
     assert world.fits(pod("replacement", cpu=2)) == []
     assert world.run() == {"high": "n1"}
@@ -44,7 +34,7 @@ def test_a_nomination_ends_with_its_node():
     world.run()
     world.delete("n1", "Node")
     world.run(after=20)
-    assert (nominated(world), world.refusals["high"].nominated_node) == ({}, "")
+    assert (world.nominations(), world.refusals["high"].nominated_node) == ({}, "")
 
 
 def test_a_nomination_ends_with_its_pod_and_those_it_blocked_go_on():

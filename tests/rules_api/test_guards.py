@@ -6,17 +6,10 @@ import numpy as np
 import pytest
 
 from predicates import Change, Note, Reason, Rule, node_filter, node_score
-from scheduler.core.settings import ProfileSettings
 from tests.builders import node, pod
-from tests.offline import Offline
+from tests.offline import with_rule
 
 NO = Reason("no")
-
-
-def cluster_with(rule, *objects):
-    usual = ProfileSettings()
-    profile = ProfileSettings(filters=(*usual.filters, rule.name), weights={**usual.weights, rule.name: 10})
-    return Offline(*objects, profiles=[profile], user_rules={rule.name: rule})
 
 
 def wish(pod):
@@ -36,7 +29,7 @@ def test_a_simple_rule_is_called_once_per_want_and_node_version(form):
         calls[wanted, node.name] += 1
         return True
 
-    cluster = cluster_with(Counted, node("n1"), node("n2"))
+    cluster = with_rule(Counted, node("n1"), node("n2"))
     cluster.apply(*(wishing(f"p{i}", "ab"[i % 2], cpu=f"{i + 1}m") for i in range(10)), pod("indifferent"))
     assert len(cluster.run()) == 11
     assert calls == {("a", "n1"): 1, ("a", "n2"): 1, ("b", "n1"): 1, ("b", "n2"): 1}
@@ -97,7 +90,7 @@ def wanting(function):
     ],
 )
 def test_a_fault_fails_only_its_pod_and_names_the_rule(rule, saying):
-    cluster = cluster_with(rule, node("n1"), node("n2"), pod("before"), wishing("victim"), pod("after"))
+    cluster = with_rule(rule, node("n1"), node("n2"), pod("before"), wishing("victim"), pod("after"))
     assert set(cluster.run()) == {"before", "after"}
     refusal = cluster.refusals["victim"]
     assert refusal.reason == "SchedulerError"
@@ -118,17 +111,6 @@ def test_arithmetic_in_place_leaves_the_snapshot_alone():
             free -= cluster.load.requested("cpu", rows)
             return {NO: free < 0}
 
-    cluster = cluster_with(Careless, node("n1", cpu=4), pod("resident", cpu=2, on="n1"), wishing("p", cpu=1))
+    cluster = with_rule(Careless, node("n1", cpu=4), pod("resident", cpu=2, on="n1"), wishing("p", cpu=1))
     assert cluster.run() == {"p": "n1"}
     assert cluster.fits(pod("last", cpu=1)) == ["n1"]
-
-
-def test_preemption_evicts_only_where_the_rule_would_accept_the_pod():
-    @node_filter(want=wish, reason="no")
-    def Named(wanted, node):
-        return node.name == wanted
-
-    residents = [pod("cheap", cpu=4, on="n1"), pod("dear", cpu=4, on="n2", priority=5)]
-    cluster = cluster_with(Named, node("n1"), node("n2"), *residents, wishing("urgent", "n2", cpu=4, priority=10))
-    cluster.run()
-    assert cluster.evicted == ["dear"]

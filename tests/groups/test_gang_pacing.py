@@ -1,0 +1,80 @@
+"""A gang's trials and messages cost in proportion to its size. Work is counted, not timed."""
+
+import pytest
+
+from predicates import Change, Rule
+from scheduler.core.actions import Bind, Refuse
+from tests.builders import node, pod
+from tests.groups.support import fillers, members
+from tests.offline import Offline, with_rule
+
+
+class Meter:
+    """Runs the engine as the daemon does, and counts its work."""
+
+    def __init__(self, world):
+        self.world, self.refusals, self.bound = world, 0, 0
+
+    def run(self, after):
+        world = self.world
+        world.now += after
+        for _ in range(1000):
+            if (due := world.engine.next_step_at()) is None or due > world.now:
+                return
+            for action in world.engine.step(world.now):
+                self.refusals += isinstance(action, Refuse)
+                self.bound += len(action.placements) if isinstance(action, Bind) else 0
+        pytest.fail("the engine never comes to rest")
+
+    @property
+    def moves(self):
+        return self.world.engine.queue.arrivals.total()
+
+
+@pytest.mark.parametrize(("size", "cpu", "bound"), [(400, 400, 400), (10, 5, 0)], ids=["short of members", "no room"])
+@pytest.mark.parametrize("gap", [0.002, 0.045])
+def test_work_stays_in_proportion_while_members_arrive(size, cpu, bound, gap):
+    meter = Meter(Offline(node("n1", cpu=cpu, pods=500)))
+    for each in members("a", size, 400):
+        meter.world.apply(each)
+        meter.run(gap)
+    assert meter.bound == bound
+    assert meter.refusals <= 2 * 400
+    assert meter.moves <= 30 * 400  # Looking at every member on each arrival would be 200 * 400.
+
+
+def test_a_large_gang_on_a_busy_cluster_is_tried_and_told_seldom():
+    meter = Meter(Offline(node("n1", cpu=100, pods=500), *members("a", 200)))
+    for turn in range(200):
+        meter.world.apply(pod(f"busy-{turn}", on="n1", cpu=1 + turn % 7))
+        meter.run(0.01)
+        meter.world.delete(f"busy-{turn}")
+        meter.run(0.01)
+    assert meter.refusals == 200
+    assert meter.moves <= 10 * 200
+    meter.world.apply(node("n2", cpu=100))
+    meter.run(1)
+    assert meter.bound == 200
+
+
+def test_work_stays_in_proportion_while_a_large_gangs_victims_leave():
+    asked = []
+
+    class Counting(Rule):
+        reads = Change.NODE_PODS
+
+        def want(self, pod, cluster):
+            return True
+
+        def filter(self, want, cluster, rows):
+            asked.append(rows)
+            return {}
+
+    world = with_rule(Counting, *(node(f"n{index}", cpu=1) for index in range(60)), *members("a", 60, priority=9))
+    world.apply(*(filler for index in range(60) for filler in fillers(1, f"n{index}")))
+    world.run()
+    for victim in world.evicted[30:]:
+        world.delete(victim)
+    asked.clear()
+    assert world.run(after=1) == {}
+    assert len(asked) <= 5 * 60
