@@ -11,17 +11,11 @@ from leaderelection.candidate import Candidate
 from scheduler.kube.access import missing_permissions
 from scheduler.kube.lease import KubeLeaseStore
 from tests.kube.support import account, client_for, running, until
-from tests.proxy import Proxy
 
 NAME = "contested"
 QUICK = Timing(2, 1.5, 0.2)
+PATIENT = Timing(600, 400, 0.2)  # For a test in which no deadline is meant to pass, however slow the machine.
 NEVER_POLLS = Timing(600, 400, 100)  # Whatever happens within a test came by the watch.
-
-
-@pytest.fixture
-def proxy(box):
-    with Proxy(box) as proxy:
-        yield proxy
 
 
 @pytest.fixture
@@ -82,12 +76,13 @@ async def test_a_dead_leaders_lease_is_taken_when_it_expires(box, start):
 
 async def test_polling_covers_for_a_watch_that_hangs(proxy, start):
     proxy.when(watch=True).hang()
-    first = await start("first")
+    first = await start("first", PATIENT)
     await first.acquired()
-    second = await start("second", Timing(600, 400, 0.2))
+    second = await start("second", PATIENT)
     await until(lambda: second.holder == "first")
-    await first.release()
+    assert await first.release()
     await asyncio.wait_for(second.acquired(), 10)
+    assert second.changes == ["first", "", "second"]
 
 
 async def test_lost_replies_cost_nothing(proxy, start):
@@ -123,7 +118,7 @@ async def test_a_frozen_leader_knows_before_any_task_has_run(start):
 
 
 async def test_a_deleted_lease_is_made_again_and_a_stolen_one_is_left(box, start):
-    elector = await start("only")
+    elector = await start("only", PATIENT)
     await elector.acquired()
     box.api.delete("Lease", NAME)
     await until(lambda: box.api.find("Lease", NAME))
