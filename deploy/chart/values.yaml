@@ -14,6 +14,7 @@ profiles:
 - schedulerName: berth
 
 # A label selector, such as `pool=berth`. Berth then places pods only on those nodes (--node-selector).
+# It does not apply to the extender.
 nodePool: ""
 
 leaderElection:
@@ -36,7 +37,7 @@ logging:
   format: json
   verbosity: 0  # 2 logs each decision.
 
-extraArgs: []
+extraArgs: []  # For `berth run`.
 
 # The rest of this group is about Berth's own pods, which the default scheduler places.
 priorityClass:
