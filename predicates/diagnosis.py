@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from predicates.equivalence import Stage
+from predicates.results import Stage
 from predicates.rule import NOT_NAMED, Reason, Refusals
 from predicates.snapshot.arrays import Mask
 

@@ -1,146 +1,56 @@
 """The equivalence cache: what was worked out for one pod serves its siblings.
 
 A class is found by the controller's UID and the set of claim UIDs, and confirmed by a fingerprint, because one
-owner's pods can differ. It remembers each rule's want. A want leads to a `Result`, which classes share, and which
-recomputes only the rows that changed, or everything once something wider that its rule reads has changed.
+owner's pods can differ. It remembers each rule's want. A want leads to a `Result`, which classes share.
 """
 
 from collections import deque
 from collections.abc import Hashable
-from functools import reduce
-from operator import or_
-from typing import Any
-
-import numpy as np
 
 from predicates.model.pods import Pod
 from predicates.model.sharing import Labels
-from predicates.rule import Reason, Refusals, Rule, RuleError, Sees
-from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
-from predicates.snapshot.changes import OBJECTS, ROW_LOCAL, Change
+from predicates.results import NEVER, Result, Stage
+from predicates.rule import Reason, RuleError
+from predicates.snapshot.changes import OBJECTS
 from predicates.snapshot.cluster import Snapshot
 
 DEFAULT_MAX_BYTES = 64 * 2**20
 
 _ENTRY_BYTES = 600  # A class or a result without its arrays, roughly.
 _PROBATION = 4
-_NEVER = -1
-
-
-class Stage:
-    """A rule in a profile, with what the hot path asks about it worked out in advance."""
-
-    def __init__(self, rule: Rule[Any], *, filters: bool, weight: int) -> None:
-        self.rule = rule
-        self.filters = filters
-        self.weight = weight
-        self.sees_labels, self.sees_pod = rule.sees is not Sees.TEMPLATE, rule.sees is Sees.POD
-        self.reads = int(rule.reads | Change.NODE)  # Any rule is asked again about a new node.
-        self.reads_beyond_row = self.reads & ~ROW_LOCAL
-        self.reads_pods = bool(rule.reads & (Change.NODE_PODS | Change.ALL_PODS))
-        self.spans_nodes = bool(rule.reads & (Change.ALL_NODES | Change.ALL_PODS))
-
-
-class Result:
-    """One rule's verdicts and raw scores for one want, over the whole cluster."""
-
-    __slots__ = (
-        "_filtered_at",
-        "_scored_at",
-        "_scores",
-        "flat",
-        "refusals",
-        "refused",
-        "stage",
-        "used_at",
-        "uses",
-        "want",
-    )
-
-    def __init__(self, stage: Stage, want: Hashable) -> None:
-        self.stage = stage
-        self.want = want
-        self.uses = self.used_at = 0
-        self.clear()
-
-    def clear(self) -> None:
-        self.refusals: dict[Reason, Mask] = {}
-        self.refused: Mask | None = None
-        self._scores: Ints | None = None
-        self.flat = False  # Every node is known to have the same score.
-        self._filtered_at = self._scored_at = _NEVER
-
-    @property
-    def nbytes(self) -> int:
-        masks = 0 if self.refused is None else self.refused.nbytes * (len(self.refusals) + 1)
-        return _ENTRY_BYTES + masks + (0 if self._scores is None else self._scores.nbytes)
-
-    def refresh_filter(self, cluster: Snapshot) -> None:
-        rows = self._stale_rows(self._filtered_at, cluster)
-        if rows is None:
-            return
-        fresh: Refusals = self.stage.rule.filter(self.want, cluster, rows) if row_count(rows) else {}
-        if fresh or self.refusals:
-            if rows is cluster.nodes.rows:
-                self.refusals = {reason: mask for reason, mask in fresh.items() if np.count_nonzero(mask)}
-            else:
-                self._patch(fresh, rows, len(cluster.nodes))
-            self.refused = reduce(or_, self.refusals.values()) if self.refusals else None
-        self._filtered_at = cluster.versions.now
-
-    def scores(self, cluster: Snapshot) -> Ints | None:
-        """Raw scores by row, for a rule that judges each node by itself."""
-        rows = self._stale_rows(self._scored_at, cluster)
-        if rows is not None:
-            size = len(cluster.nodes)
-            fresh = self.stage.rule.score(self.want, cluster, rows) if row_count(rows) else None
-            if rows is cluster.nodes.rows:
-                self._scores = fresh
-            elif fresh is not None or self._scores is not None:
-                self._scores = _sized(self._scores, size, np.int64)
-                self._scores[rows] = 0 if fresh is None else fresh
-            if self._scores is not None and not self.stage.reads_pods:  # Not worth asking after every placement.
-                self.flat = bool(size and self._scores.min() == self._scores.max())
-            self._scored_at = cluster.versions.now
-        return self._scores
-
-    def _stale_rows(self, since: int, cluster: Snapshot) -> Rows | None:
-        versions, reads = cluster.versions, self.stage.reads
-        if versions.of(reads) <= since:
-            return None
-        if versions.of(self.stage.reads_beyond_row) > since:
-            return cluster.nodes.rows
-        return versions.rows_since(since, reads, len(cluster.nodes))
-
-    def _patch(self, fresh: Refusals, rows: Rows, size: int) -> None:
-        for reason, mask in fresh.items():
-            if reason not in self.refusals and np.count_nonzero(mask):
-                self.refusals[reason] = np.zeros(size, bool)
-        for reason, mask in self.refusals.items():
-            patched = self.refusals[reason] = _sized(mask, size, np.bool_)
-            patched[rows] = fresh.get(reason, False)
-
-
-def _sized(array: np.ndarray[Any, Any] | None, size: int, dtype: type) -> np.ndarray[Any, Any]:
-    """An array of our own, to patch in place: a rule may have returned a view of a column."""
-    if array is not None and len(array) == size and array.base is None:
-        return array
-    resized: np.ndarray[Any, Any] = np.zeros(size, dtype)
-    if array is not None:
-        resized[: len(array)] = array[:size]
-    return resized
 
 
 Outcome = Result | Reason | None
 
 
+class Wants:
+    """A class's results, listed by the step that asks for them."""
+
+    __slots__ = ("filters", "narrowers", "rejection", "reservers", "results", "scorers", "uses")
+
+    def __init__(self, stages: tuple[Stage, ...], outcomes: list[Outcome]) -> None:
+        self.results: list[Result] = []
+        self.rejection: tuple[Stage, Reason] | None = None  # A refusal of the whole pod.
+        for stage, outcome in zip(stages, outcomes, strict=True):
+            if isinstance(outcome, Result):
+                self.results.append(outcome)
+            elif outcome is not None and stage.filters and self.rejection is None:
+                self.rejection = (stage, outcome)
+        self.filters = [result for result in self.results if result.stage.refuses]
+        self.narrowers = [result for result in self.results if result.stage.narrows]
+        self.scorers = [result for result in self.results if result.stage.weight]
+        self.reservers = [result for result in self.results if result.stage.reserves]
+        self.uses = 0
+
+
 class _Class:
-    __slots__ = ("extracted_at", "labels", "outcomes")
+    __slots__ = ("extracted_at", "labels", "outcomes", "wants")
 
     def __init__(self, stages: int) -> None:
-        self.outcomes: list[Outcome] = [None] * stages
+        self.outcomes: list[Outcome] = [None] * stages  # None where the rule does not apply.
+        self.wants: Wants | None = None  # None once an outcome has changed.
         self.labels: Labels | None = None
-        self.extracted_at = _NEVER
+        self.extracted_at = NEVER
 
 
 def class_key(pod: Pod, cluster: Snapshot) -> tuple[Hashable, ...]:
@@ -165,10 +75,12 @@ class EquivalenceCache:
 
     @property
     def nbytes(self) -> int:
-        return len(self._classes) * _ENTRY_BYTES + sum(result.nbytes for result in self._results.values())
+        entries = len(self._classes) + len(self._results)
+        return entries * _ENTRY_BYTES + sum(
+            result.nbytes for result in self._results.values()
+        )
 
-    def outcomes(self, stages: tuple[Stage, ...], key: Hashable, pod: Pod, cluster: Snapshot) -> list[Outcome]:
-        """For each stage: its result, a refusal of the whole pod, or None where the rule does not apply."""
+    def wants(self, stages: tuple[Stage, ...], key: Hashable, pod: Pod, cluster: Snapshot) -> Wants:
         if self._growth > self._max_bytes // 4:
             self._trim()
         found = self._classes.get((stages, key))
@@ -181,35 +93,42 @@ class EquivalenceCache:
                 self._classes[stages, key] = found
                 self._growth += _ENTRY_BYTES
         self._extract(found, stages, pod, cluster)
-        return found.outcomes
+        wants = found.wants = found.wants or Wants(stages, found.outcomes)
+        wants.uses += 1
+        if wants.uses <= 2:  # Later uses change nothing, and every tidying starts the classes afresh.
+            self._note_use(wants.results, len(cluster.nodes))
+        return wants
 
     def _extract(self, found: _Class, stages: tuple[Stage, ...], pod: Pod, cluster: Snapshot) -> None:
         versions, since, outcomes = cluster.versions, found.extracted_at, found.outcomes
         other_labels, objects_changed = found.labels is not pod.labels, versions.of(OBJECTS) > since
         found.labels = None  # Should a rule raise, the wants belong to no one set of labels.
-        tick = self.hits + self.misses
         for index, stage in enumerate(stages):
-            outcome = outcomes[index]
             if (
                 stage.sees_pod
                 or (other_labels and stage.sees_labels)
                 or (objects_changed and versions.of(stage.reads & OBJECTS) > since)
             ):
+                old = outcomes[index]
                 try:
                     want = stage.rule.want(pod, cluster)
                     if want is None or isinstance(want, Reason):
-                        outcome = want
-                    elif not (isinstance(outcome, Result) and outcome.want == want):
-                        outcome = self._result(stage, want)
+                        new: Outcome = want
+                    else:
+                        new = old if isinstance(old, Result) and old.want == want else self._result(stage, want)
                 except Exception as error:
                     raise RuleError(stage.rule, error) from error
-                outcomes[index] = outcome
-            if isinstance(outcome, Result):
-                outcome.used_at = tick
-                outcome.uses += 1
-                if outcome.uses <= 2:  # It is about to get arrays, or to get them back after probation.
-                    self._growth += _ENTRY_BYTES + 12 * len(cluster.nodes) * (outcome.uses == 2 or not stage.reads_pods)
+                if new is not old:
+                    outcomes[index], found.wants = new, None
         found.labels, found.extracted_at = pod.labels, versions.now
+
+    def _note_use(self, results: list[Result], nodes: int) -> None:
+        tick = self.hits + self.misses
+        for result in results:
+            result.used_at = tick
+            result.uses += 1
+            if result.uses <= 2:  # It is about to get arrays, or to get them back after probation.
+                self._growth += _ENTRY_BYTES + 12 * nodes * (result.uses == 2 or not result.stage.reads_pods)
 
     def _result(self, stage: Stage, want: Hashable) -> Result:
         new = Result(stage, want)
@@ -238,7 +157,7 @@ class EquivalenceCache:
             return
         room = self._max_bytes // 2
         for key, result in sorted(self._results.items(), key=lambda item: -item[1].used_at):
-            room -= result.nbytes
+            room -= _ENTRY_BYTES + result.nbytes
             if room < 0:
                 del self._results[key]
         self._classes.clear()  # They hold on to results, and cost little to rebuild.

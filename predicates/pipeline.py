@@ -6,9 +6,10 @@ from random import Random
 import numpy as np
 
 from predicates.diagnosis import Diagnosis
-from predicates.equivalence import EquivalenceCache, Result, Stage, class_key
+from predicates.equivalence import EquivalenceCache, class_key
 from predicates.model.pods import Pod
-from predicates.rule import Note, Reason, Refusals, RuleError, blaming, implements
+from predicates.results import Result, Stage
+from predicates.rule import Note, Reason, Refusals, RuleError, blaming
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
 from predicates.snapshot.cluster import Snapshot
 
@@ -19,15 +20,9 @@ class Pipeline:
     def __init__(self, stages: Iterable[Stage], cache: EquivalenceCache) -> None:
         self.stages = tuple(stages)
         self.cache = cache
-        self.filtering = self._implementing("filter")
-        self.narrowing = self._implementing("narrow")
-        self.reserving = self._implementing("reserve")
 
     def judge(self, pod: Pod, cluster: Snapshot) -> "Verdict":
         return Verdict(self, pod, cluster)
-
-    def _implementing(self, method: str) -> set[Stage]:
-        return {stage for stage in self.stages if stage.filters and implements(type(stage.rule), method)}
 
 
 class Verdict:
@@ -38,16 +33,9 @@ class Verdict:
         self.cluster = cluster
         self._pipeline = pipeline
         self._class_key = class_key(pod, cluster)
-        self.results: list[Result] = []
-        self.rejection: tuple[Stage, Reason] | None = None  # A refusal of the whole pod.
+        self._wants = wants = pipeline.cache.wants(pipeline.stages, self._class_key, pod, cluster)
+        self.results, self.filters, self.rejection = wants.results, wants.filters, wants.rejection
         self._held: list[tuple[Stage, Refusals]] = []
-        outcomes = pipeline.cache.outcomes(pipeline.stages, self._class_key, pod, cluster)
-        for stage, outcome in zip(pipeline.stages, outcomes, strict=True):
-            if isinstance(outcome, Result):
-                self.results.append(outcome)
-            elif outcome is not None and stage.filters and self.rejection is None:
-                self.rejection = (stage, outcome)
-        self.filters = [result for result in self.results if result.stage in pipeline.filtering]
 
     @property
     def key(self) -> Hashable:
@@ -83,21 +71,18 @@ class Verdict:
 
     def narrowings(self, feasible: Rows) -> Iterator[tuple[str, Rows]]:
         """The name of each rule that narrows the choice, and the nodes that are left after it."""
-        for result in self.results:
-            if result.stage in self._pipeline.narrowing:
-                with blaming(rule := result.stage.rule):
-                    keep = rule.narrow(result.want, self.cluster, feasible)
-                if keep is not None and 0 < np.count_nonzero(keep) < len(keep):
-                    feasible = row_array(feasible)[keep]
-                    yield rule.name, feasible
+        for result in self._wants.narrowers:
+            with blaming(rule := result.stage.rule):
+                keep = rule.narrow(result.want, self.cluster, feasible)
+            if keep is not None and 0 < np.count_nonzero(keep) < len(keep):
+                feasible = row_array(feasible)[keep]
+                yield rule.name, feasible
 
     def scores(self, feasible: Rows, *, deciding_only: bool = False) -> dict[str, Ints]:
         """Each rule's weighted scores, aligned with `feasible`. `deciding_only` omits those equal on every node."""
         weighted = {}
-        for result in self.results:
+        for result in self._wants.scorers:
             stage = result.stage
-            if not stage.weight:
-                continue
             try:
                 if stage.spans_nodes:
                     raw = stage.rule.score(result.want, self.cluster, feasible)
@@ -132,28 +117,26 @@ class Verdict:
 
     def reserve(self, row: int) -> list[Note]:
         """Let each rule hold what the placement needs. Call it before the pod enters the snapshot."""
-        notes = []
-        for index, result in enumerate(self.results):
-            if result.stage in self._pipeline.reserving:
-                try:
-                    if note := result.stage.rule.reserve(result.want, self.cluster, self.pod, row):
-                        notes.append(note)
-                except Exception as error:
-                    self._unreserve(self.results[:index])
-                    raise RuleError(result.stage.rule, error) from error
+        notes, reservers = [], self._wants.reservers
+        for index, result in enumerate(reservers):
+            try:
+                if note := result.stage.rule.reserve(result.want, self.cluster, self.pod, row):
+                    notes.append(note)
+            except Exception as error:
+                self._unreserve(reservers[:index])
+                raise RuleError(result.stage.rule, error) from error
         return notes
 
     def unreserve(self) -> None:
-        self._unreserve(self.results)
+        self._unreserve(self._wants.reservers)
 
     def _unreserve(self, results: list[Result]) -> None:
         failure = None
         for result in reversed(results):
-            if result.stage in self._pipeline.reserving:
-                try:
-                    result.stage.rule.unreserve(result.want, self.cluster, self.pod)
-                except Exception as error:  # The other rules must still let go.
-                    failure = RuleError(result.stage.rule, error)
+            try:
+                result.stage.rule.unreserve(result.want, self.cluster, self.pod)
+            except Exception as error:  # The other rules must still let go.
+                failure = RuleError(result.stage.rule, error)
         if failure:
             raise failure
 

@@ -6,9 +6,9 @@ import numpy as np
 from attrs import evolve
 
 from predicates.diagnosis import Diagnosis
-from predicates.equivalence import Result
 from predicates.model.sharing import NONE, FrozenMap
 from predicates.pipeline import Verdict
+from predicates.results import Result
 from predicates.rule import blaming
 from predicates.snapshot.arrays import row_count
 from scheduler.core.actions import Placement

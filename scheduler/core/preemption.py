@@ -11,9 +11,9 @@ import numpy as np
 from attrs import frozen
 
 from predicates.diagnosis import Diagnosis, summary
-from predicates.equivalence import Result
 from predicates.model.pods import Pod
 from predicates.pipeline import Verdict
+from predicates.results import Result
 from predicates.rule import Refusals
 from predicates.rules.resources import NodeResourcesFit
 from predicates.snapshot.arrays import Mask

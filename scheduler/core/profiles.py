@@ -5,11 +5,12 @@ from typing import Any
 
 from attrs import frozen
 
-from predicates.equivalence import EquivalenceCache, Stage
+from predicates.equivalence import EquivalenceCache
 from predicates.guarded import guarded
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE
 from predicates.pipeline import Pipeline
+from predicates.results import Stage
 from predicates.rule import Rule, RuleError
 from predicates.rules.balanced import NodeResourcesBalancedAllocation
 from predicates.rules.high_availability import HighAvailability

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import numpy as np
 from attrs import frozen
 
-from predicates.equivalence import Stage
 from predicates.model.pods import Pod
 from predicates.model.workloads import WORKLOAD_KINDS
 from predicates.pipeline import Pipeline, Verdict, pick_best
+from predicates.results import Stage
 from predicates.rule import MAX_SCORE, Reason, blaming
 from predicates.rules.supported import SupportedFeatures
 from predicates.snapshot.arrays import Ints, Mask, row_array

@@ -1,0 +1,125 @@
+"""One rule's answers for one want.
+
+Only the rows that changed are worked out again, or all of them once something wider that the rule reads has changed.
+"""
+
+from collections.abc import Hashable
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from predicates.rule import Reason, Refusals, Rule, Sees, implements
+from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
+from predicates.snapshot.changes import ROW_LOCAL, Change
+from predicates.snapshot.cluster import Snapshot
+
+NEVER = -1
+
+
+class Stage:
+    """A rule in a profile, with what the hot path asks about it worked out in advance."""
+
+    def __init__(self, rule: Rule[Any], *, filters: bool, weight: int) -> None:
+        self.rule = rule
+        self.filters = filters
+        self.weight = weight
+        self.refuses, self.narrows, self.reserves = (
+            filters and implements(type(rule), method) for method in ("filter", "narrow", "reserve")
+        )
+        self.sees_labels, self.sees_pod = rule.sees is not Sees.TEMPLATE, rule.sees is Sees.POD
+        self.reads = int(rule.reads | Change.NODE)  # Any rule is asked again about a new node.
+        self.reads_beyond_row = self.reads & ~ROW_LOCAL
+        self.reads_pods = bool(rule.reads & (Change.NODE_PODS | Change.ALL_PODS))
+        self.spans_nodes = bool(rule.reads & (Change.ALL_NODES | Change.ALL_PODS))
+
+
+class Result:
+    """One rule's verdicts and raw scores for one want, over the whole cluster."""
+
+    __slots__ = (
+        "_filtered_at",
+        "_scored_at",
+        "_scores",
+        "flat",
+        "refusals",
+        "refused",
+        "stage",
+        "used_at",
+        "uses",
+        "want",
+    )
+
+    def __init__(self, stage: Stage, want: Hashable) -> None:
+        self.stage = stage
+        self.want = want
+        self.uses = self.used_at = 0
+        self.clear()
+
+    def clear(self) -> None:
+        self.refusals: dict[Reason, Mask] = {}
+        self.refused: Mask | None = None
+        self._scores: Ints | None = None
+        self.flat = False  # Every node is known to have the same score.
+        self._filtered_at = self._scored_at = NEVER
+
+    @property
+    def nbytes(self) -> int:
+        masks = 0 if self.refused is None else self.refused.nbytes * (len(self.refusals) + 1)
+        return masks + (0 if self._scores is None else self._scores.nbytes)
+
+    def refresh_filter(self, cluster: Snapshot) -> None:
+        rows = self._stale_rows(self._filtered_at, cluster)
+        if rows is None:
+            return
+        fresh: Refusals = self.stage.rule.filter(self.want, cluster, rows) if row_count(rows) else {}
+        if fresh or self.refusals:
+            if rows is cluster.nodes.rows:
+                self.refusals = {reason: mask for reason, mask in fresh.items() if np.count_nonzero(mask)}
+            else:
+                self._patch(fresh, rows, len(cluster.nodes))
+            self.refused = reduce(or_, self.refusals.values()) if self.refusals else None
+        self._filtered_at = cluster.versions.now
+
+    def scores(self, cluster: Snapshot) -> Ints | None:
+        """Raw scores by row, for a rule that judges each node by itself."""
+        rows = self._stale_rows(self._scored_at, cluster)
+        if rows is not None:
+            size = len(cluster.nodes)
+            fresh = self.stage.rule.score(self.want, cluster, rows) if row_count(rows) else None
+            if rows is cluster.nodes.rows:
+                self._scores = fresh
+            elif fresh is not None or self._scores is not None:
+                self._scores = _sized(self._scores, size, np.int64)
+                self._scores[rows] = 0 if fresh is None else fresh
+            if self._scores is not None and not self.stage.reads_pods:  # Not worth asking after every placement.
+                self.flat = bool(size and self._scores.min() == self._scores.max())
+            self._scored_at = cluster.versions.now
+        return self._scores
+
+    def _stale_rows(self, since: int, cluster: Snapshot) -> Rows | None:
+        versions, reads = cluster.versions, self.stage.reads
+        if versions.of(reads) <= since:
+            return None
+        if versions.of(self.stage.reads_beyond_row) > since:
+            return cluster.nodes.rows
+        return versions.rows_since(since, reads, len(cluster.nodes))
+
+    def _patch(self, fresh: Refusals, rows: Rows, size: int) -> None:
+        for reason, mask in fresh.items():
+            if reason not in self.refusals and np.count_nonzero(mask):
+                self.refusals[reason] = np.zeros(size, bool)
+        for reason, mask in self.refusals.items():
+            patched = self.refusals[reason] = _sized(mask, size, np.bool_)
+            patched[rows] = fresh.get(reason, False)
+
+
+def _sized(array: np.ndarray[Any, Any] | None, size: int, dtype: type) -> np.ndarray[Any, Any]:
+    """An array of our own, to patch in place: a rule may have returned a view of a column."""
+    if array is not None and len(array) == size and array.base is None:
+        return array
+    resized: np.ndarray[Any, Any] = np.zeros(size, dtype)
+    if array is not None:
+        resized[: len(array)] = array[:size]
+    return resized
