@@ -76,9 +76,7 @@ class EquivalenceCache:
     @property
     def nbytes(self) -> int:
         entries = len(self._classes) + len(self._results)
-        return entries * _ENTRY_BYTES + sum(
-            result.nbytes for result in self._results.values()
-        )
+        return entries * _ENTRY_BYTES + sum(result.nbytes for result in self._results.values())
 
     def wants(self, stages: tuple[Stage, ...], key: Hashable, pod: Pod, cluster: Snapshot) -> Wants:
         if self._growth > self._max_bytes // 4:

@@ -94,7 +94,7 @@ def guarded(kind: type[Rule[Any]]) -> type[Rule[Any]]:
         "topology_key": returning("topology_key", _is_text, "a string"),
     }
     overridden = {name: check for name, check in checks.items() if implements(kind, name)}
-    return type(kind.__name__, (kind,), {"name": kind.name, "normalize": normalize, **overridden})
+    return type(kind.__name__, (kind,), {"name": kind.name, "elementwise": False, "normalize": normalize, **overridden})
 
 
 def _own(rows: Rows) -> Ints:

@@ -6,12 +6,12 @@ Only the rows that changed are worked out again, or all of them once something w
 from collections.abc import Hashable
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from predicates.rule import Reason, Refusals, Rule, Sees, implements
-from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_count
 from predicates.snapshot.changes import ROW_LOCAL, Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -73,10 +73,10 @@ class Result:
         rows = self._stale_rows(self._filtered_at, cluster)
         if rows is None:
             return
-        fresh: Refusals = self.stage.rule.filter(self.want, cluster, rows) if row_count(rows) else {}
+        fresh: Refusals = self.stage.rule.filter(self.want, cluster, rows) if _has_rows(rows) else {}
         if fresh or self.refusals:
             if rows is cluster.nodes.rows:
-                self.refusals = {reason: mask for reason, mask in fresh.items() if np.count_nonzero(mask)}
+                self.refusals = {reason: mask for reason, mask in fresh.items() if any_of(mask)}
             else:
                 self._patch(fresh, rows, len(cluster.nodes))
             self.refused = reduce(or_, self.refusals.values()) if self.refusals else None
@@ -87,7 +87,7 @@ class Result:
         rows = self._stale_rows(self._scored_at, cluster)
         if rows is not None:
             size = len(cluster.nodes)
-            fresh = self.stage.rule.score(self.want, cluster, rows) if row_count(rows) else None
+            fresh = self.stage.rule.score(self.want, cluster, rows) if _has_rows(rows) else None
             if rows is cluster.nodes.rows:
                 self._scores = fresh
             elif fresh is not None or self._scores is not None:
@@ -104,15 +104,20 @@ class Result:
             return None
         if versions.of(self.stage.reads_beyond_row) > since:
             return cluster.nodes.rows
-        return versions.rows_since(since, reads, len(cluster.nodes))
+        rows = versions.rows_since(since, reads, len(cluster.nodes))
+        return cast(Rows, rows.start) if self.stage.rule.elementwise and isinstance(rows, slice) else rows
 
     def _patch(self, fresh: Refusals, rows: Rows, size: int) -> None:
         for reason, mask in fresh.items():
-            if reason not in self.refusals and np.count_nonzero(mask):
+            if reason not in self.refusals and any_of(mask):
                 self.refusals[reason] = np.zeros(size, bool)
         for reason, mask in self.refusals.items():
             patched = self.refusals[reason] = _sized(mask, size, np.bool_)
             patched[rows] = fresh.get(reason, False)
+
+
+def _has_rows(rows: Rows) -> bool:
+    return isinstance(rows, int) or row_count(rows) > 0
 
 
 def _sized(array: np.ndarray[Any, Any] | None, size: int, dtype: type) -> np.ndarray[Any, Any]:

@@ -74,6 +74,9 @@ class Rule(Generic[W]):
     name: ClassVar[str]  # The name in a profile. It defaults to the class's.
     reads: ClassVar[Change] = Change.NODE
     sees: ClassVar[Sees] = Sees.POD
+    # For built-in rules: `filter` and `score` are pure arithmetic on columns, so one row may be given as its number.
+    # A placement changes one row, and NumPy is several times faster on a scalar than on an array of one.
+    elementwise: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -9,7 +9,7 @@ from predicates.model.pods import Pod
 from predicates.model.sharing import NONE
 from predicates.rule import MAX_SCORE, Rule, Sees
 from predicates.rules.resources import CPU_AND_MEMORY, is_scored
-from predicates.snapshot.arrays import Ints, Rows
+from predicates.snapshot.arrays import Ints, Rows, at_most
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -19,6 +19,7 @@ Needs = tuple[tuple[str, int], ...]
 class NodeResourcesBalancedAllocation(Rule[Needs]):
     reads = Change.NODE | Change.NODE_PODS
     sees = Sees.TEMPLATE
+    elementwise = True
 
     def __init__(self, args: Mapping[str, Any] = NONE) -> None:
         super().__init__(args)
@@ -30,20 +31,18 @@ class NodeResourcesBalancedAllocation(Rule[Needs]):
         return tuple([need for need in needs if is_scored(*need)]) if any(amount for _, amount in needs) else None
 
     def score(self, want: Needs, cluster: Snapshot, rows: Rows) -> Ints:
-        sizes = [cluster.nodes.allocatable(resource, rows) for resource, _ in want]
-        complete = all(cluster.nodes.all_have(resource) for resource, _ in want)
-        fractions = [
-            np.minimum(
-                (cluster.load.requested(resource, rows) + needed) / (size if complete else np.maximum(size, 1)), 1.0
-            )
-            for (resource, needed), size in zip(want, sizes, strict=True)
-        ]
+        nodes, sizes, fractions, complete = cluster.nodes, [], [], True
+        for resource, needed in want:
+            size, everywhere = nodes.allocatable(resource, rows), nodes.all_have(resource)
+            used = cluster.load.requested(resource, rows) + needed
+            fractions.append(at_most(used / (size if everywhere else np.maximum(size, 1)), 1.0))
+            sizes.append(size)
+            complete &= everywhere
         if complete and len(want) == 2:
-            deviation = np.abs(fractions[0] - fractions[1]) / 2
+            deviation = abs(fractions[0] - fractions[1]) / 2
         else:
             deviation = _deviation(np.array(fractions), np.array(sizes) > 0)
-        scores: Ints = ((1 - deviation) * MAX_SCORE).astype(np.int64)
-        return scores
+        return np.asarray((1 - deviation) * MAX_SCORE, np.int64)
 
 
 def _deviation(fractions: np.ndarray[Any, Any], present: np.ndarray[Any, Any]) -> Any:

@@ -12,7 +12,7 @@ from predicates.model.quantity import format_amount
 from predicates.model.requests import Requests
 from predicates.model.sharing import NONE
 from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
-from predicates.snapshot.arrays import Ints, Mask, Rows
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, at_most
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -43,6 +43,7 @@ def _shape_table(points: list[Mapping[str, int]]) -> Ints:
 class NodeResourcesFit(Rule[Requests]):
     reads = Change.NODE | Change.NODE_PODS
     sees = Sees.TEMPLATE
+    elementwise = True
 
     def __init__(self, args: Mapping[str, Any] = NONE) -> None:
         super().__init__(args)
@@ -69,7 +70,7 @@ class NodeResourcesFit(Rule[Requests]):
         for resource, needed in self._needs(want):
             allocatable = cluster.nodes.allocatable(resource, rows)
             short = allocatable - requested(resource, rows) < needed
-            if not np.count_nonzero(short):
+            if not any_of(short):
                 continue
             if resource == "pods":
                 refusals[_shortage(resource, True)] = short
@@ -88,7 +89,7 @@ class NodeResourcesFit(Rule[Requests]):
             if not is_scored(resource, needed) or resource == "pods":
                 continue
             allocatable = cluster.nodes.allocatable(resource, rows)
-            share = np.minimum(cluster.load.scored(resource, rows) + needed, allocatable)
+            share = at_most(cluster.load.scored(resource, rows) + needed, allocatable)
             if self._strategy == "LeastAllocated":
                 share = allocatable - share
             share *= MAX_SCORE

@@ -102,7 +102,8 @@ class PodTopologySpread(Rule[Spread]):
     def score(self, want: Spread, cluster: Snapshot, rows: Rows) -> Ints | None:
         if not want.soft:
             return None
-        unlabelled = _domains(want.soft[0].scope, cluster.nodes).unlabelled
+        scope = want.soft[0].scope
+        unlabelled = _domains(scope, cluster.nodes).unlabelled if scope.required_keys else None
         if unlabelled is None:
             return _crowding(want.soft, cluster, rows)
         scores, kept = np.full(row_count(rows), _IGNORED), ~unlabelled[rows]
@@ -119,7 +120,8 @@ class PodTopologySpread(Rule[Spread]):
         if highest == 0:
             return scores + MAX_SCORE
         if highest < len(scores):  # Fewer distinct scores than nodes: work each out once.
-            return (MAX_SCORE * (highest + lowest - np.arange(highest + 1)) // highest).take(scores, mode="clip")
+            table = np.arange(MAX_SCORE * (highest + lowest), MAX_SCORE * (lowest - 1), -MAX_SCORE) // highest
+            return table.take(scores, mode="clip")
         return MAX_SCORE * (highest + lowest - scores) // highest
 
     def idle(self, want: Spread, cluster: Snapshot) -> bool:
@@ -148,6 +150,12 @@ def _default_selector(pod: Pod, cluster: Snapshot) -> Selector:
 
 
 @remembered
+def _peers(namespace: str, selector: Selector) -> PodQuery:
+    """Shared, so that a lookup finds it by identity and need not compare selectors."""
+    return PodQuery(frozenset({namespace}), selector, live_only=True)
+
+
+@remembered
 def _spread(
     namespace: str,
     constraints: tuple[SpreadConstraint, ...],
@@ -166,7 +174,7 @@ def _spread(
                     preference if c.honors_affinity else None,
                     tolerations if c.honors_taints else None,
                 ),
-                PodQuery(frozenset({namespace}), selector, live_only=True),
+                _peers(namespace, selector),
                 c.max_skew,
                 c.min_domains,
                 counts_itself,

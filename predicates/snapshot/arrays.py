@@ -1,6 +1,7 @@
 """The array types that rules exchange, and integer columns that grow with the cluster."""
 
 from collections.abc import Hashable, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 # Which nodes: a slice with both ends given, or an ascending array of row numbers. Either indexes a column.
 Rows = slice | Ints
+Numbers = TypeVar("Numbers", Ints, NDArray[np.float64])
 
 
 def row_count(rows: Rows) -> int:
@@ -22,6 +24,16 @@ def row_list(rows: Rows) -> Sequence[int]:
 
 def row_array(rows: Rows) -> Ints:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def at_most(values: Numbers, limit: Numbers | float) -> Numbers:
+    """`np.minimum`, which is slow on the scalars that an elementwise rule may be working with."""
+    return cast(Numbers, np.minimum(values, limit) if isinstance(values, np.ndarray) else min(values, limit))
+
+
+def any_of(mask: Mask) -> bool:
+    """Faster than `mask.any()`, on arrays and on scalars."""
+    return bool(np.count_nonzero(mask) if mask.ndim else mask)
 
 
 def grown(column: Ints, size: int) -> Ints:

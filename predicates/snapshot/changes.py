@@ -68,7 +68,7 @@ class Versions:
         return int(self._by_row["any"][row])
 
     def rows_since(self, tick: int, reads: int, size: int) -> Rows:
-        """The rows whose node changed after `tick`, or whose pods did if `reads` includes them."""
+        """The rows whose node changed after `tick`, or whose pods did if `reads` includes them. A slice is one row."""
         if reads & _NODE_PODS and self._other_rows_at <= tick < self._last_row_at and self._last_row < size:
             return slice(self._last_row, self._last_row + 1)  # The usual answer: the previous pod's node.
         question = (tick, self.now, bool(reads & _NODE_PODS))

@@ -1,5 +1,11 @@
+from random import Random
+
 import pytest
 
+from predicates import Snapshot
+from predicates.rules.balanced import NodeResourcesBalancedAllocation
+from predicates.rules.resources import NodeResourcesFit
+from predicates.testing import make_node, make_pod
 from scheduler.core.settings import ProfileSettings
 from tests.builders import container, node, pod
 from tests.offline import Offline
@@ -86,3 +92,36 @@ def test_ignored_resources_are_not_checked():
     wants = pod("p", containers=[container(resources={"requests": {"example.com/token": "1"}})])
     profile = ProfileSettings(args={"NodeResourcesFit": {"ignoredResourceGroups": ["example.com"]}})
     assert (Offline(node("n1")).fits(wants), Offline(node("n1"), profiles=[profile]).fits(wants)) == ([], ["n1"])
+
+
+THREE = [{"name": "cpu", "weight": 3}, {"name": "memory"}, {"name": "example.com/gpu", "weight": 2}]
+RATIO = {"shape": [{"utilization": 10, "score": 0}, {"utilization": 70, "score": 9}]}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        NodeResourcesFit(),
+        NodeResourcesFit({"scoringStrategy": {"type": "MostAllocated", "resources": THREE}}),
+        NodeResourcesFit({"scoringStrategy": {"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": RATIO}}),
+        NodeResourcesBalancedAllocation(),
+        NodeResourcesBalancedAllocation({"resources": THREE}),
+    ],
+)
+@pytest.mark.parametrize("least", [0, 1], ids=["some nodes lack a resource", "none does"])
+def test_one_row_given_by_number_is_judged_as_in_the_whole_column(rule, least):
+    random, cluster = Random(least), Snapshot()
+
+    def amounts(low, high):
+        return {each["name"]: random.randint(low, high) for each in THREE}
+
+    for index in range(200):
+        cluster.put_node(make_node(f"n{index}", allocatable=amounts(least, 13)))
+        cluster.put_pod(make_pod(on=f"n{index}", requests=amounts(0, 7)))
+    want = rule.want(make_pod(requests=amounts(1, 3)), cluster)
+    refusals = rule.filter(want, cluster, cluster.nodes.rows)
+    assert rule.elementwise
+    assert [rule.score(want, cluster, row) for row in range(200)] == list(rule.score(want, cluster, cluster.nodes.rows))
+    for row in range(200):
+        alone = rule.filter(want, cluster, row)
+        assert {reason for reason in alone if alone[reason]} == {reason for reason in refusals if refusals[reason][row]}
