@@ -30,8 +30,8 @@ from scheduler.kube.resources import LEASE
 
 log = logging.getLogger(__name__)
 
-_WRITE_CONNECTIONS = 32
-_MAX_BINDS = 128
+_WRITE_CONNECTIONS = 128  # etcd commits concurrent writes together, so each costs the control plane less.
+_MAX_BINDS = 2 * _WRITE_CONNECTIONS
 _DRAIN_SECONDS = 20.0  # Within a pod's default grace period.
 _FLUSH_SECONDS = 0.2  # Events are worth only a little of the handover's time.
 
