@@ -10,6 +10,7 @@ from predicates.model.pods import Pod
 from predicates.model.selectors import NODE_NAME, NodeSelector, label_in
 from predicates.model.sharing import NONE
 from predicates.rule import NOT_NAMED, Reason, Refusals, Rule, Sees
+from predicates.rules.blame import refuse
 from predicates.rules.scaling import share_of_highest
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
 from predicates.snapshot.cluster import Snapshot
@@ -49,10 +50,10 @@ class NodeAffinity(Rule[NodePreference]):
         return self.CONFLICT if _named_nodes(preference.required) == set() else preference
 
     def filter(self, want: NodePreference, cluster: Snapshot, rows: Rows) -> Refusals:
-        refusals = {self.REFUSAL: ~acceptable(want, cluster.nodes, rows)}
+        refusals: dict[Reason, Mask] = {}
         if self._added.required is not None:
-            refusals[self.ENFORCED] = ~acceptable(self._added, cluster.nodes, rows)
-            refusals[self.REFUSAL] &= ~refusals[self.ENFORCED]
+            refuse(refusals, self.ENFORCED, ~acceptable(self._added, cluster.nodes, rows))
+        refuse(refusals, self.REFUSAL, ~acceptable(want, cluster.nodes, rows))
         if names := _named_nodes(want.required):
             refusals[NOT_NAMED] = ~cluster.nodes.matching(label_in(NODE_NAME, names), rows)
         return refusals

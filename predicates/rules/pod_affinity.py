@@ -12,6 +12,7 @@ from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
 from predicates.model.sharing import NONE, Labels, remembered
 from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
+from predicates.rules.blame import refuse
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
@@ -62,11 +63,8 @@ class InterPodAffinity(Rule[Affinity]):
             refusals[self.LONELY] = _lonely(want, want.own.companions, cluster, rows)
         rivals = [(cluster.pods.count(query), key) for query, key in want.own.rivals]
         for reason, sources in ((self.REPELS, rivals), (self.REPELLED, _repellers(want, cluster))):
-            if sources:
-                near = reduce(or_, [_near(tally, key, cluster, rows) for tally, key in sources])
-                for earlier in refusals.values():  # A node reports only the first of the three.
-                    near &= ~earlier
-                refusals[reason] = near
+            for tally, key in sources:
+                refuse(refusals, reason, _near(tally, key, cluster, rows))
         return refusals
 
     def score(self, want: Affinity, cluster: Snapshot, rows: Rows) -> Ints | None:

@@ -13,6 +13,7 @@ from predicates.model.pods import Pod
 from predicates.model.selectors import EVERYTHING, Selector, equal_to
 from predicates.model.sharing import NONE, remembered
 from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
+from predicates.rules.blame import refuse
 from predicates.rules.node_affinity import acceptable
 from predicates.rules.taints import barred
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
@@ -84,20 +85,14 @@ class PodTopologySpread(Rule[Spread]):
         return _spread(pod.namespace, constraints, selected, template.node_preference, template.tolerations)
 
     def filter(self, want: Spread, cluster: Snapshot, rows: Rows) -> Refusals:
-        if not want.hard:
-            return {}
-        skewed, unlabelled = np.zeros(row_count(rows), bool), np.zeros(row_count(rows), bool)
-        for constraint in want.hard:  # A node reports the first constraint that it fails.
+        refusals: dict[Reason, Mask] = {}
+        for constraint in want.hard:
             domains = _domains(constraint.scope, cluster.nodes)
-            counts = _counts(constraint, domains, cluster)
-            over = counts > _most_allowed(constraint, domains, counts)
-            codes = domains.column.codes[rows]
-            if domains.unlabelled is None:
-                skewed |= over.take(codes)
-            else:
-                unlabelled |= (codes == 0) & ~skewed
-                skewed |= over.take(codes) & ~unlabelled
-        return {self.SKEWED: skewed, self.UNLABELLED: unlabelled}
+            counts, codes = _counts(constraint, domains, cluster), domains.column.codes[rows]
+            if domains.unlabelled is not None:
+                refuse(refusals, self.UNLABELLED, codes == 0)
+            refuse(refusals, self.SKEWED, (counts > _most_allowed(constraint, domains, counts)).take(codes))
+        return refusals
 
     def score(self, want: Spread, cluster: Snapshot, rows: Rows) -> Ints | None:
         if not want.soft:
