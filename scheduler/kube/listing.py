@@ -1,5 +1,6 @@
 """Consistent lists, a page at a time."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -10,27 +11,39 @@ from scheduler.kube.resources import Resource
 
 PAGE_SIZE = 500
 
+Items = list[dict[str, Any]]
 
-async def versioned_pages(client: Client, resource: Resource) -> AsyncGenerator[tuple[list[dict[str, Any]], str], None]:
+
+async def versioned_pages(client: Client, resource: Resource) -> AsyncGenerator[tuple[Items, str], None]:
     """Each page's objects, and the version to watch from. If the list expires on the way, raises ApiError 410."""
+    fetch = asyncio.create_task(_page(client, resource, {}), name="list")
+    try:
+        while True:
+            items, metadata = await fetch
+            if token := metadata.get("continue"):  # The server writes the next page while we read this one.
+                fetch = asyncio.create_task(_page(client, resource, {"continue": token}), name="list")
+            yield items, metadata["resourceVersion"]
+            if not token:
+                return
+    finally:
+        fetch.cancel()
+        await asyncio.gather(fetch, return_exceptions=True)
+
+
+async def _page(client: Client, resource: Resource, position: dict[str, str]) -> tuple[Items, dict[str, Any]]:
     # No resourceVersion: a cached list may be stale, and a stale start overfills nodes.
-    params: dict[str, str | int] = {**resource.selection, "limit": PAGE_SIZE}
+    page = await client.get(resource.path(), {**resource.selection, "limit": PAGE_SIZE, **position})
+    metadata = page.get("metadata") or {}
+    if "items" not in page or not metadata.get("resourceVersion"):
+        raise Unreachable(f"GET {client.connection.server}{resource.path()}: the reply is not a list")
+    items = page["items"] or []
     type_fields = {"kind": resource.kind, "apiVersion": resource.api_version}  # Items of a list come without them.
-    while True:
-        page = await client.get(resource.path(), params)
-        metadata = page.get("metadata") or {}
-        if "items" not in page or not metadata.get("resourceVersion"):
-            raise Unreachable(f"GET {client.connection.server}{resource.path()}: the reply is not a list")
-        items = page["items"] or []
-        for obj in items:
-            obj.update(type_fields)
-        yield items, metadata["resourceVersion"]
-        if not metadata.get("continue"):
-            return
-        params["continue"] = metadata["continue"]
+    for obj in items:
+        obj.update(type_fields)
+    return items, metadata
 
 
-async def list_pages(client: Client, resource: Resource) -> AsyncGenerator[list[dict[str, Any]], None]:
+async def list_pages(client: Client, resource: Resource) -> AsyncGenerator[Items, None]:
     """Every object once, for a one-off reader. An optional resource that is absent or forbidden has none."""
     seen: set[str] = set()
     for restarts_left in (2, 1, 0):
