@@ -2,7 +2,7 @@
 
 from scheduler.core.actions import Bind, Evict, Refuse
 from scheduler.core.engine import Engine
-from scheduler.core.explanation import explain
+from scheduler.core.explanation import explain_each
 from scheduler.core.queue import ACTIVE
 from scheduler.core.settings import ProfileSettings
 
@@ -73,7 +73,9 @@ class Offline:
 
     def explain(self, name):
         self.engine.cluster.now = self.now
-        return explain(self.engine, self.engine.queue.entries[self.get(name)["metadata"]["uid"]].pod)
+        waiting = self.engine.queue.entries[self.get(name)["metadata"]["uid"]].pod
+        (explanation,) = explain_each(self.engine, [waiting])
+        return explanation
 
     def fits(self, pod):
         """The names of the nodes that would take this pod, judged alone."""

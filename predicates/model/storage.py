@@ -18,8 +18,8 @@ from predicates.model.selectors import (
 from predicates.model.sharing import FrozenMap, Json, Labels, shared
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
-_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 @frozen(cache_hash=True)
@@ -92,7 +92,7 @@ class Attachment:
 
 def _class_name(raw: Json) -> str:
     annotations = raw["metadata"].get("annotations") or {}
-    return str(annotations.get(_BETA_CLASS, raw["spec"].get("storageClassName") or ""))
+    return str(annotations.get(BETA_CLASS, raw["spec"].get("storageClassName") or ""))
 
 
 def parse_claim(raw: Json) -> Claim:
@@ -110,7 +110,7 @@ def parse_claim(raw: Json) -> Claim:
         attributes_class=spec.get("volumeAttributesClassName") or "",
         selector=parse_selector(spec["selector"]) if spec.get("selector") else EVERYTHING,
         volume_name=spec.get("volumeName") or "",
-        bound=bool(spec.get("volumeName")) and _BIND_COMPLETED in annotations,
+        bound=bool(spec.get("volumeName")) and BIND_COMPLETED in annotations,
         lost=(raw.get("status") or {}).get("phase") == "Lost",
         terminating="deletionTimestamp" in metadata,
         selected_node=annotations.get(SELECTED_NODE),

@@ -77,11 +77,12 @@ def _first(*values: T | None, default: T) -> T:
 
 
 def _timing(args: Namespace, config: Config) -> Timing:
+    usual = Timing()
     try:
         return Timing(
-            _first(args.leader_elect_lease_duration, config.lease_duration, default=15.0),
-            _first(args.leader_elect_renew_deadline, config.renew_deadline, default=10.0),
-            _first(args.leader_elect_retry_period, config.retry_period, default=2.0),
+            _first(args.leader_elect_lease_duration, config.lease_duration, default=usual.lease_duration),
+            _first(args.leader_elect_renew_deadline, config.renew_deadline, default=usual.renew_deadline),
+            _first(args.leader_elect_retry_period, config.retry_period, default=usual.retry_period),
         )
     except ValueError as error:
         raise InputError(f"leader election: {error}") from error

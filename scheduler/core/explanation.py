@@ -73,13 +73,11 @@ class Explanation:
         return list(row_list(rows[np.lexsort((shortfall, objections))]))
 
 
-def explain(engine: Engine, pod: Pod) -> Explanation:
-    """A member of a gang that has yet to start gets its gang's answer; its nodes are still judged for it alone."""
-    return _explain(engine, pod, {})
-
-
 def explain_each(engine: Engine, pods: Iterable[Pod]) -> Iterator[Explanation]:
-    """A bound pod is judged as if it were pending, and is off its node until the next explanation is asked for."""
+    """A bound pod is judged as if it were pending, and is off its node until the next explanation is asked for.
+
+    A member of a gang that has yet to start gets its gang's answer; its nodes are still judged for it alone.
+    """
     plans: _GangPlans = {}  # Members must be given seats from one plan, or they could all name the same node.
     for pod in pods:
         with engine.cluster.trial():

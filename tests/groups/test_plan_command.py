@@ -7,7 +7,7 @@ import yaml
 
 from scheduler.cli import plan
 from scheduler.cli.capacity import Capacity
-from scheduler.cli.manifests import admit
+from scheduler.cli.manifests.admission import admit
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.errors import InputError
 from tests.builders import node, obj, pod, priority_class, repels, replica, workload

@@ -11,6 +11,7 @@ from scheduler.kube.reflector import Reflector
 from scheduler.kube.resources import NODE, POD, WATCHED
 from scheduler.sandbox import stand_in_node
 from tests.kube.support import account, client_for, running, until
+from tests.live import install_crd
 
 POD_GROUP = next(resource for resource in WATCHED if resource.key == "PodGroup")
 
@@ -219,22 +220,10 @@ async def test_an_exception_from_the_sink_propagates(box, client, during):
             await task
 
 
-def install_pod_groups(box):
-    schema = {"openAPIV3Schema": {"type": "object"}}
-    spec = {
-        "group": POD_GROUP.group,
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
-        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-    }
-    metadata = {"name": str(POD_GROUP), "annotations": {"api-approved.kubernetes.io": "unapproved"}}
-    box.api.create({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
-
-
 async def test_an_optional_resource_comes_and_goes(box, proxy, client):
     async with mirrored(client, POD_GROUP) as mirror:
         assert mirror.flips == [[]]
-        install_pod_groups(box)
+        await asyncio.to_thread(install_crd, box, POD_GROUP.group, POD_GROUP.version, POD_GROUP.kind)
         await until(proxy.open_watches)
         group = {"apiVersion": POD_GROUP.api_version, "kind": "PodGroup", "metadata": {"name": "g"}}
         await client.write("POST", POD_GROUP.path(box.namespace), group)

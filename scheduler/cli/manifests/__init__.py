@@ -2,7 +2,3 @@
 
 `reader` reads and checks them, `admission` completes them, and `expansion` adds what their workloads lack.
 """
-
-from scheduler.cli.manifests.admission import admit
-
-__all__ = ["admit"]

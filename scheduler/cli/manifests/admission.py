@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from predicates.model.storage import BIND_COMPLETED
 from scheduler.cli.manifests.checks import Invalid
 from scheduler.cli.manifests.collector import collector_paused
 from scheduler.cli.manifests.kinds import KINDS
@@ -26,7 +27,6 @@ from scheduler.cli.manifests.pod_defaults import default_pod_spec, merge_label_k
 from scheduler.cli.manifests.pod_index import PodIndex
 from scheduler.cli.manifests.policies import Policies
 
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 # What a controller has written, and applying a file would leave in place.
 _KEPT_FROM_LIVE = {"PersistentVolumeClaim": ("volumeName", "storageClassName"), "PersistentVolume": ("claimRef",)}
 
@@ -153,7 +153,7 @@ def complete_claim(claim: Object, policies: Policies) -> Object:
         return claim
     if not claim["spec"].get("volumeName") or claim["status"]["phase"] != "Bound":
         return policies.admit_claim(claim)
-    annotations = {_BIND_COMPLETED: "yes", **annotations_of(claim)}
+    annotations = {BIND_COMPLETED: "yes", **annotations_of(claim)}
     return with_fields(claim, "metadata", annotations=annotations)
 
 

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 
+from predicates.model.storage import BETA_CLASS
 from scheduler.cli.logs import printable
 from scheduler.cli.manifests.checks import fail, show
 from scheduler.cli.manifests.objects import Object, annotations_of, is_stored, with_defaults
@@ -16,7 +17,6 @@ _DEFAULT_CLASS_MARKS = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
 )
-_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 NODE_TROUBLES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -60,7 +60,7 @@ class Policies:
         return spec
 
     def admit_claim(self, claim: Object) -> Object:
-        if self._default_storage and _BETA_CLASS not in annotations_of(claim):
+        if self._default_storage and BETA_CLASS not in annotations_of(claim):
             return with_defaults(claim, "spec", storageClassName=self._default_storage)
         return claim
 
