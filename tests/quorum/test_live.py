@@ -32,11 +32,19 @@ def test_the_third_member_evicts_only_on_the_third_node(box, either_mode):
         [
             *(pod(f"db-{n}", on=f"n{n}", cpu=2, priorityClassName="member", **named) for n in (1, 2)),
             *(pod(f"cheap-{n}", on=f"n{n}", cpu=2, priorityClassName="cheap") for n in (1, 2)),
-            *(pod(f"dear-{n}", on="n3", cpu=1, priorityClassName="dear") for n in range(4)),
+            *(pod(f"dear-{n}", on="n3", cpu=1, priorityClassName="dear", annotations=HELD) for n in range(4)),
         ]
     )
     either_mode()
     box.api.create(pod("db-3", cpu=2, priorityClassName="member", **named))
+
+    def victims():
+        return [each for each in box.api.list("Pod") if "deletionTimestamp" in each["metadata"]]
+
+    # kube-scheduler can park a preemptor for five minutes if its victims go while it is still deleting them.
+    wait_until(lambda: len(victims()) == 2, "two pods to be evicted")
+    for victim in victims():
+        box.api.purge(victim)
     assert wait_bound(box, "db-3") == "n3"
     left = [p["metadata"]["name"] for p in box.api.list("Pod") if "deletionTimestamp" not in p["metadata"]]
     assert sorted(name.partition("-")[0] for name in left) == ["cheap"] * 2 + ["db"] * 3 + ["dear"] * 2
