@@ -24,7 +24,7 @@ NEEDS = (Need("create", _EVENT), Need("patch", _EVENT))
 
 MAX_QUEUED = 200_000
 MAX_DELAY_SECONDS = 30.0
-_WRITERS = 8
+_CONCURRENT = 32
 _ATTEMPTS = 8
 _MAX_SERIES = 16384
 _SERIES_REFRESH_SECONDS = 1800.0  # Well within the hour for which a cluster keeps an event.
@@ -73,6 +73,7 @@ class EventSink:
         self._client, self._instance, self._give_way = client, instance[-128:], give_way
         self._queue: asyncio.Queue[tuple[Event, _Series, float]] = asyncio.Queue(MAX_QUEUED)
         self._series: OrderedDict[Event, _Series] = OrderedDict()
+        self._slots = asyncio.Semaphore(_CONCURRENT)
         self._serials = count(time.time_ns())
 
     @property
@@ -104,31 +105,32 @@ class EventSink:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as writers:
-            for _ in range(_WRITERS):
-                writers.create_task(self._write_queued(), name="events")
+            while True:
+                await self._slots.acquire()
+                event, series, when = await self._queue.get()
+                await self._give_way(min(when - time.time(), 0) + MAX_DELAY_SECONDS)
+                writers.create_task(self._deliver(event, series, when), name="event")
 
     async def flush(self) -> None:
         await self._queue.join()
 
-    async def _write_queued(self) -> None:
-        while True:
-            event, series, when = await self._queue.get()
-            await self._give_way(min(when - time.time(), 0) + MAX_DELAY_SECONDS)
-            for attempt in range(_ATTEMPTS):
-                try:
-                    await self._write(event, series, when)
-                    break
-                except ApiError as error:
-                    # It exists from an attempt whose reply was lost, or its namespace is going.
-                    if error.status not in (404, 409) and "being terminated" not in error.message:
-                        self._drop(event, error)
-                    break
-                except (Unreachable, OutcomeUnknown) as error:
-                    if attempt == _ATTEMPTS - 1:
-                        self._drop(event, error)
-                    else:
-                        await asyncio.sleep(0.1 * 2**attempt)
-            self._queue.task_done()
+    async def _deliver(self, event: Event, series: _Series, when: float) -> None:
+        for attempt in range(_ATTEMPTS):
+            try:
+                await self._write(event, series, when)
+                break
+            except ApiError as error:
+                # It exists from an attempt whose reply was lost, or its namespace is going.
+                if error.status not in (404, 409) and "being terminated" not in error.message:
+                    self._drop(event, error)
+                break
+            except (Unreachable, OutcomeUnknown) as error:
+                if attempt == _ATTEMPTS - 1:
+                    self._drop(event, error)
+                else:
+                    await asyncio.sleep(0.1 * 2**attempt)
+        self._slots.release()
+        self._queue.task_done()
 
     def _drop(self, event: Event, error: Exception) -> None:
         self.dropped += 1
