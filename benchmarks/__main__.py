@@ -67,17 +67,17 @@ def describe_machine() -> str:
 
 
 def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[Sandbox, Size], Figures]]]:
-    """Every run: its workload, its contender, and how to make it. Contenders alternate, so drift hits both."""
-    for name in args.workloads or NAMES:
-        if name == DECISIONS:
-            continue
-        if name == CEILING:
-            yield from [(CEILING, CEILING, bind_blindly)] * args.runs
-            continue
-        workload = WORKLOADS[name]
-        for _ in range(args.runs if workload.repeats else 1):
-            for contender in [args.only] if args.only else CONTENDERS:
-                yield name, contender, partial(workload.run, CONTENDERS[contender])
+    """Every run: its workload, its contender, and how to make it.
+
+    Whatever is compared runs close together in each round, so that drift in the machine's speed hits all alike.
+    """
+    for round_number in range(args.runs):
+        for name in args.workloads or NAMES:
+            if name == CEILING:
+                yield CEILING, CEILING, bind_blindly
+            elif name != DECISIONS and (WORKLOADS[name].repeats or round_number == 0):
+                for contender in [args.only] if args.only else CONTENDERS:
+                    yield name, contender, partial(WORKLOADS[name].run, CONTENDERS[contender])
 
 
 def main() -> int:

@@ -15,7 +15,6 @@ from benchmarks.throughput import Figures
 from scheduler.errors import BerthError
 from scheduler.sandbox import Sandbox, wait_until
 
-LONE_PODS = 300
 PAUSE_SECONDS = 0.02  # Lets the last pod's event be written, so that each pod really is alone.
 RETRY_PERIOD_SECONDS = 2
 
@@ -34,18 +33,17 @@ def lease_holder(box: Sandbox) -> str:
 def lone_pods(start: Start, box: Sandbox, size: Size) -> Figures:
     """From just before the request that creates a pod until a watch shows it bound."""
     place_one(box, start(box, False), "first")
-    changes = box.api.watch("Pod", fields="spec.nodeName!=", seconds=600)
+    changes = box.api.watch("Pod", fields="spec.nodeName!=", seconds=600 + size.pods)
     next(changes)  # Opens the watch.
     milliseconds = []
-    count = min(size.pods, LONE_PODS)
-    for name in (f"lone-{index}" for index in range(count)):
+    for name in (f"lone-{index}" for index in range(size.pods)):
         time.sleep(PAUSE_SECONDS)
         began = time.monotonic()
         box.api.create(clusters.pod(name))
         if not any(pod["metadata"]["name"] == name for _, pod in changes):
             raise BerthError(f"{name} was never bound")
         milliseconds.append(1000 * (time.monotonic() - began))
-    verify(box.api, box.api.list("Pod"), count + 1)
+    verify(box.api, box.api.list("Pod"), size.pods + 1)
     median, p99 = np.percentile(milliseconds, [50, 99])
     return {"median_ms": float(median), "p99_ms": float(p99)}
 
