@@ -1,7 +1,10 @@
 """docs/rules.md, and the examples that it walks through."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -26,6 +29,13 @@ def test_the_code_shown_is_the_code_that_is_tested():
     shown = blocks("python") + blocks("yaml")
     assert len(shown) >= 4
     assert [block for block in shown if not any(block in source for source in sources)] == []
+
+
+def test_the_commands_run():
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    output = subprocess.check_output(["sh", "-ec", "".join(blocks("sh"))], cwd=ROOT, env=env, text=True)
+    assert "6 passed" in output
+    assert "node(s) had too old a GPU driver" in output
 
 
 def test_each_rule_changes_the_answer():
