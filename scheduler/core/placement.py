@@ -2,7 +2,6 @@
 
 from random import Random
 
-import numpy as np
 from attrs import evolve
 
 from predicates.diagnosis import Diagnosis
@@ -10,7 +9,7 @@ from predicates.model.sharing import NONE, FrozenMap
 from predicates.pipeline import Verdict
 from predicates.results import Result
 from predicates.rule import blaming
-from predicates.snapshot.arrays import row_count
+from predicates.snapshot.arrays import any_of, row_count
 from scheduler.core.actions import Placement
 from scheduler.core.settings import UPSTREAM_FILTERS
 
@@ -51,7 +50,7 @@ def own_rule(verdict: Verdict, diagnosis: Diagnosis) -> str | None:
             for result in verdict.filters:
                 if result.refused is not None and result.stage.rule.name in UPSTREAM_FILTERS:
                     mask = mask & ~result.refused
-            if np.count_nonzero(mask):
+            if any_of(mask):
                 return stage.rule.name
     return None
 
