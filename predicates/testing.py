@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any
 
-from predicates.equivalence import EquivalenceCache
-from predicates.guarded import guarded
+from predicates.evaluation.equivalence import EquivalenceCache
+from predicates.evaluation.guarded import guarded
+from predicates.evaluation.pipeline import Pipeline, Verdict
+from predicates.evaluation.results import Stage
 from predicates.model.nodes import HOSTNAME, Node, parse_node
 from predicates.model.pods import Pod, parse_pod
 from predicates.model.sharing import NONE
-from predicates.pipeline import Pipeline, Verdict
-from predicates.results import Stage
 from predicates.rule import Rule, RuleError
 from predicates.snapshot.arrays import row_count, row_list
 from predicates.snapshot.cluster import Snapshot

@@ -1,9 +1,9 @@
 """The engine with no API server, on a clock that the test moves."""
 
+from scheduler.analysis.explanation import explain_each
 from scheduler.core.actions import Bind, Evict, Refuse
 from scheduler.core.engine import Engine
-from scheduler.core.explanation import explain_each
-from scheduler.core.queue import ACTIVE
+from scheduler.core.queue.pending import ACTIVE
 from scheduler.core.settings import ProfileSettings
 
 _CLUSTER_WIDE = {"Node", "Namespace", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"}

@@ -16,8 +16,8 @@ from predicates.rules.blame import refuse
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.node_counts import Tally
 from predicates.snapshot.pods import PodQuery
-from predicates.snapshot.tally import Tally
 
 
 @frozen(cache_hash=True)

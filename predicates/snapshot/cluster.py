@@ -17,12 +17,12 @@ from predicates.model.sharing import Json, Labels
 from predicates.model.workloads import WORKLOAD_KINDS, Budget
 from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change, Versions
 from predicates.snapshot.load import Load
+from predicates.snapshot.node_counts import DenseTallies
 from predicates.snapshot.nodes import NodeTable
 from predicates.snapshot.nominees import Nominees
 from predicates.snapshot.pods import PodIndex
 from predicates.snapshot.storage import Promise, Storage
 from predicates.snapshot.stores import Key, SelectingStore, Store
-from predicates.snapshot.tally import DenseTallies
 from predicates.snapshot.workloads import Workloads
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Amounts, Ints, Mask, Rows, row_count
-from predicates.snapshot.tally import DenseTallies, Tally
+from predicates.snapshot.node_counts import DenseTallies, Tally
 
 
 def _holdings(pod: Pod) -> Iterator[Hashable]:

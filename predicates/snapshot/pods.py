@@ -13,8 +13,8 @@ from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import Labels
+from predicates.snapshot.node_counts import DenseTallies, Tally
 from predicates.snapshot.selector_index import SelectorIndex
-from predicates.snapshot.tally import DenseTallies, Tally
 
 # Selects by the controller's UID as though it were a label. No label can have this key.
 OWNER = "\0owner"

@@ -6,13 +6,14 @@ from typing import Any
 
 from attrs import asdict
 
+from scheduler.analysis.audit import Audit, Exposure, GroupAudit, SplitAudit, audit
+from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
-from scheduler.cli.manifests.objects import Object
 from scheduler.cli.output import Cell, Page, as_json, counted, listed
-from scheduler.cli.state import add_state_flags, check_namespace, fill, load_state, waiting_pods
-from scheduler.core.audit import Audit, Exposure, GroupAudit, SplitAudit, audit
+from scheduler.cli.state import add_state_flags, check_namespace, load_state
 from scheduler.core.engine import Engine
 from scheduler.errors import InputError
+from scheduler.manifests.objects import Object
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -8,16 +8,17 @@ from typing import Any
 
 from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
+from scheduler.analysis.explanation import Explanation, explain_each
+from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.explain_report import report
-from scheduler.cli.manifests.expansion import expand
-from scheduler.cli.manifests.objects import is_active, is_pending, key_of
 from scheduler.cli.output import as_json, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.cli.state import State, add_state_flags, check_namespace, fill, load_state, waiting_pods
+from scheduler.cli.state import State, add_state_flags, check_namespace, load_state
 from scheduler.core.engine import Engine
-from scheduler.core.explanation import Explanation, explain_each
 from scheduler.errors import InputError
+from scheduler.manifests.expansion import expand
+from scheduler.manifests.objects import is_active, is_pending, key_of
 
 _KIND_PREFIXES = ("pod", "pods", "po")
 

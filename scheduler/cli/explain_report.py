@@ -5,10 +5,10 @@ from collections.abc import Collection, Hashable
 from heapq import nsmallest
 
 from predicates.model.pods import Pod
+from scheduler.analysis.explanation import Explanation, explain_each, likeness
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
 from scheduler.core.engine import Engine
-from scheduler.core.explanation import Explanation, explain_each, likeness
-from scheduler.core.preemption import NO_VICTIMS, NOT_HELPFUL
+from scheduler.core.eviction.preemption import NO_VICTIMS, NOT_HELPFUL
 
 _MOST_IN_FULL = 8
 _MOST_REASONS = 8

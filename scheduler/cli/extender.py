@@ -7,10 +7,10 @@ from pathlib import Path
 
 from scheduler.cli import flags
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.daemon.process import run_service
 from scheduler.errors import InputError
 from scheduler.extender.service import run_extender
 from scheduler.kube.credentials import connect
+from scheduler.service.process import run_service
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,12 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-
-def printable(text: str) -> str:
-    """Spell out control and invisible characters, line breaks included."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+from scheduler.documents.text import printable
 
 
 class _Formatter(logging.Formatter):

@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from scheduler import __version__
-from scheduler.cli.logs import configure_logging, printable
+from scheduler.cli.logs import configure_logging
+from scheduler.documents.text import printable
 from scheduler.errors import BerthError, InputError
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`, imported only when chosen.

@@ -10,7 +10,7 @@ import orjson
 
 from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
-from scheduler.cli.logs import printable
+from scheduler.documents.text import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -5,32 +5,22 @@ import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from attrs import frozen
-
-from predicates.planner import ANY_TARGET, Plan, plan
-from scheduler.cli.capacity import Capacity
-from scheduler.cli.manifests.documents import file_error
+from predicates.planner import ANY_TARGET
 from scheduler.cli.output import Page, as_json
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.cli.preference import ReplicaPreference, read_preference
+from scheduler.documents.reading import file_error
 from scheduler.errors import InputError
+from scheduler.fleet.capacity import Capacity
+from scheduler.fleet.preference import ReplicaPreference, read_preference
+from scheduler.fleet.proposal import Proposal, propose, propose_by_trial
 
 log = logging.getLogger(__name__)
 
 _HEADERS = ("CLUSTER", "MIN", "MAX", "WEIGHT", "CAPACITY", "CURRENT", "PLAN", "CHANGE", "OVERFLOW")
 _LIVE_FLAGS = ("apply", "kubeconfig", "config", "scheduler-name", "plugins-dir", "node-selector")
 _TARGET_KINDS = ("", "Deployment", "FederatedDeployment")
-
-
-@frozen
-class Proposal:
-    """A plan, and the figures that it was made from. A cluster with no capacity has room for all it may get."""
-
-    plan: Plan
-    current: Mapping[str, int]
-    capacity: Mapping[str, int]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -68,13 +58,13 @@ def _run_offline(args: Namespace, preference: ReplicaPreference) -> None:
         _check_distinct([name for name, _ in pairs], flag)
         if unknown := [name for name, _ in pairs if name not in clusters]:
             raise InputError(f"{flag} names {unknown[0]}, which is not one of the clusters ({', '.join(clusters)})")
-    _report(preference, _propose(preference, clusters, dict(args.current), dict(args.capacity)), args.output)
+    _report(preference, propose(preference, clusters, dict(args.current), dict(args.capacity)), args.output)
 
 
 def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
     import asyncio  # Imported late, like the client: an offline plan needs neither, and they are slow to load.
 
-    from scheduler.cli.fleet import read_fleet, scale_fleet
+    from scheduler.fleet.members import read_fleet, scale_fleet
 
     _check_distinct(args.context, "--context")
     if not preference.name:
@@ -87,40 +77,10 @@ def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
     with asyncio.Runner() as runner:
         members = runner.run(read_fleet(args.kubeconfig, args.context, preference.namespace, preference.name))
         rooms = {member.context: Capacity(policy, member.objects, member.deployment) for member in members}
-        proposal = _propose_by_trial(preference, rooms)
+        proposal = propose_by_trial(preference, rooms)
         _report(preference, proposal, args.output)
         if args.apply:
             runner.run(scale_fleet(members, proposal.plan.replicas))
-
-
-def _propose(
-    preference: ReplicaPreference, clusters: Sequence[str], current: Mapping[str, int], capacity: Mapping[str, int]
-) -> Proposal:
-    result = plan(
-        preference.total,
-        preference.clusters,
-        clusters,
-        current=current,
-        capacity=capacity,
-        rebalance=preference.rebalance,
-        tie_key=preference.tie_key,
-    )
-    return Proposal(result, current, capacity)
-
-
-def _propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, Capacity]) -> Proposal:
-    """Try each cluster at its planned size, and plan again around those that fall short.
-
-    One trial at the total would not do: a quorum or a split allows each node more, the more replicas there are.
-    """
-    current, capacity = {name: room.running for name, room in rooms.items()}, dict[str, int]()
-    while True:
-        proposal = _propose(preference, list(rooms), current, capacity)
-        planned = proposal.plan.replicas
-        short = {name: fit for name, room in rooms.items() if (fit := room.fitting(planned[name])) < planned[name]}
-        if not short:
-            return proposal
-        capacity = capacity | short
 
 
 def _report(preference: ReplicaPreference, proposal: Proposal, output: str) -> None:

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from leaderelection import Timing
 from scheduler.cli import flags
-from scheduler.cli.config.loading import Config
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.daemon.process import run_service
+from scheduler.config.loading import Config
 from scheduler.daemon.replica import Election, Settings, run_replica
 from scheduler.errors import InputError
 from scheduler.kube.credentials import connect
+from scheduler.service.process import run_service
 
 log = logging.getLogger(__name__)
 

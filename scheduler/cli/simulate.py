@@ -7,14 +7,16 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from scheduler.cli import flags, simulate_report, what_ifs
-from scheduler.cli.manifests.expansion import expand
+from scheduler.analysis.explanation import GATED
+from scheduler.analysis.loading import fill, waiting_pods
+from scheduler.analysis.simulation import Outcome, simulate
+from scheduler.cli import flags, simulate_report
 from scheduler.cli.output import Page, as_json, counted, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.cli.state import add_state_flags, fill, load_state, waiting_pods
-from scheduler.core.explanation import GATED
-from scheduler.core.simulation import Outcome, simulate
+from scheduler.cli.state import add_state_flags, load_state
 from scheduler.errors import InputError
+from scheduler.manifests import edits
+from scheduler.manifests.expansion import expand
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +39,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     engine = load_policy(args).engine(every_pod=True, seed=args.seed)
     objects = load_state(args).objects
-    drained = what_ifs.select_nodes(objects, args.drain)  # First, so that copies can stand in for what is drained.
-    drain = what_ifs.drain(what_ifs.add_nodes(objects, args.add_nodes), drained)
+    drained = edits.select_nodes(objects, args.drain)  # First, so that copies can stand in for what is drained.
+    drain = edits.drain(edits.add_nodes(objects, args.add_nodes), drained)
     objects = expand(drain.objects)
     fill(engine, objects)
     if args.pool_label and not any(args.pool_label in node.labels for node in engine.cluster.nodes):

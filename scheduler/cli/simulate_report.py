@@ -8,8 +8,8 @@ from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from predicates.snapshot.cluster import Snapshot
+from scheduler.analysis.simulation import Outcome
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
-from scheduler.core.simulation import Outcome
 
 _POOL_LABELS = (
     "karpenter.sh/nodepool",

@@ -1,27 +1,20 @@
 """The objects that a read-only command works on: from files, from a live cluster, or the first over the second."""
 
 import logging
-import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
 
 from attrs import frozen
 
-from predicates.model.pods import Pod, parse_pod
 from scheduler.cli import flags
-from scheduler.cli.manifests.admission import admit
-from scheduler.cli.manifests.cautions import cautions
-from scheduler.cli.manifests.collector import collector_paused
-from scheduler.cli.manifests.objects import Object, group_of
-from scheduler.cli.manifests.reader import read_objects
 from scheduler.cli.output import listed
 from scheduler.core.engine import Engine
 from scheduler.errors import InputError
-from scheduler.kube.resources import WATCHED
+from scheduler.manifests.admission import admit
+from scheduler.manifests.cautions import cautions
+from scheduler.manifests.objects import Object
+from scheduler.manifests.reader import read_objects
 
 log = logging.getLogger(__name__)
-
-_KEYS = {(resource.group, resource.kind): resource.key for resource in WATCHED}
 
 
 @frozen
@@ -63,8 +56,8 @@ def load_state(args: Namespace) -> State:
 
 
 async def _read_live(args: Namespace) -> tuple[list[Object], str]:
-    from scheduler.cli.live import read_cluster
     from scheduler.kube.credentials import connect
+    from scheduler.kube.live import read_cluster
 
     try:
         connection = await connect(args.kubeconfig, args.context, args.master)
@@ -73,24 +66,6 @@ async def _read_live(args: Namespace) -> tuple[list[Object], str]:
             raise
         raise InputError(f"{error}; to work without a cluster, give -f FILE") from error
     return await read_cluster(connection), connection.namespace
-
-
-@collector_paused()
-def fill(engine: Engine, objects: Iterable[Object]) -> None:
-    """Give the engine what the daemon's watches would."""
-    engine.cluster.now = time.time()
-    for obj in objects:
-        if key := _KEYS.get((group_of(obj["apiVersion"]), obj["kind"])):
-            engine.ledger.apply(key, obj)
-
-
-def waiting_pods(engine: Engine, objects: Iterable[Object]) -> list[Pod]:
-    """The pending pods of a filled engine, in the order given. Its queue lacks those that have scheduling gates."""
-    entries, gated = engine.queue.entries, engine.ledger.gated
-    pods = ((obj["metadata"]["uid"], obj) for obj in objects if obj["kind"] == "Pod")
-    return [
-        entries[uid].pod if uid in entries else parse_pod(obj) for uid, obj in pods if uid in entries or uid in gated
-    ]
 
 
 def check_namespace(engine: Engine, name: str | None) -> None:

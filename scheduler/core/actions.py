@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from attrs import field, frozen
 
+from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.pipeline import Verdict
 from predicates.snapshot.storage import Promise
 
 T = TypeVar("T")

@@ -7,25 +7,25 @@ The snapshot may be in the middle of a trial then, so nothing may reach the ledg
 from collections.abc import Generator, Sequence
 from random import Random
 
-from predicates.diagnosis import Diagnosis
-from predicates.equivalence import EquivalenceCache
+from predicates.evaluation.diagnosis import Diagnosis
+from predicates.evaluation.equivalence import EquivalenceCache
+from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE, forget_all
-from predicates.pipeline import Verdict
 from predicates.rule import RuleError
 from predicates.snapshot.arrays import row_count
 from predicates.snapshot.changes import NODE_CHANGED
 from scheduler.core.actions import SCHEDULER_ERROR, UNSCHEDULABLE, Action, Bind, Evict, Refuse, Work
-from scheduler.core.gang_decisions import GangDecisions
-from scheduler.core.gang_trial import GangPlan
-from scheduler.core.gangs import Gang, GangKey
-from scheduler.core.ledger import VICTIMS_CHANGED, Ledger
+from scheduler.core.eviction.preemption import Candidate, NoCandidate, Preemption
+from scheduler.core.gangs.decisions import GangDecisions
+from scheduler.core.gangs.membership import Gang, GangKey
+from scheduler.core.gangs.trial import GangPlan
 from scheduler.core.placement import changes_at, find_row, helpful_changes, own_rule, relevant_changes
-from scheduler.core.preemption import Candidate, NoCandidate, Preemption
 from scheduler.core.profiles import Profile, RuleTypes, build_profile
-from scheduler.core.queue import ACTIVE, TAKEN, Entry, Lot, Queue
+from scheduler.core.queue.pending import ACTIVE, TAKEN, Entry, Lot, Queue
 from scheduler.core.settings import ProfileSettings
+from scheduler.core.state import VICTIMS_CHANGED, Ledger
 
 # Looking at parked pods is paced by what it costs, so that it takes a small share of the time however many wait.
 _REST_PER_LOOK_SECONDS = 0.0005

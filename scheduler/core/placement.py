@@ -4,10 +4,10 @@ from random import Random
 
 from attrs import evolve
 
-from predicates.diagnosis import Diagnosis
+from predicates.evaluation.diagnosis import Diagnosis
+from predicates.evaluation.pipeline import Verdict
+from predicates.evaluation.results import Result
 from predicates.model.sharing import NONE, FrozenMap
-from predicates.pipeline import Verdict
-from predicates.results import Result
 from predicates.rule import blaming
 from predicates.snapshot.arrays import any_of, row_count
 from scheduler.core.actions import Placement

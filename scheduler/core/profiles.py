@@ -5,24 +5,24 @@ from typing import Any
 
 from attrs import frozen
 
-from predicates.equivalence import EquivalenceCache
-from predicates.guarded import guarded
+from predicates.evaluation.equivalence import EquivalenceCache
+from predicates.evaluation.guarded import guarded
+from predicates.evaluation.pipeline import Pipeline
+from predicates.evaluation.results import Stage
+from predicates.groups.high_availability import HighAvailability
+from predicates.groups.pool_split import PoolSplit
+from predicates.groups.stable_scheduling import StableScheduling
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE
-from predicates.pipeline import Pipeline
-from predicates.results import Stage
 from predicates.rule import Rule, RuleError
 from predicates.rules.balanced import NodeResourcesBalancedAllocation
-from predicates.rules.high_availability import HighAvailability
 from predicates.rules.image_locality import ImageLocality
 from predicates.rules.node_affinity import NodeAffinity
 from predicates.rules.node_pool import NodePool
 from predicates.rules.pod_affinity import InterPodAffinity
-from predicates.rules.pool_split import PoolSplit
 from predicates.rules.ports import NodePorts
 from predicates.rules.resources import NodeResourcesFit
 from predicates.rules.spread import PodTopologySpread
-from predicates.rules.stable_scheduling import StableScheduling
 from predicates.rules.supported import SupportedFeatures
 from predicates.rules.taints import TaintToleration
 from predicates.rules.unschedulable import NodeUnschedulable

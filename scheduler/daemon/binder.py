@@ -19,12 +19,12 @@ from typing import Protocol
 from predicates.model.pods import parse_pod
 from scheduler.core.actions import Bind, Placement
 from scheduler.core.engine import Engine
-from scheduler.core.ledger import same_wants
-from scheduler.daemon.view import Signal, View, now
-from scheduler.daemon.volumes import VolumeError, bind_volumes
+from scheduler.core.state import same_wants
+from scheduler.daemon.prebind.volumes import VolumeError, bind_volumes
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.service.informers import Signal, View, now
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from scheduler.daemon.view import View
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.service.informers import View
 
 log = logging.getLogger(__name__)
 

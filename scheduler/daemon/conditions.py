@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from weakref import WeakKeyDictionary
 
 from scheduler.core.actions import Refuse
-from scheduler.core.queue import Entry
-from scheduler.daemon.view import Signal, View
+from scheduler.core.queue.pending import Entry
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.events import Event, EventSink, Subject
+from scheduler.service.informers import Signal, View
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from functools import partial
 from predicates.model.pods import Pod
 from scheduler.core.actions import Evict
 from scheduler.core.engine import Engine
-from scheduler.daemon.view import View
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.events import Event, EventSink, Subject
+from scheduler.service.informers import View
 
 log = logging.getLogger(__name__)
 

@@ -5,17 +5,17 @@ import time
 
 from scheduler.core.actions import Action, Bind, Evict, Refuse
 from scheduler.core.engine import Engine
-from scheduler.core.queue import ACTIVE
+from scheduler.core.queue.pending import ACTIVE
 from scheduler.daemon.binder import Binder
 from scheduler.daemon.catch_up import CatchUp
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.evictor import Evictor
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.recorder import Recorder
-from scheduler.daemon.view import View, now
 from scheduler.kube.client import Client
 from scheduler.kube.events import EventSink
 from scheduler.kube.reflector import SLICE_SECONDS
+from scheduler.service.informers import View, now
 
 _LULL_POLL_SECONDS = 0.02
 

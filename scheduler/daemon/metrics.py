@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 
 from scheduler import __version__
 from scheduler.core.engine import Engine
-from scheduler.core.queue import ACTIVE, BACKOFF, PARKED
+from scheduler.core.queue.pending import ACTIVE, BACKOFF, PARKED
 from scheduler.core.settings import UPSTREAM_FILTERS
-from scheduler.daemon.view import View
+from scheduler.service.informers import View
 
 _TICK_SECONDS = 0.05
 

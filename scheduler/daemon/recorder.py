@@ -4,11 +4,11 @@ import logging
 import time
 
 from scheduler.core.actions import SCHEDULER_ERROR, Placement, Refuse
-from scheduler.core.ledger import Ledger
+from scheduler.core.state import Ledger
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.metrics import Metrics
-from scheduler.daemon.view import now
 from scheduler.kube.events import Event, EventSink, Subject
+from scheduler.service.informers import now
 
 log = logging.getLogger(__name__)
 

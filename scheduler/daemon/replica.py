@@ -13,12 +13,8 @@ from attrs import frozen
 
 from leaderelection import Elector, LeadershipLost, Timing
 from scheduler.core.engine import Engine
-from scheduler.daemon import view as watches
 from scheduler.daemon.loop import Loop
 from scheduler.daemon.metrics import Metrics
-from scheduler.daemon.process import first_error
-from scheduler.daemon.server import add_health_routes, serving
-from scheduler.daemon.view import View
 from scheduler.errors import BerthError
 from scheduler.kube import events, writes
 from scheduler.kube.access import require_permissions
@@ -27,6 +23,10 @@ from scheduler.kube.credentials import Connection
 from scheduler.kube.events import Event, Subject
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE
+from scheduler.service import informers as watches
+from scheduler.service.informers import View
+from scheduler.service.process import first_error
+from scheduler.service.server import add_health_routes, serving
 
 log = logging.getLogger(__name__)
 

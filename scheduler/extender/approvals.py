@@ -11,7 +11,7 @@ from attrs import define
 
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Ints
-from scheduler.core.ledger import Ledger
+from scheduler.core.state import Ledger
 
 APPROVAL_SECONDS = 30.0
 

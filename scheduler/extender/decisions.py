@@ -6,16 +6,16 @@ from contextlib import ExitStack
 import numpy as np
 from attrs import frozen
 
+from predicates.evaluation.pipeline import Pipeline, Verdict, pick_best
+from predicates.evaluation.results import Stage
 from predicates.model.pods import Pod
 from predicates.model.workloads import WORKLOAD_KINDS
-from predicates.pipeline import Pipeline, Verdict, pick_best
-from predicates.results import Stage
 from predicates.rule import MAX_SCORE, Reason, blaming
 from predicates.rules.supported import SupportedFeatures
 from predicates.snapshot.arrays import Ints, Mask, row_array
 from predicates.snapshot.changes import Change
 from scheduler.core.engine import Engine
-from scheduler.core.protection import Protection
+from scheduler.core.eviction.protection import Protection
 from scheduler.core.settings import DEFAULT_WEIGHTS, UPSTREAM_FILTERS
 from scheduler.extender.approvals import Approvals, Arrival
 from scheduler.extender.reservations import Reservations

@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from scheduler import __version__
-from scheduler.daemon.view import View
 from scheduler.extender.decisions import Extender
+from scheduler.service.informers import View
 
 
 class Metrics(Collector):

@@ -3,11 +3,11 @@
 The ledger ends a reservation when the pod is bound or deleted. The pod's next attempt or a timeout ends it here.
 """
 
+from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.pipeline import Verdict
 from scheduler.core.actions import Placement
-from scheduler.core.ledger import Ledger
 from scheduler.core.placement import occupy
+from scheduler.core.state import Ledger
 
 RESERVATION_SECONDS = 60.0
 

@@ -10,14 +10,14 @@ from aiohttp import web
 
 from predicates.rule import RuleError
 from scheduler.core.engine import Engine
-from scheduler.daemon.server import add_health_routes, serving
-from scheduler.daemon.view import NEEDS, View, now
 from scheduler.extender import protocol
 from scheduler.extender.decisions import Extender, Filtered, OutOfStep
 from scheduler.extender.metrics import Metrics
 from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
+from scheduler.service.informers import NEEDS, View, now
+from scheduler.service.server import add_health_routes, serving
 
 log = logging.getLogger(__name__)
 

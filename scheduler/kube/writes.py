@@ -5,12 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from predicates.model.pods import Pod
-from predicates.model.storage import SELECTED_NODE
-from predicates.snapshot.storage import Promise
 from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_MERGE_PATCH, Client
 from scheduler.kube.errors import ApiError
-from scheduler.kube.resources import CLAIM, POD, VOLUME
+from scheduler.kube.resources import CLAIM, DEPLOYMENT, POD, VOLUME
 
 TERM = "berth/term"
 
@@ -96,25 +94,10 @@ async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
             raise
 
 
-async def keep_promise(client: Client, promise: Promise, version: str) -> Object:
-    """Point the volume at its claim, or tell the provisioner the node. The volume controller does the rest."""
-    claim, volume = promise.claim, promise.volume
-    metadata: Object = {"resourceVersion": version}
-    if volume is None:
-        metadata["annotations"] = {SELECTED_NODE: promise.node_name}
-        path = CLAIM.path(claim.namespace, claim.name)
-        return await client.write("PATCH", path, {"metadata": metadata}, content_type=MERGE_PATCH)
-    if volume.claim_ref is None:
-        metadata["annotations"] = {"pv.kubernetes.io/bound-by-controller": "yes"}
-    reference = {
-        "apiVersion": "v1",
-        "kind": CLAIM.kind,
-        "namespace": claim.namespace,
-        "name": claim.name,
-        "uid": claim.uid,
-    }
-    patch = {"metadata": metadata, "spec": {"claimRef": reference}}
-    return await client.write("PATCH", VOLUME.path(name=volume.name), patch, content_type=MERGE_PATCH)
+async def scale(client: Client, metadata: Object, replicas: int, *, dry_run: bool) -> None:
+    path = DEPLOYMENT.path(metadata["namespace"], metadata["name"], "scale") + ("?dryRun=All" if dry_run else "")
+    patch = {"metadata": {"uid": metadata["uid"]}, "spec": {"replicas": replicas}}
+    await client.write("PATCH", path, patch, content_type=MERGE_PATCH)
 
 
 async def _patch_status(client: Client, pod: Pod, metadata: Object, status: Object) -> Object:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scheduler.cli.config.loading import Config, load_config
+from scheduler.config.loading import Config, load_config
 from scheduler.core.settings import DEFAULT_WEIGHTS, OWN_FILTERS, UPSTREAM_FILTERS, ProfileSettings
 from scheduler.errors import InputError
 from scheduler.sandbox import tool

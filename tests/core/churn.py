@@ -2,7 +2,7 @@
 
 from random import Random
 
-from scheduler.cli.manifests.admission import admit
+from scheduler.manifests.admission import admit
 from tests.differential.generator import random_cluster
 
 _POLICIES = [

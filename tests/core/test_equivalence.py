@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from predicates.equivalence import EquivalenceCache
+from predicates.evaluation.equivalence import EquivalenceCache
 from predicates.snapshot.arrays import row_list
 from scheduler.core.actions import Bind, Evict, Refuse
 from scheduler.core.engine import Engine

@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler.core.queue import MAX_PARKED_SECONDS
+from scheduler.core.queue.pending import MAX_PARKED_SECONDS
 from tests.builders import attracts, claim, node, pod, storage_class, volume
 from tests.offline import Offline
 

@@ -4,8 +4,8 @@ import asyncio
 import socket
 
 from scheduler.daemon import loop
-from scheduler.daemon.process import _report_loop_error
 from scheduler.errors import BerthError
+from scheduler.service.process import _report_loop_error
 from tests import builders as build
 from tests.faults.replicas import BINDS, lease_holder
 

@@ -4,8 +4,8 @@ from random import Random
 import pytest
 
 from predicates.rule import Rule
-from scheduler.core.gang_decisions import HOLD_SECONDS
-from scheduler.core.simulation import simulate
+from scheduler.analysis.simulation import simulate
+from scheduler.core.gangs.decisions import HOLD_SECONDS
 from tests.builders import HOSTNAME, ZONE, attracts, claim, node, obj, pod, repels, storage_class, volume
 from tests.groups.support import GROUP, SIZE, fillers, member, members
 from tests.offline import Offline, with_rule

@@ -6,10 +6,10 @@ import pytest
 import yaml
 
 from scheduler.cli import plan
-from scheduler.cli.capacity import Capacity
-from scheduler.cli.manifests.admission import admit
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.errors import InputError
+from scheduler.fleet.capacity import Capacity
+from scheduler.manifests.admission import admit
 from tests.builders import node, obj, pod, priority_class, repels, replica, workload
 from tests.groups.support import preference
 from tests.live import berth

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from predicates.planner import parse_preferences, plan
-from scheduler.core.simulation import simulate
+from scheduler.analysis.simulation import simulate
 from tests.builders import node, pod, replica, workload
 from tests.groups.support import COST, ONE_TO_THREE, split
 from tests.offline import Offline

@@ -3,7 +3,7 @@ from textwrap import dedent
 import pytest
 import yaml
 
-from scheduler.cli.manifests.reader import read_objects
+from scheduler.manifests.reader import read_objects
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
-from scheduler.cli.manifests.admission import admit
 from scheduler.errors import InputError
+from scheduler.manifests.admission import admit
 from tests.manifests.builders import claim_spec, obj, of_kind, owned_by, pod, stored, workload
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from predicates.model.pods import parse_pod
-from scheduler.cli.manifests.admission import admit
-from scheduler.cli.manifests.expansion import expand
+from scheduler.manifests.admission import admit
+from scheduler.manifests.expansion import expand
 from scheduler.sandbox import stand_in_node, wait_until
 from tests.manifests.builders import claim_spec, obj, of_kind, pod, pod_spec, workload
 

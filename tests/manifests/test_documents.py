@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from scheduler.cli.manifests.documents import read_documents
-from scheduler.cli.manifests.scalars import settle
+from scheduler.documents.reading import read_documents
+from scheduler.documents.scalars import settle
 from scheduler.errors import InputError
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 8}]\n" for n in range(30))

@@ -2,9 +2,9 @@ import copy
 
 import pytest
 
-from scheduler.cli.manifests.admission import admit
-from scheduler.cli.manifests.expansion import expand
 from scheduler.errors import InputError
+from scheduler.manifests.admission import admit
+from scheduler.manifests.expansion import expand
 from tests.manifests.builders import claim_spec, obj, of_kind, owned_by, pod, pod_spec, stored, workload
 
 ENDING = {"deletionTimestamp": "2025-01-01T00:00:00Z"}

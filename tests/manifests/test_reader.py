@@ -4,10 +4,10 @@ import re
 import pytest
 from kubernetes_asyncio import client
 
-from scheduler.cli.manifests.checks import Invalid
-from scheduler.cli.manifests.kinds import KINDS
-from scheduler.cli.manifests.reader import read_objects
+from scheduler.documents.checks import Invalid
 from scheduler.errors import InputError
+from scheduler.manifests.kinds import KINDS
+from scheduler.manifests.reader import read_objects
 from tests.manifests.builders import obj, pod, workload
 
 

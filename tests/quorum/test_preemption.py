@@ -6,7 +6,7 @@ import pytest
 from predicates import Change, Reason, Rule, node_filter
 from predicates.snapshot.arrays import row_list
 from scheduler.core.actions import finish
-from scheduler.core.preemption import PROTECTED, Candidate, Preemption
+from scheduler.core.eviction.preemption import PROTECTED, Candidate, Preemption
 from tests.builders import HOSTNAME, container, node, obj, pod, replica
 from tests.offline import Offline, with_rule
 from tests.quorum.support import COPIES, QUORUM, database, zones

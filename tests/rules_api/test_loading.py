@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from predicates.testing import fits, make_node, make_pod
-from scheduler.cli.plugins import load_rules
+from scheduler.config.user_rules import load_rules
 from scheduler.errors import InputError
 
 SIMPLE = """

@@ -1,0 +1,1 @@
+"""Running rules: the pipeline, its cache, and the guard round users' rules."""

@@ -1,0 +1,194 @@
+"""Rules + snapshot + pod -> verdict."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from random import Random
+
+import numpy as np
+
+from predicates.evaluation.diagnosis import Diagnosis
+from predicates.evaluation.equivalence import EquivalenceCache, class_key
+from predicates.evaluation.results import Result, Stage
+from predicates.model.pods import Pod
+from predicates.rule import Note, Reason, Refusals, RuleError, blaming
+from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
+from predicates.snapshot.cluster import Snapshot
+
+
+class Pipeline:
+    """One profile's rules, in order."""
+
+    def __init__(self, stages: Iterable[Stage], cache: EquivalenceCache) -> None:
+        self.stages = tuple(stages)
+        self.cache = cache
+
+    def judge(self, pod: Pod, cluster: Snapshot) -> "Verdict":
+        return Verdict(self, pod, cluster)
+
+
+class Verdict:
+    """A pod's wants, and what the cluster says to them. It borrows from the cache: use it before the next one."""
+
+    def __init__(self, pipeline: Pipeline, pod: Pod, cluster: Snapshot) -> None:
+        self.pod = pod
+        self.cluster = cluster
+        self._pipeline = pipeline
+        self._class_key = class_key(pod, cluster)
+        self._wants = wants = pipeline.cache.wants(pipeline.stages, self._class_key, pod, cluster)
+        self.results, self.filters, self.rejection = wants.results, wants.filters, wants.rejection
+        self._held: list[tuple[Stage, Refusals]] = []
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for pods that get the same verdict now, and will after any change."""
+        varying = tuple([result.want for result in self.results if result.stage.sees_labels])
+        return self._pipeline, self._class_key, self.pod.priority, varying, self.rejection
+
+    def feasible(self) -> Rows:
+        """The nodes that pass every filter, with and without their nominees."""
+        if self.rejection:
+            return slice(0, 0)
+        refused: Mask | None = None
+        for result in self.filters:
+            try:
+                result.refresh_filter(self.cluster)
+            except Exception as error:
+                raise RuleError(result.stage.rule, error) from error
+            if result.refused is not None:
+                refused = result.refused if refused is None else refused | result.refused
+        if self.cluster.nominees.by_node:
+            refused = self._refuse_held_room(refused)
+        return self.cluster.nodes.rows if refused is None else (~refused).nonzero()[0]
+
+    def diagnose(self) -> Diagnosis:
+        """Why the other nodes were refused. Call `feasible` first."""
+        refusals: list[tuple[Stage, Refusals]] = [(result.stage, result.refusals) for result in self.filters]
+        return Diagnosis(len(self.cluster.nodes), self.rejection, refusals + self._held)
+
+    def narrow(self, feasible: Rows) -> Rows:
+        for _, kept in self.narrowings(feasible):
+            feasible = kept
+        return feasible
+
+    def narrowings(self, feasible: Rows) -> Iterator[tuple[str, Rows]]:
+        """The name of each rule that narrows the choice, and the nodes that are left after it."""
+        for result in self._wants.narrowers:
+            with blaming(rule := result.stage.rule):
+                keep = rule.narrow(result.want, self.cluster, feasible)
+            if keep is not None and 0 < np.count_nonzero(keep) < len(keep):
+                feasible = row_array(feasible)[keep]
+                yield rule.name, feasible
+
+    def scores(self, feasible: Rows, *, deciding_only: bool = False) -> dict[str, Ints]:
+        """Each rule's weighted scores, aligned with `feasible`. `deciding_only` omits those equal on every node."""
+        weighted = {}
+        for result in self._wants.scorers:
+            stage = result.stage
+            try:
+                if stage.spans_nodes:
+                    raw = stage.rule.score(result.want, self.cluster, feasible)
+                elif (raw := result.scores(self.cluster)) is not None:
+                    raw = None if deciding_only and result.flat else raw[feasible]
+                if raw is not None:
+                    scores = stage.rule.normalize(raw)
+                    weighted[stage.rule.name] = scores if stage.weight == 1 else scores * stage.weight
+            except Exception as error:
+                raise RuleError(stage.rule, error) from error
+        return weighted
+
+    def choose(self, feasible: Rows, random: Random) -> int:
+        """The row of the best of these nodes, with ties broken by chance."""
+        feasible = self.narrow(feasible)
+        scores = self.scores(feasible, deciding_only=True) if row_count(feasible) > 1 else {}
+        return pick_best(feasible, scores.values(), random)
+
+    def refusal_at(self, row: int, among: Iterable[Result] | None = None) -> tuple[Stage, list[Reason]] | None:
+        """The first filter that refuses one node as it stands. This reads no cache, so it is right in a what-if.
+
+        `among` limits which filters are asked, unless the node has nominees, which may bring any filter into play.
+        """
+        if self.rejection:
+            return self.rejection[0], [self.rejection[1]]
+        if rivals := self.rivals(row):
+            with self.cluster.what_if(row, add=rivals):
+                if refusal := self._first_refusal(row, self.filters):
+                    return refusal
+        # A nominee may never arrive, so the pod must not depend on it either.
+        return self._first_refusal(row, self.filters if among is None else among)
+
+    def reserve(self, row: int) -> list[Note]:
+        """Let each rule hold what the placement needs. Call it before the pod enters the snapshot."""
+        notes, reservers = [], self._wants.reservers
+        for index, result in enumerate(reservers):
+            try:
+                if note := result.stage.rule.reserve(result.want, self.cluster, self.pod, row):
+                    notes.append(note)
+            except Exception as error:
+                self._unreserve(reservers[:index])
+                raise RuleError(result.stage.rule, error) from error
+        return notes
+
+    def unreserve(self) -> None:
+        self._unreserve(self._wants.reservers)
+
+    def _unreserve(self, results: list[Result]) -> None:
+        failure = None
+        for result in reversed(results):
+            try:
+                result.stage.rule.unreserve(result.want, self.cluster, self.pod)
+            except Exception as error:  # The other rules must still let go.
+                failure = RuleError(result.stage.rule, error)
+        if failure:
+            raise failure
+
+    def _first_refusal(self, row: int, results: Iterable[Result]) -> tuple[Stage, list[Reason]] | None:
+        rows = slice(row, row + 1)
+        for result in results:
+            stage = result.stage
+            try:
+                refusals = stage.rule.filter(result.want, self.cluster, rows)
+                if reasons := [reason for reason, mask in refusals.items() if mask[0]]:
+                    return stage, reasons
+            except Exception as error:
+                raise RuleError(stage.rule, error) from error
+        return None
+
+    def rivals(self, row: int) -> list[Pod]:
+        """The node's nominees that this pod must leave room for."""
+        cluster, pod = self.cluster, self.pod
+        return [
+            nominee
+            for nominee in cluster.nominees.on(cluster.nodes[row].name)
+            if nominee.priority >= pod.priority and nominee.uid != pod.uid and nominee.uid not in cluster.placed
+        ]
+
+    def _refuse_held_room(self, refused: Mask | None) -> Mask | None:
+        size = len(self.cluster.nodes)
+        watchful = [result for result in self.filters if result.stage.reads_pods]
+        held: dict[Stage, dict[Reason, Mask]] = {}
+        for name in self.cluster.nominees.by_node:
+            row = self.cluster.nodes.row_of(name)
+            if row is None or (refused is not None and refused[row]) or not (rivals := self.rivals(row)):
+                continue
+            with self.cluster.what_if(row, add=rivals):
+                refusal = self._first_refusal(row, watchful)
+            if refusal:
+                masks = held.setdefault(refusal[0], {})
+                for reason in refusal[1]:
+                    masks.setdefault(reason, np.zeros(size, bool))[row] = True
+        self._held = list(held.items())
+        for masks in held.values():
+            for mask in masks.values():
+                refused = mask if refused is None else refused | mask
+        return refused
+
+
+def pick_best(feasible: Rows, scores: Iterable[Ints], random: Random) -> int:
+    total: Ints | None = None
+    for part in scores:
+        total = part if total is None else total + part
+    if total is None:
+        index = random.randrange(row_count(feasible))
+    else:
+        (ties,) = np.equal(total, total[total.argmax()]).nonzero()
+        index = ties[random.randrange(len(ties))]
+    return int(feasible.start + index if isinstance(feasible, slice) else feasible[index])

@@ -1,0 +1,1 @@
+"""Rules about a workload's replicas as a whole: quorums, copies and splits."""

@@ -1,0 +1,192 @@
+"""Losing one failure domain must not lose a quorum, or every copy of some data."""
+
+from collections import Counter
+
+import numpy as np
+from attrs import frozen
+
+from predicates.groups import peers as groups
+from predicates.groups.peers import Group
+from predicates.model.constraints import NodePreference
+from predicates.model.nodes import Tolerations
+from predicates.model.pods import Pod
+from predicates.model.selectors import NodeSelector
+from predicates.rule import Note, Reason, Refusals, Rule
+from predicates.rules.claims import bound_volumes
+from predicates.rules.node_affinity import acceptable
+from predicates.rules.taints import barred
+from predicates.rules.unschedulable import cordoned
+from predicates.rules.volume_zone import Zones, outside, zones_of
+from predicates.snapshot.arrays import Ints, Mask, Rows
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+
+_DOMAINS_LISTED = 12
+
+
+@frozen(cache_hash=True)
+class Member:
+    group: Group
+    replicas: int
+    uid: str
+    claims: frozenset[str]
+    is_job: bool
+    # Its ordinal is beyond the replica count that we have seen, so that count is probably behind.
+    surplus: bool
+    affinities: tuple[NodeSelector, ...]  # Of its bound volumes.
+    zones: Zones
+    # Set for a PD failover replacement, which needs to know the domains that its kind can use.
+    replacement: tuple[NodePreference, Tolerations] | None
+
+
+def cap(policy: str, replicas: int, occupied_domains: int) -> int:
+    """The most members that one domain may hold."""
+    if policy == "quorum":
+        return max(1, (replicas - 1) // 2)
+    return 1 if occupied_domains < 3 else max(1, -(-replicas // 3))
+
+
+class _Census:
+    """Where a member's peers are."""
+
+    def __init__(self, member: Member, cluster: Snapshot) -> None:
+        group = member.group
+        self.column = cluster.nodes.label(group.topology_key)
+        # A nominee counts throughout its domain, or a peer could take the place that pods were evicted for.
+        nominees = [pod for pod in cluster.nominees.matching(group.peers, member.uid) if pod.uid not in cluster.pods]
+        # So does a peer whose node was deleted: it may still be running, and its kubelet may register again.
+        stranded = {pod.uid: node for pod, node in cluster.stranded() if group.peers.selects_pod(pod)}
+        candidates = cluster.pods.select(group.peers) + nominees + [cluster.placed[uid] for uid in stranded]
+        peers = groups.members(group, cluster, candidates, surplus=member.surplus)
+        self.peers = [peer for peer in peers if not groups.stands_in(peer, member.claims, member.is_job)]
+        rows = {peer.uid: cluster.nodes.row_of(peer.node_name) for peer in self.peers}
+        codes = {uid: code for uid, row in rows.items() if row is not None and (code := int(self.column.codes[row]))}
+        # But neither may ever be there, so their domains do not raise the cap.
+        self.cap = cap(group.policy, member.replicas, len({codes[uid] for uid in codes if uid in cluster.placed}))
+        for uid in stranded.keys() & rows.keys():
+            code = self.column.code_of.get(stranded[uid].label(group.topology_key), 0)
+            if code and code in self.column.codes[cluster.nodes.rows]:  # A column may outlive a domain's last node.
+                codes[uid] = code
+        self.held = Counter(codes.values())
+
+    def counts(self, rows: Rows) -> Ints:
+        by_domain = np.zeros(len(self.column.values), np.int64)
+        by_domain[list(self.held)] = list(self.held.values())
+        return by_domain.take(self.column.codes[rows])
+
+    def __str__(self) -> str:
+        entries = sorted(f"{self.column.values[code]}={count}" for code, count in self.held.items())
+        more = f" and {len(entries) - _DOMAINS_LISTED} more" if len(entries) > _DOMAINS_LISTED else ""
+        return " ".join(entries[:_DOMAINS_LISTED]) + more
+
+
+class HighAvailability(Rule[Member]):
+    reads = Change.ALL_NODES | Change.ALL_PODS | Change.WORKLOADS | Change.STORAGE
+
+    def want(self, pod: Pod, cluster: Snapshot) -> Member | Reason | None:
+        group = groups.group_of(pod, cluster)
+        if not isinstance(group, Group):
+            return group
+        if group.replicas is None:
+            source = "its TidbCluster or StatefulSet" if groups.tidb_component(pod) else "its controller"
+            return Reason(
+                f"the number of replicas of {group.name} is unknown, and the {group.policy} policy needs it "
+                f"from {source} or from the annotation {groups.REPLICAS}"
+            )
+        surplus = not groups.is_desired(pod, group, cluster)
+        if group.policy == "copies" and group.replicas < 3 and not surplus:
+            return None
+        volumes, template = bound_volumes(pod, cluster.storage), pod.template
+        replaces = group.policy == "quorum" and groups.is_failover_replacement(pod, group)
+        return Member(
+            group,
+            group.replicas,
+            pod.uid,
+            frozenset(use.name for use in pod.claims) if groups.GROUP in pod.labels else frozenset(),
+            groups.is_job(pod),
+            surplus,
+            tuple(volume.affinity for volume in volumes if volume.affinity is not None),
+            frozenset(zone for volume in volumes for zone in zones_of(volume)),
+            (template.node_preference, template.tolerations) if replaces else None,
+        )
+
+    def filter(self, want: Member, cluster: Snapshot, rows: Rows) -> Refusals:
+        group = want.group
+        if not group.required:
+            return {}
+        census = _Census(want, cluster)
+        codes = census.column.codes[rows]
+        away = codes != _home(want, cluster)
+        full = census.counts(rows) >= census.cap
+        # Peers are never victims, so preemption cannot help with any of these.
+        at_cap = (
+            f"node(s) were in a {group.topology_key} at the {group.policy} cap of {census.cap} "
+            f"for {want.replicas} replicas ({census})"
+        )
+        refusals = {
+            Reason(f"node(s) didn't have the failure domain label {group.topology_key}"): away & (codes == 0),
+            Reason(at_cap): away & full,
+        }
+        if awaited := _awaited(want, census, cluster):
+            refusals[Reason(f"node(s) were kept for the recreated member {awaited}")] = away & ~full & (codes != 0)
+        return refusals
+
+    def narrow(self, want: Member, cluster: Snapshot, feasible: Rows) -> Mask:
+        census = _Census(want, cluster)
+        counts = np.where(census.column.codes[feasible] == 0, np.iinfo(np.int64).max, census.counts(feasible))
+        return counts <= int(counts.min())
+
+    def reserve(self, want: Member, cluster: Snapshot, pod: Pod, row: int) -> Note | None:
+        census, group = _Census(want, cluster), want.group
+        code = int(census.column.codes[row])
+        if code and census.held[code] < census.cap:
+            return None
+        excuse = "its volumes allow no other place" if code == _home(want, cluster) else "enforcement is only preferred"
+        if not code:
+            return Note(warning=f"{pod.key} is placed on a node without {group.topology_key}: {excuse}")
+        return Note(
+            warning=f"{group.topology_key}={census.column.values[code]} now holds {census.held[code] + 1} members of "
+            f"{group.name}, over the {group.policy} cap of {census.cap} for {want.replicas} replicas: {excuse}"
+        )
+
+    def topology_key(self, want: Member) -> str:
+        return want.group.topology_key
+
+    def detail(self, want: Member, cluster: Snapshot, row: int) -> str | None:
+        census = _Census(want, cluster)
+        code = census.column.codes[row]
+        rows = {peer.name: cluster.nodes.row_of(peer.node_name) for peer in census.peers}
+        near = sorted(name for name, place in rows.items() if place is not None and census.column.codes[place] == code)
+        return f"shares its {want.group.topology_key} with {', '.join(near)}" if code and near else None
+
+
+def _home(member: Member, cluster: Snapshot) -> int:
+    """The code of the one domain to which the member's bound volumes confine it, or -1."""
+    if not (member.affinities or member.zones):
+        return -1
+    nodes = cluster.nodes
+    reachable = ~outside(member.zones, nodes, nodes.rows)
+    for affinity in member.affinities:
+        reachable &= nodes.matching_any(affinity, nodes.rows)
+    codes = nodes.label(member.group.topology_key).codes[nodes.rows][reachable]
+    if len(codes) == 1:  # A local disk, whose node may not even have the label.
+        return int(codes[0])
+    domains = np.unique(codes[codes != 0])
+    return int(domains[0]) if len(domains) == 1 else -1
+
+
+def _awaited(member: Member, census: _Census, cluster: Snapshot) -> str:
+    """The recreated PD members that need every place left. Their replacements are only temporary, and so yield."""
+    if not (member.replacement and member.group.tidb):
+        return ""
+    present = {peer.name for peer in census.peers}
+    missing = sorted(m.pod_name for m in member.group.tidb.failed if m.replaced and m.pod_name not in present)
+    nodes, (preference, tolerations) = cluster.nodes, member.replacement
+    usable = (
+        acceptable(preference, nodes, nodes.rows)
+        & ~barred(tolerations, nodes, nodes.rows)
+        & ~cordoned(nodes, nodes.rows)
+    )
+    domains = set(census.column.codes[nodes.rows][usable].tolist()) - {0}
+    places = sum(max(0, census.cap - census.held[code]) for code in domains)
+    return " and ".join(missing) if places <= len(missing) else ""

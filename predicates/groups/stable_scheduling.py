@@ -1,0 +1,20 @@
+"""A tidb pod returns to its last node when that fits, so that load balancers need no change."""
+
+from predicates.groups.peers import tidb_cluster, tidb_component
+from predicates.model.pods import Pod
+from predicates.model.selectors import NODE_NAME, label_in
+from predicates.rule import Rule
+from predicates.snapshot.arrays import Mask, Rows
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+
+
+class StableScheduling(Rule[str]):
+    reads = Change.NODE | Change.WORKLOADS
+
+    def want(self, pod: Pod, cluster: Snapshot) -> str | None:
+        operated = tidb_cluster(pod, cluster) if tidb_component(pod) == "tidb" else None
+        return operated.last_nodes.get(pod.name) if operated else None
+
+    def narrow(self, want: str, cluster: Snapshot, feasible: Rows) -> Mask:
+        return cluster.nodes.matching(label_in(NODE_NAME, [want]), feasible)

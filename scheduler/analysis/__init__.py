@@ -1,0 +1,1 @@
+"""Questions about a cluster that write nothing: explain, simulate and audit."""

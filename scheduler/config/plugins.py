@@ -1,0 +1,183 @@
+"""Which rules a profile's `plugins` section leaves on, merged as kube-scheduler merges it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import frozen
+
+from scheduler.core.settings import DEFAULT_WEIGHTS, OWN_FILTERS
+from scheduler.documents.checks import (
+    Check,
+    Invalid,
+    Problem,
+    fail,
+    integer,
+    list_of,
+    nonempty_text,
+    record,
+    show,
+    suggest,
+)
+
+UserRules = Mapping[str, tuple[bool, bool]]  # Whether each filters, and whether it scores.
+
+_POINTS = (
+    *("preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score"),
+    *("reserve", "permit", "preBind", "bind", "postBind"),
+)
+_FILTERS = ("preFilter", "filter")
+_SCORES = ("preScore", "score")
+
+# The default plugins in their order, with the extension points of each.
+_DEFAULTS: Mapping[str, tuple[str, ...]] = {
+    "SchedulingGates": ("preEnqueue",),
+    "PrioritySort": ("queueSort",),
+    "NodeUnschedulable": ("filter",),
+    "NodeName": ("filter",),
+    "TaintToleration": ("filter", *_SCORES),
+    "NodeAffinity": _FILTERS + _SCORES,
+    "NodePorts": _FILTERS,
+    "NodeResourcesFit": _FILTERS + _SCORES,
+    "VolumeRestrictions": _FILTERS,
+    "NodeVolumeLimits": _FILTERS,
+    "VolumeBinding": (*_FILTERS, *_SCORES, "reserve", "preBind"),
+    "VolumeZone": _FILTERS,
+    "PodTopologySpread": _FILTERS + _SCORES,
+    "InterPodAffinity": _FILTERS + _SCORES,
+    "DynamicResources": ("preEnqueue", *_FILTERS, "postFilter", "reserve", "preBind"),
+    "DefaultPreemption": ("preEnqueue", "postFilter"),
+    "NodeResourcesBalancedAllocation": _SCORES,
+    "ImageLocality": ("score",),
+    "DefaultBinder": ("bind",),
+    **dict.fromkeys(OWN_FILTERS, _FILTERS),
+}
+# These have no rule here. VolumeBinding scores only behind a feature gate that is off by default.
+_NO_FILTER = ("NodeName", "DynamicResources")
+_NO_SCORE = ("VolumeBinding",)
+# Gone from kube-scheduler, but still named by older files. NodeVolumeLimits does the work of the first four.
+_IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
+_RETIRED = ("SelectorSpread",)
+
+STOCK_PLUGINS = frozenset({*_DEFAULTS, *_IN_TREE_LIMITS, *_RETIRED})
+
+
+@frozen
+class Selection:
+    filters: tuple[str, ...]
+    weights: Mapping[str, int]
+    preempts: bool
+    notices: tuple[str, ...]
+
+
+class Plugins:
+    """The plugins that a file may name."""
+
+    def __init__(self, user_rules: UserRules) -> None:
+        self._points = {
+            name: (_FILTERS if filters else ()) + (_SCORES if scores else ())
+            for name, (filters, scores) in user_rules.items()
+        } | {**_DEFAULTS, **dict.fromkeys(_IN_TREE_LIMITS, _FILTERS)}
+        self._shape = record({point: self._plugin_set(point) for point in ("multiPoint", *_POINTS)}, closed=True)
+
+    def check_name(self, value: Any) -> str:
+        if (name := nonempty_text(value)) not in self._points:
+            hint = suggest(name, self._points) or "; a rule of your own needs --plugins-dir, or its package installed"
+            fail(f"unknown plugin {show(name)}{hint}")
+        return name
+
+    def select(self, section: Any) -> Selection:
+        """Raises Invalid for what is wrong or cannot be honoured."""
+        sets = self._shape(section)
+        merged = _merge_multi_point(sets.get("multiPoint", {}))
+        active = {point: self._expand(point, sets.get(point, {}), merged) for point in _POINTS}
+        if problems := _unhonoured(sets, active):
+            raise Invalid(problems)
+        return Selection(
+            filters=tuple(name for name in active["filter"] if name not in _NO_FILTER + _IN_TREE_LIMITS),
+            weights={name: weight or 1 for name, weight in active["score"].items() if name not in _NO_SCORE},
+            preempts="DefaultPreemption" in active["postFilter"],
+            notices=tuple(self._notices(sets, active)),
+        )
+
+    def _plugin_set(self, point: str) -> Check:
+        def enabled_name(value: Any) -> str:
+            name = self.check_name(value)
+            if point != "multiPoint" and point not in self._points[name]:
+                fail(f"{name} has no {point} step; it has {', '.join(self._points[name])}")
+            return name
+
+        def disabled_name(value: Any) -> str:
+            return str(value) if value in ("*", *_RETIRED) else self.check_name(value)
+
+        def entries(name: Check) -> Check:
+            return list_of(record({"name": name, "weight": integer()}, required=("name",), closed=True))
+
+        fields = {"enabled": entries(enabled_name), "disabled": entries(disabled_name)}
+        return record(fields, closed=True, rule=lambda plugin_set: refuse_repeats(plugin_set, "enabled"))
+
+    def _expand(self, point: str, plugin_set: dict[str, Any], merged: dict[str, int]) -> dict[str, int]:
+        """Upstream's order: defaults named again here, then the other defaults, then additions."""
+        enabled, disabled = _enabled(plugin_set), _disabled(plugin_set)
+        inherited = {
+            name: weight
+            for name, weight in merged.items()
+            if point in self._points[name] and not disabled & {"*", name}
+        }
+        return {name: weight for name, weight in enabled.items() if name in inherited} | inherited | enabled
+
+    def _notices(self, sets: dict[str, Any], active: dict[str, dict[str, int]]) -> list[str]:
+        notices = []
+        for before, point in (_FILTERS, _SCORES):
+            disabled = _disabled(sets.get(before, {}))
+            off = [name for name in active[point] if disabled & {"*", name} and name not in active[before]]
+            if names := [name for name in off if before in self._points[name]]:
+                notices.append(f"{', '.join(names)}: still on; {before} has no effect here, so disable under {point}")
+        by_name = _disabled(sets.get("multiPoint", {})) | _disabled(sets.get("filter", {}))
+        if names := [name for name in OWN_FILTERS if name not in active["filter"] and name not in by_name]:
+            notices.append(f'"*" also disables {", ".join(names)}, so pods that ask for them are not protected')
+        if "SchedulingGates" not in active["preEnqueue"]:
+            notices.append("SchedulingGates stays on, because the API server does not bind a gated pod")
+        if "DynamicResources" not in active["filter"]:
+            notices.append("pods with resourceClaims stay Pending, with or without DynamicResources")
+        if any(name in _enabled(sets.get("score", {})) for name in _NO_SCORE):
+            notices.append(f"{', '.join(_NO_SCORE)} gives no score, as in kube-scheduler by default")
+        return notices
+
+
+def refuse_repeats(parent: dict[str, Any], field: str) -> None:
+    seen = set()
+    for index, entry in enumerate(parent.get(field, ())):
+        if entry["name"] in seen:
+            fail(f"{show(entry['name'])} is listed twice", f".{field}[{index}].name")
+        seen.add(entry["name"])
+
+
+def _enabled(plugin_set: dict[str, Any]) -> dict[str, int]:
+    return {entry["name"]: entry.get("weight", 0) for entry in plugin_set.get("enabled", ())}
+
+
+def _disabled(plugin_set: dict[str, Any]) -> set[str]:
+    return {entry["name"] for entry in plugin_set.get("disabled", ())}
+
+
+def _merge_multi_point(plugin_set: dict[str, Any]) -> dict[str, int]:
+    """A default that is enabled again keeps its place but not its weight."""
+    disabled = _disabled(plugin_set)
+    kept = {name: DEFAULT_WEIGHTS.get(name, 0) for name in _DEFAULTS if not disabled & {"*", name}}
+    return kept | _enabled(plugin_set)
+
+
+def _unhonoured(sets: dict[str, Any], active: dict[str, dict[str, int]]) -> list[Problem]:
+    needed = [
+        ("queueSort", "PrioritySort", "Berth has no other queue order"),
+        ("bind", "DefaultBinder", "Berth has no other way to bind"),
+    ]
+    if any("SchedulingGates" in _disabled(sets.get(point, {})) for point in ("multiPoint", "preEnqueue")):
+        needed.append(("preEnqueue", "SchedulingGates", "the API server does not bind a gated pod"))
+    if "VolumeBinding" in active["filter"]:
+        needed += [(point, "VolumeBinding", "its filter is on") for point in ("reserve", "preBind")]
+    return [
+        (f".{point if _disabled(sets.get(point, {})) else 'multiPoint'}", f"{name} must stay on for {point}: {reason}")
+        for point, name, reason in needed
+        if name not in active[point]
+    ]

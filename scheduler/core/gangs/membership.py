@@ -1,0 +1,109 @@
+"""Which pods make up each gang, and how many it needs."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from attrs import define, field
+
+from predicates.groups.peers import positive_annotation
+from predicates.model.pods import Pod
+from predicates.rule import Reason
+from predicates.snapshot.cluster import Snapshot
+
+GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+VOLCANO_ANNOTATION = "scheduling.k8s.io/group-name"
+SIZE = "berth/gang-size"
+
+PENDING, PLACED, SUCCEEDED = "pending", "placed", "succeeded"
+
+
+class GangKey(NamedTuple):
+    namespace: str
+    name: str
+
+
+def gang_key(pod: Pod) -> GangKey | None:
+    name = pod.labels.get(GROUP_LABEL) or pod.annotations.get(VOLCANO_ANNOTATION)
+    return GangKey(pod.namespace, name) if name else None
+
+
+@define(eq=False)
+class Gang:
+    key: GangKey
+    # Members' UIDs by state. Terminating and failed pods are not members.
+    members: dict[str, dict[str, None]] = field(factory=lambda: {PENDING: {}, PLACED: {}, SUCCEEDED: {}})
+    stated_sizes: Counter[int | Reason] = field(factory=Counter)
+    holds_until: float | None = None  # When its nominations lapse.
+    preempts_from: float = 0.0
+    urgent: bool = False  # Whether its pending members go ahead of all other pods.
+    rests_until: float = 0.0  # No trial before then.
+    message: str = ""  # From its latest trial.
+    told_at: float = -math.inf  # When all its waiting members were last given a message.
+
+    @property
+    def started(self) -> int:
+        return len(self.members[PLACED]) + len(self.members[SUCCEEDED])
+
+    @property
+    def existing(self) -> int:
+        return self.started + len(self.members[PENDING])
+
+    def size(self, cluster: Snapshot) -> int | Reason:
+        sizes = []
+        for stated in self.stated_sizes:
+            if isinstance(stated, Reason):
+                return stated
+            sizes.append(stated)
+        if len(sizes) > 1:
+            return Reason(f"its members disagree on {SIZE}: {min(sizes)} and {max(sizes)}")
+        if sizes:
+            return sizes[0]
+        for groups in (cluster.workloads.pod_groups, cluster.workloads.volcano_pod_groups):
+            if (size := groups.get(self.key.name, self.key.namespace)) is not None:
+                return (
+                    size if size >= 0 else Reason(f"its PodGroup's spec.minMember is {size}, but must not be negative")
+                )
+        return Reason(f"its size is unknown: set the annotation {SIZE}, or create a PodGroup of that name")
+
+
+class Gangs:
+    def __init__(self) -> None:
+        self._gangs: dict[GangKey, Gang] = {}
+        self._members: dict[str, tuple[Gang, str, int | Reason | None]] = {}
+        self.changed: dict[GangKey, Gang] = {}  # Those whose members changed since the caller last cleared it.
+
+    def of(self, uid: str) -> Gang | None:
+        return self._members[uid][0] if uid in self._members else None
+
+    def uids(self) -> list[str]:
+        return list(self._members)
+
+    def put(self, pod: Pod, state: str) -> None:
+        key = None if pod.terminating else gang_key(pod)
+        if key is None:
+            self.remove(pod.uid)
+            return
+        # A finished pod's annotation cannot be corrected by a rollout, so it has no say in the size.
+        stated = None if state == SUCCEEDED else positive_annotation(pod, SIZE)
+        old = self._members.get(pod.uid)
+        if old and (old[0].key, *old[1:]) == (key, state, stated):
+            return
+        gang = self._gangs.get(key) or Gang(key)
+        self.remove(pod.uid)
+        self._gangs[key] = self.changed[key] = gang
+        self._members[pod.uid] = (gang, state, stated)
+        gang.members[state][pod.uid] = None
+        if stated is not None:
+            gang.stated_sizes[stated] += 1
+
+    def remove(self, uid: str) -> None:
+        if uid not in self._members:
+            return
+        gang, state, stated = self._members.pop(uid)
+        del gang.members[state][uid]
+        if stated is not None:
+            gang.stated_sizes -= Counter([stated])
+        self.changed[gang.key] = gang
+        if not any(gang.members.values()):
+            del self._gangs[gang.key], self.changed[gang.key]

@@ -1,0 +1,148 @@
+"""Try a whole gang on the snapshot and roll it back, so that a gang which does not fit holds nothing."""
+
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, closing
+from random import Random
+
+from attrs import define, field
+
+from predicates.evaluation.pipeline import Verdict
+from predicates.model.pods import Pod
+from predicates.snapshot.cluster import Snapshot
+from scheduler.core.actions import Evict, Work
+from scheduler.core.eviction.preemption import Candidate, Preemption
+from scheduler.core.gangs.strategies import Approach, approaches
+from scheduler.core.placement import changes_at, find_row, nominated_row, occupy, relevant_changes
+from scheduler.core.profiles import Profile
+
+_Seat = Callable[[Verdict, int], None]
+
+
+@define(eq=False)
+class GangPlan:
+    needed: int
+    seats: list[tuple[Pod, int]] = field(factory=list)  # Each member that has a place, and its row.
+    evictions: list[Evict] = field(factory=list)
+    fitting: int = 0  # How many fit with nobody evicted.
+    obstacle: str = ""  # What stopped the first member that did not.
+    reads: int = 0
+    looks: int = 0  # A measure of what the trial cost.
+    changes_at: float | None = None
+
+    @property
+    def complete(self) -> bool:
+        return len(self.seats) >= self.needed
+
+
+class GangTrial:
+    def __init__(
+        self, cluster: Snapshot, profile_of: Callable[[Pod], Profile], preemption: Preemption, random: Random
+    ) -> None:
+        self._cluster, self._profile_of, self._preemption, self._random = cluster, profile_of, preemption, random
+
+    def run(self, pods: list[Pod], needed: int, *, may_preempt: bool) -> Work[GangPlan]:
+        """The first plan that is complete, or else the one in which most members fit."""
+        plans, ways = [], approaches(pods, needed, self._cluster)
+        for approach in ways:
+            plans.append((yield from self._measured(approach, needed, preempt=False)))
+            if plans[-1].complete:
+                return plans[-1]
+        best = max(plans, key=lambda plan: plan.fitting)
+        if may_preempt and self._cluster.pods.any_below(max(pod.priority for pod in pods)):
+            plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
+            if plans[-1].complete and (yield from self._outlasts_its_victims(plans[-1])):
+                return plans[-1]
+        best.looks = sum(plan.looks for plan in plans)
+        for pod in pods:  # A member that did fit may get another place, and so make way for one that did not.
+            best.reads |= relevant_changes(self._judge(pod))
+            yield
+        return best
+
+    def _measured(self, approach: Approach, needed: int, *, preempt: bool) -> Work[GangPlan]:
+        plan = GangPlan(needed)
+        with closing(self._try(approach, plan, preempt=preempt)) as work:
+            for _ in work:
+                plan.looks += 1
+                yield
+        return plan
+
+    def _try(self, approach: Approach, plan: GangPlan, *, preempt: bool) -> Work[None]:
+        with self._cluster.trial(), ExitStack() as reservations:
+
+            def seat(verdict: Verdict, row: int) -> None:
+                occupy(verdict, row)
+                reservations.callback(verdict.unreserve)
+                plan.seats.append((verdict.pod, row))
+
+            left = yield from self._fill(approach.order, approach, plan, seat)
+            # A member that follows another, by affinity or spread, may fit now that the others are in.
+            while left and not plan.complete and plan.fitting < len(plan.seats):
+                plan.fitting = len(plan.seats)
+                left = yield from self._fill(left, approach, plan, seat)
+            plan.fitting = len(plan.seats)
+            if preempt:
+                yield from self._make_room(left, plan, seat)
+
+    def _outlasts_its_victims(self, plan: GangPlan) -> Work[bool]:
+        """One member's victim may be what an earlier member's affinity or spread relied on."""
+        with self._cluster.trial(), ExitStack() as reservations:
+            for eviction in plan.evictions:
+                for victim in eviction.victims:
+                    self._cluster.remove_pod(victim.uid)
+            for pod, row in plan.seats:
+                verdict = self._judge(pod)
+                if verdict.refusal_at(row):
+                    return False
+                occupy(verdict, row)
+                reservations.callback(verdict.unreserve)
+                yield
+        return True
+
+    def _judge(self, pod: Pod) -> Verdict:
+        return self._profile_of(pod).pipeline.judge(pod, self._cluster)
+
+    def _fill(self, pods: list[Pod], approach: Approach, plan: GangPlan, seat: _Seat) -> Work[list[Pod]]:
+        """Seat whoever fits, and return the rest."""
+        left: list[Pod] = []
+        stuck = set[Hashable]()
+        for pod in pods:
+            verdict = self._judge(pod)
+            # Where a sibling has failed, only the room that is held for this member can make a difference.
+            row = nominated_row(verdict) if verdict.key in stuck else approach.find_row(verdict, self._random)
+            if row is not None:
+                seat(verdict, row)
+            elif verdict.key in stuck:
+                left.append(pod)
+            else:
+                stuck.add(verdict.key)
+                if not left:
+                    plan.obstacle = f"{pod.name} does not fit: {verdict.diagnose().message}"
+                plan.changes_at = min(filter(None, (plan.changes_at, changes_at(verdict))), default=None)
+                left.append(pod)
+            yield
+        return left
+
+    def _make_room(self, pods: list[Pod], plan: GangPlan, seat: _Seat) -> Work[None]:
+        cluster, hopeless = self._cluster, set[Hashable]()
+        victims: list[Pod] = []
+        for pod in pods:
+            profile = self._profile_of(pod)
+            if plan.complete or not (profile.preempts and cluster.pods.any_below(pod.priority)):
+                continue
+            verdict = self._judge(pod)
+            if verdict.key in hopeless:
+                continue
+            row = find_row(verdict, self._random)  # An earlier member's victims may have left room for two.
+            if row is None:
+                found = yield from self._preemption.search(profile, verdict, verdict.diagnose(), victims)
+                if not isinstance(found, Candidate):
+                    hopeless.add(verdict.key)
+                    continue
+                for victim in found.victims:
+                    cluster.remove_pod(victim.uid)
+                victims += found.victims
+                plan.evictions.append(Evict(pod, found.victims))
+                row = cluster.nodes.row_of(found.node_name)
+                assert row is not None
+            seat(verdict, row)
+            yield

@@ -1,0 +1,1 @@
+"""The pods that wait for a decision, and whose turn it is."""

@@ -1,0 +1,1 @@
+"""The writes that must succeed before a pod is bound."""

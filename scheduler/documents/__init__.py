@@ -1,0 +1,1 @@
+"""Text from files and objects: reading it, checking its shape, and printing it safely."""

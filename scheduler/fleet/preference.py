@@ -1,0 +1,73 @@
+"""Read a KubeFed ReplicaSchedulingPreference."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import frozen
+
+from predicates.planner import ANY_TARGET, Preference, parse_preferences
+from scheduler.documents import checks
+from scheduler.documents.reading import file_error, read_documents
+
+KIND = "ReplicaSchedulingPreference"
+
+_COUNT = checks.integer()
+_LIMITS = checks.record({"minReplicas": _COUNT, "maxReplicas": _COUNT, "weight": _COUNT}, closed=True)
+_SPEC = checks.record(
+    {
+        "targetKind": checks.text,
+        "totalReplicas": _COUNT,
+        "rebalance": checks.boolean,
+        "intersectWithClusterSelector": checks.boolean,
+        "clusters": checks.map_of(_LIMITS, empty={}),
+    },
+    required=("totalReplicas",),
+    closed=True,
+)
+_METADATA = checks.record({"name": checks.text, "namespace": checks.text})
+_DOCUMENT = checks.record({"kind": checks.anything, "metadata": _METADATA, "spec": _SPEC}, required=("spec",))
+
+
+@frozen
+class ReplicaPreference:
+    """Text that the file leaves out is empty."""
+
+    name: str
+    namespace: str
+    target_kind: str
+    total: int
+    rebalance: bool
+    clusters: Mapping[str, Preference]
+
+    @property
+    def tie_key(self) -> str:
+        return self.name and f"{self.namespace or 'default'}/{self.name}"
+
+
+def read_preference(path: str) -> ReplicaPreference:
+    """The file may hold other objects too, such as the Deployment."""
+    found = [obj for document in read_documents(path) for obj in _objects(document) if obj.get("kind", KIND) == KIND]
+    if len(found) != 1:
+        raise file_error(path, f"must hold one {KIND}, but holds {len(found) or 'none'}")
+    try:
+        document = _DOCUMENT(found[0])
+        metadata, spec = document.get("metadata", {}), document["spec"]
+        # As in KubeFed, no entries at all means an even split.
+        clusters = parse_preferences(spec.get("clusters") or {ANY_TARGET: {"weight": 1}}, "spec.clusters")
+    except checks.Invalid as error:
+        raise file_error(path, error.lines()[0]) from None
+    except ValueError as error:
+        raise file_error(path, str(error)) from None
+    return ReplicaPreference(
+        name=metadata.get("name", ""),
+        namespace=metadata.get("namespace", ""),
+        target_kind=spec.get("targetKind", ""),
+        total=spec["totalReplicas"],
+        rebalance=spec.get("rebalance", False),
+        clusters=clusters,
+    )
+
+
+def _objects(document: Any) -> list[dict[str, Any]]:
+    items = document.get("items", [document]) if isinstance(document, dict) else document
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -1,0 +1,48 @@
+"""A plan for one workload, from given figures or from trials on each cluster."""
+
+from collections.abc import Mapping, Sequence
+
+from attrs import frozen
+
+from predicates.planner import Plan, plan
+from scheduler.fleet.capacity import Capacity
+from scheduler.fleet.preference import ReplicaPreference
+
+
+@frozen
+class Proposal:
+    """A plan, and the figures that it was made from. A cluster with no capacity has room for all it may get."""
+
+    plan: Plan
+    current: Mapping[str, int]
+    capacity: Mapping[str, int]
+
+
+def propose(
+    preference: ReplicaPreference, clusters: Sequence[str], current: Mapping[str, int], capacity: Mapping[str, int]
+) -> Proposal:
+    result = plan(
+        preference.total,
+        preference.clusters,
+        clusters,
+        current=current,
+        capacity=capacity,
+        rebalance=preference.rebalance,
+        tie_key=preference.tie_key,
+    )
+    return Proposal(result, current, capacity)
+
+
+def propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, Capacity]) -> Proposal:
+    """Try each cluster at its planned size, and plan again around those that fall short.
+
+    One trial at the total would not do: a quorum or a split allows each node more, the more replicas there are.
+    """
+    current, capacity = {name: room.running for name, room in rooms.items()}, dict[str, int]()
+    while True:
+        proposal = propose(preference, list(rooms), current, capacity)
+        planned = proposal.plan.replicas
+        short = {name: fit for name, room in rooms.items() if (fit := room.fitting(planned[name])) < planned[name]}
+        if not short:
+            return proposal
+        capacity = capacity | short

@@ -1,0 +1,227 @@
+"""What each workload controller would still create. Nothing is built until `Shortfall.pods` is read."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice, repeat
+from typing import Any
+
+from attrs import field, frozen
+
+from predicates.model.nodes import parse_node
+from scheduler.manifests import daemon_nodes
+from scheduler.manifests.objects import (
+    Key,
+    Object,
+    annotations_of,
+    controller_of,
+    controller_reference,
+    is_active,
+    key_for,
+    labels_of,
+    made_up_suffix,
+    made_up_uid,
+    with_fields,
+)
+from scheduler.manifests.pod_index import PodIndex
+
+_TEMPLATE_HASH = "pod-template-hash"
+_REVISION = "controller-revision-hash"
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+
+
+@frozen
+class NewPod:
+    """How one pod differs from its template."""
+
+    name: str  # A name that ends in a dash is to be generated from.
+    labels: dict[str, str] = field(factory=dict)
+    annotations: dict[str, str] = field(factory=dict)
+    node: str | None = None
+
+
+@frozen
+class Shortfall:
+    owner: Object  # For a Deployment this is a ReplicaSet, new or scaled up.
+    template: Object
+    count: int
+    pods: Iterable[NewPod]
+
+
+class Census:
+    """Who owns what in the input."""
+
+    def __init__(self, state: dict[Key, Object]) -> None:
+        self.state = state
+        self.nodes = [parse_node(obj) for obj in state.values() if obj["kind"] == "Node"]
+        self._owned: dict[tuple[str, str], list[Object]] = defaultdict(list)
+        self._stranded: dict[tuple[str, str], list[Object]] = defaultdict(list)
+        orphans = []
+        for (_, kind, namespace, _), obj in state.items():
+            if owner := controller_of(obj):
+                self._owned[kind, owner["uid"]].append(obj)
+                if kind == "Pod" and key_for("ReplicaSet", namespace, owner["name"]) not in state:
+                    suffix = f"-{labels_of(obj).get(_TEMPLATE_HASH)}"
+                    if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
+                        self._stranded[namespace, owner["name"].removesuffix(suffix)].append(obj)
+            elif kind == "Pod":
+                orphans.append(obj)
+        self._orphans = PodIndex(orphans)
+
+    def owned(self, kind: str, owner: Object) -> list[Object]:
+        return self._owned.get((kind, owner["metadata"]["uid"]), [])
+
+    def pods(self, owner: Object) -> list[Object]:
+        """Its own pods, and the ownerless ones that it would adopt."""
+        selector = owner["spec"].get("selector", {})
+        if owner["kind"] == "ReplicationController":
+            selector = {"matchLabels": selector}
+        adopted = self._orphans.select(owner["metadata"]["namespace"], selector) if any(selector.values()) else []
+        return self.owned("Pod", owner) + adopted
+
+    def stranded(self, deployment: Object) -> list[Object]:
+        """Its pods whose ReplicaSet was left out of the input, known by that ReplicaSet's name."""
+        return self._stranded.get((deployment["metadata"]["namespace"], deployment["metadata"]["name"]), [])
+
+
+def _replica_set(owner: Object, census: Census) -> Shortfall | None:
+    parent = controller_of(owner)
+    if parent and parent["kind"] == "Deployment":
+        deployment = census.state.get(key_for("Deployment", owner["metadata"]["namespace"], parent["name"]))
+        if deployment and deployment["metadata"]["uid"] == parent["uid"]:
+            return None
+    missing = owner["spec"]["replicas"] - sum(map(is_active, census.pods(owner)))
+    return _alike(owner, owner["spec"]["template"], missing)
+
+
+def _deployment(deployment: Object, census: Census) -> Shortfall:
+    template = deployment["spec"]["template"]
+    replica_sets = census.owned("ReplicaSet", deployment)
+    pods = [pod for each in replica_sets for pod in census.owned("Pod", each)] + census.stranded(deployment)
+    missing = deployment["spec"]["replicas"] - sum(map(is_active, pods))
+    current = [each for each in replica_sets if _is_part_of(template, each["spec"]["template"])]
+    owner = max(current, key=lambda each: each["spec"]["replicas"]) if current else _new_replica_set(deployment, census)
+    owner = with_fields(owner, "spec", replicas=sum(map(is_active, census.owned("Pod", owner))) + missing)
+    return _alike(owner, _with_labels(template, labels_of(owner["spec"]["template"])), missing)
+
+
+def _is_part_of(part: Any, whole: Any) -> bool:
+    """A template from a file lacks the defaults that the server gave its ReplicaSet's copy."""
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(_is_part_of(value, whole[key]) if key in whole else not value for key, value in part.items())
+    if isinstance(part, list) and isinstance(whole, list):
+        return len(part) == len(whole) and all(map(_is_part_of, part, whole))
+    return bool(part == whole)
+
+
+def _new_replica_set(deployment: Object, census: Census) -> Object:
+    metadata, spec = deployment["metadata"], deployment["spec"]
+    for collisions in count():
+        digest = _template_hash(deployment, collisions)
+        key = key_for("ReplicaSet", metadata["namespace"], f"{metadata['name']}-{digest}")
+        if key not in census.state:
+            break
+    template = _with_labels(spec["template"], {_TEMPLATE_HASH: digest})
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "metadata": {
+            "name": key[3],
+            "namespace": key[2],
+            "uid": made_up_uid(*key),
+            "labels": labels_of(template),
+            "ownerReferences": [controller_reference(deployment)],
+        },
+        "spec": {
+            "selector": with_fields(spec["selector"], "matchLabels", **{_TEMPLATE_HASH: digest}),
+            "template": template,
+        },
+        "status": {},
+    }
+
+
+def _stateful_set(owner: Object, census: Census) -> Shortfall:
+    spec, name = owner["spec"], owner["metadata"]["name"]
+    start = spec.get("ordinals", {}).get("start", 0)
+    ordinals = range(start, start + spec["replicas"])
+    revision = owner.get("status", {}).get("updateRevision") or f"{name}-{_template_hash(owner)}"
+
+    def is_missing(ordinal: int) -> bool:
+        pod = census.state.get(key_for("Pod", owner["metadata"]["namespace"], f"{name}-{ordinal}"))
+        return pod is None or not is_active(pod)
+
+    def member(ordinal: int) -> NewPod:
+        pod = f"{name}-{ordinal}"
+        return NewPod(pod, {"statefulset.kubernetes.io/pod-name": pod, "apps.kubernetes.io/pod-index": str(ordinal)})
+
+    # Only a range longer than the input needs no count, and that spares walking a huge one.
+    missing = len(ordinals) if len(ordinals) > len(census.state) else sum(map(is_missing, ordinals))
+    template = _with_labels(spec["template"], {_REVISION: revision})
+    return Shortfall(owner, template, missing, map(member, filter(is_missing, ordinals)))
+
+
+def _job(job: Object, census: Census) -> Shortfall | None:
+    spec, status = job["spec"], job.get("status", {})
+    conditions = status.get("conditions") or ()
+    ended = any(each.get("type") in _JOB_ENDINGS and each.get("status") == "True" for each in conditions)
+    if ended or spec.get("suspend"):
+        return None
+    pods = census.pods(job)
+    active = [pod for pod in pods if is_active(pod)]
+    succeeded = [pod for pod in pods if pod.get("status", {}).get("phase") == "Succeeded"]
+    done = max(status.get("succeeded", 0), len(succeeded))
+    # With no completion count, the first success says that the work has run out.
+    left = spec["completions"] - done if "completions" in spec else 0 if done else spec["parallelism"]
+    missing = min(spec["parallelism"], left) - len(active)
+    if spec.get("completionMode") != "Indexed":
+        return _alike(job, spec["template"], missing)
+
+    def member(index: int) -> NewPod:
+        mark = {_COMPLETION_INDEX: str(index)}
+        return NewPod(f"{job['metadata']['name']}-{index}-", mark, mark)
+
+    taken = [annotations_of(pod).get(_COMPLETION_INDEX, "") for pod in active + succeeded]
+    taken += [part for field in ("completedIndexes", "failedIndexes") for part in status.get(field, "").split(",")]
+    free = _free_indexes(taken, spec.get("completions", spec["parallelism"]))
+    return Shortfall(job, spec["template"], missing, map(member, islice(free, max(0, missing))))
+
+
+def _free_indexes(taken: list[str], total: int) -> Iterator[int]:
+    """The indexes below `total` outside entries such as 4 and 7-9."""
+    bounds = [entry.split("-") for entry in taken]
+    spans = [(int(ends[0]), int(ends[-1])) for ends in bounds if all(end.isdecimal() and len(end) < 11 for end in ends)]
+    position = 0
+    for first, last in [*sorted(spans), (total, total)]:
+        yield from range(position, min(first, total))
+        position = max(position, last + 1)
+
+
+def _daemon_set(owner: Object, census: Census) -> Shortfall:
+    template = _with_labels(owner["spec"]["template"], {_REVISION: _template_hash(owner)})
+    template["spec"] = daemon_nodes.with_daemon_tolerations(template["spec"])
+    covered = {daemon_nodes.pinned_node(pod["spec"]) for pod in census.pods(owner) if is_active(pod)}
+    nodes = [name for name in daemon_nodes.eligible(template["spec"], census.nodes) if name not in covered]
+    return Shortfall(owner, template, len(nodes), (NewPod(f"{owner['metadata']['name']}-", node=n) for n in nodes))
+
+
+def _alike(owner: Object, template: Object, missing: int) -> Shortfall:
+    return Shortfall(owner, template, missing, repeat(NewPod(f"{owner['metadata']['name']}-"), missing))
+
+
+def _with_labels(template: Object, labels: dict[str, str]) -> Object:
+    return with_fields(template, "metadata", labels=labels | labels_of(template))
+
+
+def _template_hash(owner: Object, collisions: int = 0) -> str:
+    return made_up_suffix(json.dumps([owner["spec"]["template"], collisions], sort_keys=True), 10)
+
+
+CONTROLLERS: dict[str, Callable[[Object, Census], Shortfall | None]] = {
+    "Deployment": _deployment,
+    "ReplicaSet": _replica_set,
+    "ReplicationController": _replica_set,
+    "StatefulSet": _stateful_set,
+    "Job": _job,
+    "DaemonSet": _daemon_set,
+}

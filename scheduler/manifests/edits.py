@@ -1,0 +1,136 @@
+"""Changes to try on a cluster's objects before simulating it: more nodes, and drained ones."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count, islice
+
+from attrs import frozen
+
+from predicates.model.nodes import HOSTNAME
+from predicates.model.selectors import parse_selector_text
+from scheduler.errors import InputError
+from scheduler.manifests.expansion import MAX_PODS
+from scheduler.manifests.objects import (
+    Key,
+    Object,
+    after_newest,
+    annotations_of,
+    controller_of,
+    is_active,
+    key_for,
+    key_of,
+    labels_of,
+    made_up_uid,
+    with_fields,
+)
+
+MAX_ADDED_NODES = 20_000
+
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+@frozen
+class Drain:
+    objects: list[Object]
+    evicted: list[str]
+    bare: list[str]  # Those of them that no controller would recreate.
+
+
+def select_nodes(objects: list[Object], choices: Sequence[str]) -> list[str]:
+    """Each choice is a node's name or, failing that, a label selector."""
+    nodes = {obj["metadata"]["name"]: labels_of(obj) for obj in objects if obj["kind"] == "Node"}
+    chosen = []
+    for choice in choices:
+        if choice in nodes:
+            chosen.append(choice)
+            continue
+        try:
+            selector = parse_selector_text(choice)
+        except ValueError as error:
+            raise InputError(f"--drain: no node has that name, and {error}") from error
+        matching = [name for name, labels in nodes.items() if selector.matches(labels)]
+        if not matching:
+            raise InputError(f"--drain: no node has the name or the labels {choice!r}")
+        chosen += matching
+    return list(dict.fromkeys(chosen))
+
+
+def drain(objects: list[Object], nodes: Collection[str]) -> Drain:
+    """Cordon the nodes, and make their pods pending again, behind those that are pending already."""
+    if not nodes:
+        return Drain(objects, [], [])
+    state, nodes, now = {key_of(obj): obj for obj in objects}, set(nodes), after_newest(objects)
+    evicted, bare = [], []
+    for key, obj in list(state.items()):
+        if obj["kind"] == "Node" and key[3] in nodes:
+            state[key] = with_fields(obj, "spec", unschedulable=True, taints=[*_other_taints(obj), _CORDON])
+        elif obj["kind"] == "Pod" and obj["spec"].get("nodeName") in nodes and not _belongs_to_node(obj):
+            if is_active(obj):
+                spec = {field: value for field, value in obj["spec"].items() if field != "nodeName"}
+                recreated = with_fields(obj, "metadata", creationTimestamp=now)
+                state[key] = recreated | {"spec": spec, "status": {"phase": "Pending"}}
+                _drop_ephemeral_volumes(obj, state)
+                evicted.append(f"{key[2]}/{key[3]}")
+                if not controller_of(obj):
+                    bare.append(evicted[-1])
+            elif obj["metadata"].get("deletionTimestamp"):
+                del state[key]
+    return Drain(list(state.values()), evicted, bare)
+
+
+def add_nodes(objects: list[Object], requests: Sequence[tuple[str, int]]) -> list[Object]:
+    """Copies of the named nodes, each with its CSINode and the pods that come with such a node."""
+    if not requests:
+        return objects
+    if (total := sum(copies for _, copies in requests)) > MAX_ADDED_NODES:
+        raise InputError(f"--add-nodes: {total:,} nodes are too many; the limit is {MAX_ADDED_NODES:,}")
+    state = {key_of(obj): obj for obj in objects}
+    residents = [obj for obj in objects if obj["kind"] == "Pod" and is_active(obj) and _belongs_to_node(obj)]
+    added_pods = 0
+    for name, copies in requests:
+        if key_for("Node", "", name) not in state:
+            raise InputError(f"--add-nodes: there is no node {name!r} to copy")
+        pods = [pod for pod in residents if pod["spec"].get("nodeName") == name]
+        if (added_pods := added_pods + copies * len(pods)) > MAX_PODS:
+            raise InputError(f"--add-nodes: the copies would run {added_pods:,} pods; the limit is {MAX_PODS:,}")
+        names = (f"{name}-new-{serial}" for serial in count(1))
+        for new_name in list(islice((each for each in names if key_for("Node", "", each) not in state), copies)):
+            state |= {key_of(obj): obj for obj in _copies(name, new_name, pods, state)}
+    return list(state.values())
+
+
+def _copies(name: str, new_name: str, pods: list[Object], state: dict[Key, Object]) -> Iterator[Object]:
+    node = state[key_for("Node", "", name)]
+    # A local storage driver names the node in a label of its own, and the original's disks must not match the copy.
+    labels = {
+        key: new_name if value == name and key.endswith(("hostname", "node", "nodename", "nodeid")) else value
+        for key, value in labels_of(node).items()
+    }
+    node = with_fields(node, "metadata", labels=labels | {HOSTNAME: new_name})
+    yield _renamed(with_fields(node, "spec", unschedulable=False, taints=_other_taints(node)), new_name)
+    if drivers := state.get(key_for("CSINode", "", name)):
+        yield _renamed(drivers, new_name)
+    for pod in pods:
+        yield _renamed(with_fields(pod, "spec", nodeName=new_name), f"{pod['metadata']['name']}-{new_name}")
+
+
+def _renamed(obj: Object, name: str) -> Object:
+    return with_fields(obj, "metadata", name=name, uid=made_up_uid(obj["metadata"]["uid"], name))
+
+
+def _other_taints(node: Object) -> list[Object]:
+    return [taint for taint in node["spec"].get("taints") or () if taint["key"] != _CORDON["key"]]
+
+
+def _belongs_to_node(pod: Object) -> bool:
+    owner = controller_of(pod)
+    return _MIRROR in annotations_of(pod) or bool(owner and owner["kind"] in ("DaemonSet", "Node"))
+
+
+def _drop_ephemeral_volumes(pod: Object, state: dict[Key, Object]) -> None:
+    """These go with their pod, so they must not tie its successor to the old place. Expansion makes new claims."""
+    for volume in pod["spec"].get("volumes") or ():
+        if "ephemeral" in volume:
+            name = f"{pod['metadata']['name']}-{volume['name']}"
+            if claim := state.pop(key_for("PersistentVolumeClaim", pod["metadata"]["namespace"], name), None):
+                state.pop(key_for("PersistentVolume", "", claim["spec"].get("volumeName", "")), None)

@@ -1,0 +1,153 @@
+"""Workloads to the pods and claims that their controllers have yet to create."""
+
+import logging
+from collections.abc import Iterable
+from itertools import count
+
+from scheduler.documents.checks import Invalid
+from scheduler.manifests import daemon_nodes
+from scheduler.manifests.admission import complete_claim
+from scheduler.manifests.collector import collector_paused
+from scheduler.manifests.controllers import CONTROLLERS, Census, Shortfall
+from scheduler.manifests.objects import (
+    UNSTORED,
+    Key,
+    Object,
+    after_newest,
+    annotations_of,
+    controller_of,
+    controller_reference,
+    is_pending,
+    is_stored,
+    key_for,
+    key_of,
+    labels_of,
+    made_up_suffix,
+    made_up_uid,
+    object_error,
+    with_defaults,
+)
+from scheduler.manifests.pod_defaults import merge_label_keys
+from scheduler.manifests.policies import Policies
+
+log = logging.getLogger(__name__)
+
+MAX_PODS = 500_000
+MAX_CLAIMS = 1_000_000
+
+
+@collector_paused()
+def expand(objects: Iterable[Object]) -> list[Object]:
+    """Admitted objects, followed by what their workloads lack. New pods share their unchanged parts."""
+    state = {key_of(obj): obj for obj in objects}
+    factory = _Factory(state)
+    shortfalls = _shortfalls(state)
+    for obj in list(state.values()):
+        if is_pending(obj):
+            factory.add_ephemeral_claims(obj)
+    for workload, shortfall in shortfalls:
+        try:
+            factory.add_pods(shortfall)
+        except Invalid as error:
+            refusal = object_error(workload, f"spec.template.spec.{error.lines()[0]}")
+            if not is_stored(workload):
+                raise refusal from None
+            # Its controller is failing in the same way, which is no reason to stop judging the rest of a cluster.
+            log.warning("%s; its missing pods are left out", refusal)
+    return list(state.values())
+
+
+def _shortfalls(state: dict[Key, Object]) -> list[tuple[Object, Shortfall]]:
+    census, found, pods, claims = Census(state), [], 0, 0
+    for obj in state.values():
+        if obj["kind"] not in CONTROLLERS or obj["metadata"].get("deletionTimestamp") or "template" not in obj["spec"]:
+            continue
+        try:
+            shortfall = CONTROLLERS[obj["kind"]](obj, census)
+        except RecursionError:
+            raise object_error(obj, "spec.template: nested too many levels deep") from None
+        if shortfall is None or shortfall.count <= 0:
+            continue
+        ephemeral = sum("ephemeral" in volume for volume in shortfall.template["spec"].get("volumes", ()))
+        pods += shortfall.count
+        claims += shortfall.count * (ephemeral + len(_claim_templates(obj)))
+        for noun, total, limit in (("pods", pods, MAX_PODS), ("claims", claims, MAX_CLAIMS)):
+            if total > limit:
+                raise object_error(obj, f"brings the {noun} to create to {total:,}; the limit is {limit:,}")
+        found.append((obj, shortfall))
+    return found
+
+
+def _claim_templates(owner: Object) -> list[Object]:
+    return owner["spec"].get("volumeClaimTemplates", []) if owner["kind"] == "StatefulSet" else []
+
+
+class _Factory:
+    """Adds new objects to the state, admitted as the API server would admit them."""
+
+    def __init__(self, state: dict[Key, Object]) -> None:
+        self._state = state
+        self._policies = Policies(state.values())
+        self._stamp = {"creationTimestamp": after_newest(state.values()), "resourceVersion": UNSTORED}
+
+    def add_pods(self, shortfall: Shortfall) -> None:
+        owner, template = shortfall.owner, shortfall.template
+        namespace, owners = owner["metadata"]["namespace"], [controller_reference(owner)]
+        shared_spec = self._policies.admit_pod_spec(template["spec"], namespace)
+        self._state[key_of(owner)] = with_defaults(owner, "metadata", **self._stamp)
+        labels, annotations = labels_of(template), annotations_of(template)
+        usual_spec = merge_label_keys(shared_spec, labels)
+        serials = count()
+        for new in shortfall.pods:
+            key = key_for("Pod", namespace, new.name)
+            while key[3].endswith("-") or (key[3] != new.name and key in self._state):
+                key = key_for("Pod", namespace, new.name + made_up_suffix(f"{owners[0]['uid']}/{next(serials)}"))
+            own_labels = labels | new.labels if new.labels else labels
+            metadata = self._identity(key) | {"labels": own_labels, "ownerReferences": owners}
+            if annotations or new.annotations:
+                metadata["annotations"] = annotations | new.annotations if new.annotations else annotations
+            spec = merge_label_keys(shared_spec, own_labels) if new.labels else usual_spec
+            if new.node:
+                spec = daemon_nodes.pin(spec, new.node)
+            if _claim_templates(owner):
+                spec = self._with_member_claims(spec, owner, key[3])
+            pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+            # A StatefulSet's member takes the place of its finished or terminating namesake.
+            replaced = self._state.pop(key, None)
+            self._state[key] = pod | {"status": {"phase": "Pending"}}
+            self.add_ephemeral_claims(pod, replaced)
+
+    def add_ephemeral_claims(self, pod: Object, replaced: Object | None = None) -> None:
+        for volume in pod["spec"].get("volumes") or ():
+            if "ephemeral" not in volume:
+                continue
+            metadata = pod["metadata"]
+            key = key_for("PersistentVolumeClaim", metadata["namespace"], f"{metadata['name']}-{volume['name']}")
+            holder = controller_of(self._state[key]) if key in self._state else None
+            if key not in self._state or (replaced and holder and holder["uid"] == replaced["metadata"]["uid"]):
+                template = volume["ephemeral"]["volumeClaimTemplate"]
+                self._add_claim(key, template, {"ownerReferences": [controller_reference(pod)]})
+
+    def _with_member_claims(self, spec: Object, owner: Object, pod_name: str) -> Object:
+        volumes = {}
+        for template in _claim_templates(owner):
+            name = template["metadata"]["name"]
+            key = key_for("PersistentVolumeClaim", owner["metadata"]["namespace"], f"{name}-{pod_name}")
+            volumes[name] = {"name": name, "persistentVolumeClaim": {"claimName": key[3]}}
+            if key not in self._state:
+                labels = labels_of(template) | owner["spec"]["selector"].get("matchLabels", {})
+                self._add_claim(key, template, {"labels": labels})
+        others = [volume for volume in spec.get("volumes", ()) if volume["name"] not in volumes]
+        return {**spec, "volumes": [*volumes.values(), *others]}
+
+    def _add_claim(self, key: Key, template: Object, own_metadata: Object) -> None:
+        given = template.get("metadata", {})
+        inherited = {field: given[field] for field in ("labels", "annotations") if field in given}
+        metadata = self._identity(key) | inherited | own_metadata
+        claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": template["spec"]}
+        self._state[key] = complete_claim(claim, self._policies)
+
+    def _identity(self, key: Key) -> Object:
+        predecessor = self._state[key]["metadata"]["uid"] if key in self._state else None
+        uid = made_up_uid(*key, predecessor) if predecessor else made_up_uid(*key)
+        return {"name": key[3], "namespace": key[2], "uid": uid, **self._stamp}

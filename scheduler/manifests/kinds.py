@@ -1,0 +1,218 @@
+"""The kinds that Berth reads, and the fields of each that scheduling depends on."""
+
+import re
+from typing import Any
+
+from attrs import frozen
+
+from scheduler.documents.checks import (
+    INT64_MAX,
+    Check,
+    boolean,
+    fail,
+    integer,
+    list_of,
+    map_of,
+    nonempty_text,
+    one_of,
+    quantities,
+    quantity,
+    record,
+    show,
+    text,
+    text_map,
+    texts,
+    timestamp,
+)
+from scheduler.manifests import pod_schema as pod
+from scheduler.manifests.selector_schema import LABEL_SELECTOR, NODE_SELECTOR
+
+
+@frozen
+class Kind:
+    api_versions: tuple[str, ...]  # One for each group that has this kind.
+    namespaced: bool
+    check: Check
+
+
+def _kind(*api_versions: str, namespaced: bool, required: tuple[str, ...] = (), **fields: Check) -> Kind:
+    return Kind(api_versions, namespaced, record({"metadata": pod.METADATA, **fields}, required=required))
+
+
+def _workload(api_version: str, status: dict[str, Check] | None = None, **spec: Check) -> Kind:
+    fields = {**pod.MISPLACED, "selector": LABEL_SELECTOR, "template": pod.POD_TEMPLATE, **spec}
+    checked = record(fields, required=("template",))
+    return _kind(api_version, namespaced=True, required=("spec",), spec=checked, status=record(status or {}))
+
+
+def _count_or_percent(value: Any) -> int | str:
+    return value if isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}%", value) else int(_COUNT(value))
+
+
+def _index_ranges(value: Any) -> str:
+    if not re.fullmatch(r"([0-9]{1,10}(-[0-9]{1,10})?(,|\Z))*", ranges := text(value)):
+        fail(f"must be indexes such as 1,3-5, not {show(value)}")
+    return ranges
+
+
+def _named_claim_template(value: Any) -> Any:
+    template = pod.CLAIM_TEMPLATE(value)
+    return template if template.get("metadata", {}).get("name") else fail("is required", ".metadata.name")
+
+
+def _has_storage(spec: dict[str, Any]) -> None:
+    if "storage" not in spec.get("capacity", {}):
+        fail("is required", ".capacity.storage")
+
+
+def _members(**fields: Check) -> Check:
+    return map_of(record(fields), empty={})
+
+
+_COUNT = integer()
+_TAINT = record({"key": nonempty_text, "value": text, "effect": one_of(*pod.EFFECTS)}, required=("key", "effect"))
+_NODE_STATUS = {
+    "capacity": quantities,
+    "allocatable": quantities,
+    "conditions": pod.CONDITIONS,
+    "images": list_of(record({"names": texts, "sizeBytes": integer(0, INT64_MAX)})),
+}
+_VOLUME_SPEC = {
+    **pod.DISKS,
+    "capacity": quantities,
+    "accessModes": pod.ACCESS_MODES,
+    "volumeMode": pod.VOLUME_MODE,
+    "storageClassName": text,
+    "volumeAttributesClassName": text,
+    "claimRef": record({"namespace": text, "name": nonempty_text, "uid": text}, required=("name",)),
+    "nodeAffinity": record({"required": NODE_SELECTOR}, required=("required",)),
+    "csi": record({"driver": nonempty_text, "volumeHandle": text}, required=("driver", "volumeHandle")),
+}
+_TOPOLOGY_LABEL = record({"key": nonempty_text, "values": texts}, required=("key", "values"))
+_NODE_DRIVER = record(
+    {"name": nonempty_text, "nodeID": text, "topologyKeys": texts, "allocatable": record({"count": _COUNT})},
+    required=("name",),
+)
+_ATTACHMENT_SPEC = {
+    "attacher": text,
+    "nodeName": text,
+    "source": record({"persistentVolumeName": text, "inlineVolumeSpec": record(_VOLUME_SPEC)}),
+}
+_LIMIT = record(
+    {"type": text, **dict.fromkeys(("default", "defaultRequest", "min", "max"), quantities)}, required=("type",)
+)
+_TIDB_COMPONENT = record({"replicas": _COUNT})
+_TIDB_STATUS = {
+    "pd": record({"failureMembers": _members(podName=text, memberDeleted=boolean, createdAt=timestamp)}),
+    "tikv": record({"failureStores": _members(podName=text, createdAt=timestamp)}),
+    "tidb": record({"members": _members(node=text)}),
+}
+_STORAGE = "storage.k8s.io/v1"
+
+KINDS = {
+    "Pod": _kind("v1", namespaced=True, required=("spec",), spec=pod.POD_SPEC, status=pod.POD_STATUS, **pod.MISPLACED),
+    "Node": _kind(
+        "v1",
+        namespaced=False,
+        spec=record({"unschedulable": boolean, "taints": list_of(_TAINT)}),
+        status=record(_NODE_STATUS),
+    ),
+    "Namespace": _kind("v1", namespaced=False, spec=record({}), status=record({})),
+    "Service": _kind("v1", namespaced=True, spec=record({"selector": text_map})),
+    "ReplicationController": _workload("v1", replicas=_COUNT, selector=text_map),
+    "ReplicaSet": _workload("apps/v1", replicas=_COUNT),
+    "Deployment": _workload("apps/v1", replicas=_COUNT),
+    "DaemonSet": _workload("apps/v1"),
+    "StatefulSet": _workload(
+        "apps/v1",
+        {"updateRevision": text},
+        replicas=_COUNT,
+        serviceName=text,
+        ordinals=record({"start": _COUNT}),
+        volumeClaimTemplates=list_of(_named_claim_template),
+    ),
+    "Job": _workload(
+        "batch/v1",
+        {
+            "succeeded": _COUNT,
+            "conditions": pod.CONDITIONS,
+            "completedIndexes": _index_ranges,
+            "failedIndexes": _index_ranges,
+        },
+        parallelism=_COUNT,
+        completions=_COUNT,
+        suspend=boolean,
+        manualSelector=boolean,
+        completionMode=one_of("NonIndexed", "Indexed"),
+    ),
+    "PersistentVolumeClaim": _kind(
+        "v1",
+        namespaced=True,
+        required=("spec",),
+        spec=pod.CLAIM_SPEC,
+        status=record({"phase": one_of("Pending", "Bound", "Lost"), "capacity": quantities}),
+    ),
+    "PersistentVolume": _kind(
+        "v1",
+        namespaced=False,
+        required=("spec",),
+        spec=record(_VOLUME_SPEC, rule=_has_storage),
+        status=record({"phase": one_of("Pending", "Available", "Bound", "Released", "Failed")}),
+    ),
+    "StorageClass": _kind(
+        _STORAGE,
+        namespaced=False,
+        required=("provisioner",),
+        provisioner=nonempty_text,
+        volumeBindingMode=one_of("Immediate", "WaitForFirstConsumer"),
+        allowedTopologies=list_of(record({"matchLabelExpressions": list_of(_TOPOLOGY_LABEL)})),
+    ),
+    "CSINode": _kind(_STORAGE, namespaced=False, spec=record({"drivers": list_of(_NODE_DRIVER)})),
+    "CSIDriver": _kind(_STORAGE, namespaced=False, spec=record({"storageCapacity": boolean})),
+    "CSIStorageCapacity": _kind(
+        _STORAGE,
+        namespaced=True,
+        required=("storageClassName",),
+        storageClassName=text,
+        nodeTopology=LABEL_SELECTOR,
+        capacity=quantity,
+        maximumVolumeSize=quantity,
+    ),
+    "VolumeAttachment": _kind(
+        _STORAGE, namespaced=False, required=("spec",), spec=record(_ATTACHMENT_SPEC, required=tuple(_ATTACHMENT_SPEC))
+    ),
+    "PodDisruptionBudget": _kind(
+        "policy/v1",
+        namespaced=True,
+        spec=record(
+            {"selector": LABEL_SELECTOR, "minAvailable": _count_or_percent, "maxUnavailable": _count_or_percent}
+        ),
+        status=record({"disruptionsAllowed": _COUNT, "disruptedPods": map_of(timestamp, empty="1970-01-01T00:00:00Z")}),
+    ),
+    "PriorityClass": _kind(
+        "scheduling.k8s.io/v1",
+        namespaced=False,
+        value=pod.PRIORITY,
+        globalDefault=boolean,
+        preemptionPolicy=pod.PREEMPTION_POLICY,
+    ),
+    "RuntimeClass": _kind(
+        "node.k8s.io/v1",
+        namespaced=False,
+        overhead=record({"podFixed": quantities}),
+        scheduling=record({"nodeSelector": text_map, "tolerations": pod.TOLERATIONS}),
+    ),
+    "LimitRange": _kind("v1", namespaced=True, spec=record({"limits": list_of(_LIMIT)})),
+    "TidbCluster": _kind(
+        "pingcap.com/v1alpha1",
+        namespaced=True,
+        spec=record(dict.fromkeys(_TIDB_STATUS, _TIDB_COMPONENT)),
+        status=record(_TIDB_STATUS),
+    ),
+    "PodGroup": _kind(
+        "scheduling.x-k8s.io/v1alpha1",
+        "scheduling.volcano.sh/v1beta1",
+        namespaced=True,
+        spec=record({"minMember": _COUNT, "scheduleTimeoutSeconds": _COUNT}),
+    ),
+}

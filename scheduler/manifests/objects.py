@@ -1,0 +1,97 @@
+"""Identity and ownership of API objects."""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+from scheduler.documents.text import printable
+from scheduler.errors import InputError
+from scheduler.manifests.kinds import KINDS
+
+Object = dict[str, Any]
+Key = tuple[str, str, str, str]  # API group, kind, namespace, name.
+
+UNSTORED = "0"  # The resourceVersion of an object that no server has seen.
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Those of generated names.
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def key_for(kind: str, namespace: str, name: str, api_version: str = "") -> Key:
+    known = KINDS.get(kind)
+    group = group_of(api_version or (known.api_versions[0] if known else ""))
+    return group, kind, "" if known and not known.namespaced else namespace or "default", name
+
+
+def key_of(obj: Object) -> Key:
+    metadata = obj["metadata"]
+    return key_for(obj["kind"], metadata.get("namespace", ""), metadata["name"], obj.get("apiVersion", ""))
+
+
+def describe(obj: Object) -> str:
+    _, kind, namespace, name = key_of(obj)
+    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
+
+
+def object_error(obj: Object, problem: str) -> InputError:
+    return InputError(printable(f"{describe(obj)}: {problem}"))
+
+
+def is_stored(obj: Object) -> bool:
+    """Whether it comes from a server, and so has been through admission."""
+    return (obj["metadata"].get("resourceVersion") or UNSTORED) != UNSTORED
+
+
+def is_active(pod: Object) -> bool:
+    finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    return not finished and not pod["metadata"].get("deletionTimestamp")
+
+
+def is_pending(obj: Object) -> bool:
+    return obj["kind"] == "Pod" and is_active(obj) and not obj["spec"].get("nodeName")
+
+
+def labels_of(obj: Object) -> dict[str, str]:
+    return obj.get("metadata", {}).get("labels") or {}
+
+
+def annotations_of(obj: Object) -> dict[str, str]:
+    return obj.get("metadata", {}).get("annotations") or {}
+
+
+def controller_of(obj: Object) -> Object | None:
+    return next((owner for owner in obj["metadata"].get("ownerReferences") or () if owner.get("controller")), None)
+
+
+def controller_reference(owner: Object) -> Object:
+    identity = {"name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]}
+    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **identity, "controller": True}
+
+
+def with_fields(obj: Object, section: str, /, **fields: Any) -> Object:
+    """A copy with these fields set. Objects share their parts, so none is ever changed in place."""
+    return {**obj, section: {**obj.get(section, {}), **fields}}
+
+
+def with_defaults(obj: Object, section: str, /, **fields: Any) -> Object:
+    return {**obj, section: {**fields, **obj.get(section, {})}}
+
+
+def made_up_uid(*identity: str) -> str:
+    digits = hashlib.sha256("\0".join(identity).encode()).hexdigest()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
+
+
+def made_up_suffix(seed: str, length: int = 5) -> str:
+    digest = hashlib.sha256(seed.encode()).digest()
+    return "".join([_NAME_LETTERS[byte % len(_NAME_LETTERS)] for byte in digest[:length]])
+
+
+def after_newest(objects: Iterable[Object]) -> str:
+    """A creation time for new objects that puts them last in the queue without reading a clock."""
+    times = (obj["metadata"].get("creationTimestamp") or "" for obj in objects)
+    newest = min(max(max(times, default=""), "2000-01-01T00:00:00Z"), "9999-01-01T00:00:00Z")
+    return (datetime.fromisoformat(newest) + timedelta(seconds=1)).strftime("%Y-%m-%dT%H:%M:%SZ")

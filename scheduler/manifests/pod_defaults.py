@@ -1,0 +1,86 @@
+"""What the API server fills into a pod by itself, with no other object to consult."""
+
+import math
+from collections import defaultdict
+from fractions import Fraction
+
+from predicates.model.quantity import parse_quantity
+from scheduler.manifests.objects import Object
+from scheduler.manifests.selector_schema import PREFERRED, REQUIRED
+
+CONTAINER_LISTS = ("initContainers", "containers")
+
+
+def default_pod_spec(spec: Object) -> Object:
+    spec = {**spec, "schedulerName": spec.get("schedulerName") or "default-scheduler"}
+    for field in CONTAINER_LISTS:
+        if field in spec:
+            spec[field] = [_default_container(each, spec.get("hostNetwork", False)) for each in spec[field]]
+    if spec.get("resources", {}).get("limits"):
+        # What the containers ask for comes before the pod's limit.
+        given = spec["resources"]
+        requests = given["limits"] | _container_totals(spec) | given.get("requests", {})
+        spec["resources"] = {**given, "requests": requests}
+    return spec
+
+
+def _default_container(container: Object, on_host_network: bool) -> Object:
+    resources = container.get("resources", {})
+    if "limits" in resources:
+        resources = {**resources, "requests": resources["limits"] | resources.get("requests", {})}
+    container = {**container, "resources": resources}
+    if "ports" in container:
+        container["ports"] = [{**port, "protocol": port.get("protocol") or "TCP"} for port in container["ports"]]
+        for port in container["ports"]:
+            if on_host_network and not port.get("hostPort"):
+                port["hostPort"] = port.get("containerPort", 0)
+    return container
+
+
+def _container_totals(spec: Object) -> dict[str, str]:
+    """The most CPU and memory that the containers need at once."""
+    running: dict[str, Fraction] = defaultdict(Fraction)
+    peak: dict[str, Fraction] = defaultdict(Fraction)
+    for field in CONTAINER_LISTS:
+        for container in spec.get(field, ()):
+            keeps_running = field == "containers" or container.get("restartPolicy") == "Always"
+            for name, amount in container["resources"].get("requests", {}).items():
+                needed = running[name] + parse_quantity(amount)
+                peak[name] = max(peak[name], needed)
+                if keeps_running:
+                    running[name] = needed
+    return {name: _spell(amount) for name, amount in peak.items() if name in ("cpu", "memory")}
+
+
+def _spell(amount: Fraction) -> str:
+    return str(amount) if amount.denominator == 1 else f"{math.ceil(amount * 1000)}m"
+
+
+def merge_label_keys(spec: Object, labels: dict[str, str]) -> Object:
+    """Fold the pod's own label values into its affinity selectors. The same spec if that changes nothing."""
+    if "affinity" not in spec:
+        return spec
+    affinity = dict(spec["affinity"])
+    for field in affinity.keys() & {"podAffinity", "podAntiAffinity"}:
+        terms = affinity[field] = dict(affinity[field])
+        if REQUIRED in terms:
+            terms[REQUIRED] = [_merge_term(term, labels) for term in terms[REQUIRED]]
+        if PREFERRED in terms:
+            terms[PREFERRED] = [
+                {**each, "podAffinityTerm": _merge_term(each["podAffinityTerm"], labels)} for each in terms[PREFERRED]
+            ]
+    return spec if affinity == spec["affinity"] else {**spec, "affinity": affinity}
+
+
+def _merge_term(term: Object, labels: dict[str, str]) -> Object:
+    if "labelSelector" not in term:
+        return term
+    given = term["labelSelector"].get("matchExpressions", [])
+    wanted = [
+        {"key": key, "operator": operator, "values": [labels[key]]}
+        for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn"))
+        for key in term.get(field, ())
+        if key in labels
+    ]
+    added = [requirement for requirement in wanted if requirement not in given]
+    return {**term, "labelSelector": {**term["labelSelector"], "matchExpressions": given + added}} if added else term

@@ -1,0 +1,1 @@
+"""What every long-running command needs: informers, an HTTP server and a process."""

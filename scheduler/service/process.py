@@ -1,0 +1,63 @@
+"""What any long-running command needs from its process: a loop, signals and short pauses."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from prometheus_client import disable_created_metrics
+
+from scheduler.errors import BerthError
+from scheduler.service.garbage import collect_now_and_then, keep_collections_short
+
+log = logging.getLogger(__name__)
+
+
+def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    """Run until the service returns. Its argument is set on SIGTERM or SIGINT."""
+
+    async def main() -> None:
+        asyncio.get_running_loop().set_exception_handler(_report_loop_error)
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        collect_now_and_then()
+        await service(stop)
+
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    keep_collections_short()
+    try:
+        with asyncio.Runner(loop_factory=_new_loop) as runner:
+            runner.run(main())
+    except ExceptionGroup as group:
+        expected, unexpected = group.split(BerthError)
+        if unexpected or not expected:
+            raise
+        raise first_error(expected) from None
+    finally:
+        gc.freeze()  # Or the interpreter spends seconds on a last collection of a large snapshot.
+
+
+def first_error(group: BaseException) -> BaseException:
+    while isinstance(group, BaseExceptionGroup):
+        group = group.exceptions[0]
+    return group
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop's TLS layer may write to a socket that has just closed. Its request fails, and is reported, anyway."""
+    transport = context.get("transport")
+    if isinstance(context.get("exception"), RuntimeError) and transport is not None and transport.is_closing():
+        log.debug("A connection closed while in use: %s", context["exception"])
+    else:
+        loop.default_exception_handler(context)
