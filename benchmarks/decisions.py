@@ -98,7 +98,7 @@ def load(case: Case, size: Size) -> Engine:
     for objects in (map(clusters.node, range(nodes)), _residents(nodes, case.residents_per_node), case.backlog(size)):
         for obj in objects:
             obj["metadata"].setdefault("uid", obj["metadata"]["name"])
-            engine.ledger.apply(obj["kind"], obj)
+            engine.state.apply(obj["kind"], obj)
     return engine
 
 

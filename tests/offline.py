@@ -28,13 +28,13 @@ class Offline:
     def apply(self, *objects):
         for obj in objects:
             self._objects[obj["kind"], obj["metadata"]["name"]] = obj
-            self.engine.ledger.apply(*_addressed(obj))
+            self.engine.state.apply(*_addressed(obj))
 
     def get(self, name, kind="Pod"):
         return self._objects[kind, name]
 
     def delete(self, name, kind="Pod"):
-        self.engine.ledger.delete(*_addressed(self._objects.pop((kind, name))))
+        self.engine.state.delete(*_addressed(self._objects.pop((kind, name))))
 
     def run(self, *, after=0.0):
         """Move the clock, decide all that is due, and return the new placements by pod name."""
@@ -55,7 +55,7 @@ class Offline:
                 return placed
 
     def placement(self, name):
-        return self.engine.ledger.assumed[self.get(name)["metadata"]["uid"]]
+        return self.engine.state.assumed[self.get(name)["metadata"]["uid"]]
 
     def nominations(self):
         """Each nominee's node, by pod name."""
@@ -69,7 +69,7 @@ class Offline:
 
     def forget(self, name):
         """Its bind failed."""
-        self.engine.ledger.forget([self.placement(name)], self.now)
+        self.engine.state.forget([self.placement(name)], self.now)
 
     def explain(self, name):
         self.engine.cluster.now = self.now

@@ -51,10 +51,10 @@ class Diagnosis:
 
     def resolvable(self) -> Mask:
         """The refused nodes where removing pods might help."""
-        hopeful, hopeless = np.zeros(self.nodes, bool), np.zeros(self.nodes, bool)
+        resolvable, unresolvable = np.zeros(self.nodes, bool), np.zeros(self.nodes, bool)
         for _, reason, mask in self.entries:
             if reason.preemption_may_help:
-                hopeful |= mask
+                resolvable |= mask
             else:
-                hopeless |= mask
-        return hopeful & ~hopeless
+                unresolvable |= mask
+        return resolvable & ~unresolvable

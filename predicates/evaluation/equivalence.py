@@ -17,10 +17,10 @@ from predicates.snapshot.cluster import Snapshot
 DEFAULT_MAX_BYTES = 64 * 2**20
 
 _ENTRY_BYTES = 600  # A class or a result without its arrays, roughly.
-_PROBATION = 4
+_GRACE_PERIOD = 4
 
 
-Outcome = Result | Reason | None
+_Extracted = Result | Reason | None
 
 
 class Wants:
@@ -28,10 +28,10 @@ class Wants:
 
     __slots__ = ("filters", "narrowers", "rejection", "reservers", "results", "scorers", "uses")
 
-    def __init__(self, stages: tuple[Stage, ...], outcomes: list[Outcome]) -> None:
+    def __init__(self, stages: tuple[Stage, ...], extracted: list[_Extracted]) -> None:
         self.results: list[Result] = []
         self.rejection: tuple[Stage, Reason] | None = None  # A refusal of the whole pod.
-        for stage, outcome in zip(stages, outcomes, strict=True):
+        for stage, outcome in zip(stages, extracted, strict=True):
             if isinstance(outcome, Result):
                 self.results.append(outcome)
             elif outcome is not None and stage.filters and self.rejection is None:
@@ -44,10 +44,10 @@ class Wants:
 
 
 class _Class:
-    __slots__ = ("extracted_at", "labels", "outcomes", "wants")
+    __slots__ = ("extracted", "extracted_at", "labels", "wants")
 
     def __init__(self, stages: int) -> None:
-        self.outcomes: list[Outcome] = [None] * stages  # None where the rule does not apply.
+        self.extracted: list[_Extracted] = [None] * stages  # None where the rule does not apply.
         self.wants: Wants | None = None  # None once an outcome has changed.
         self.labels: Labels | None = None
         self.extracted_at = NEVER
@@ -91,14 +91,14 @@ class EquivalenceCache:
                 self._classes[stages, key] = found
                 self._growth += _ENTRY_BYTES
         self._extract(found, stages, pod, cluster)
-        wants = found.wants = found.wants or Wants(stages, found.outcomes)
+        wants = found.wants = found.wants or Wants(stages, found.extracted)
         wants.uses += 1
         if wants.uses <= 2:  # Later uses change nothing, and every tidying starts the classes afresh.
             self._note_use(wants.results, len(cluster.nodes))
         return wants
 
     def _extract(self, found: _Class, stages: tuple[Stage, ...], pod: Pod, cluster: Snapshot) -> None:
-        versions, since, outcomes = cluster.versions, found.extracted_at, found.outcomes
+        versions, since, extracted = cluster.versions, found.extracted_at, found.extracted
         other_labels, objects_changed = found.labels is not pod.labels, versions.of(OBJECTS) > since
         found.labels = None  # Should a rule raise, the wants belong to no one set of labels.
         for index, stage in enumerate(stages):
@@ -107,17 +107,17 @@ class EquivalenceCache:
                 or (other_labels and stage.sees_labels)
                 or (objects_changed and versions.of(stage.reads & OBJECTS) > since)
             ):
-                old = outcomes[index]
+                old = extracted[index]
                 try:
                     want = stage.rule.want(pod, cluster)
                     if want is None or isinstance(want, Reason):
-                        new: Outcome = want
+                        new: _Extracted = want
                     else:
                         new = old if isinstance(old, Result) and old.want == want else self._result(stage, want)
                 except Exception as error:
                     raise RuleError(stage.rule, error) from error
                 if new is not old:
-                    outcomes[index], found.wants = new, None
+                    extracted[index], found.wants = new, None
         found.labels, found.extracted_at = pod.labels, versions.now
 
     def _note_use(self, results: list[Result], nodes: int) -> None:
@@ -125,7 +125,7 @@ class EquivalenceCache:
         for result in results:
             result.used_at = tick
             result.uses += 1
-            if result.uses <= 2:  # It is about to get arrays, or to get them back after probation.
+            if result.uses <= 2:  # It is about to get arrays, or to get them back after its grace period.
                 self._growth += _ENTRY_BYTES + 12 * nodes * (result.uses == 2 or not result.stage.reads_pods)
 
     def _result(self, stage: Stage, want: Hashable) -> Result:
@@ -134,13 +134,13 @@ class EquivalenceCache:
             return new
         result = self._results.setdefault((stage, want), new)
         if result is new and stage.reads_pods:
-            self._put_on_probation(result)
+            self._start_grace_period(result)
         return result
 
-    def _put_on_probation(self, result: Result) -> None:
+    def _start_grace_period(self, result: Result) -> None:
         """Free the arrays of a want that did not come again soon, so that pods which all differ stay cheap."""
         self._newcomers.append(result)
-        if len(self._newcomers) > _PROBATION and (oldest := self._newcomers.popleft()).uses <= 1:
+        if len(self._newcomers) > _GRACE_PERIOD and (oldest := self._newcomers.popleft()).uses <= 1:
             oldest.clear()
 
     def drop_unused(self) -> None:

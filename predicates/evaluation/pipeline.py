@@ -108,8 +108,8 @@ class Verdict:
         """
         if self.rejection:
             return self.rejection[0], [self.rejection[1]]
-        if rivals := self.rivals(row):
-            with self.cluster.what_if(row, add=rivals):
+        if nominated := self.nominated_pods(row):
+            with self.cluster.what_if(row, add=nominated):
                 if refusal := self._first_refusal(row, self.filters):
                     return refusal
         # A nominee may never arrive, so the pod must not depend on it either.
@@ -152,7 +152,7 @@ class Verdict:
                 raise RuleError(stage.rule, error) from error
         return None
 
-    def rivals(self, row: int) -> list[Pod]:
+    def nominated_pods(self, row: int) -> list[Pod]:
         """The node's nominees that this pod must leave room for."""
         cluster, pod = self.cluster, self.pod
         return [
@@ -167,9 +167,9 @@ class Verdict:
         held: dict[Stage, dict[Reason, Mask]] = {}
         for name in self.cluster.nominees.by_node:
             row = self.cluster.nodes.row_of(name)
-            if row is None or (refused is not None and refused[row]) or not (rivals := self.rivals(row)):
+            if row is None or (refused is not None and refused[row]) or not (nominated := self.nominated_pods(row)):
                 continue
-            with self.cluster.what_if(row, add=rivals):
+            with self.cluster.what_if(row, add=nominated):
                 refusal = self._first_refusal(row, watchful)
             if refusal:
                 masks = held.setdefault(refusal[0], {})

@@ -25,7 +25,7 @@ _DOMAINS_LISTED = 12
 
 
 @frozen(cache_hash=True)
-class Member:
+class QuorumMember:
     group: Group
     replicas: int
     uid: str
@@ -46,25 +46,25 @@ def cap(policy: str, replicas: int, occupied_domains: int) -> int:
     return 1 if occupied_domains < 3 else max(1, -(-replicas // 3))
 
 
-class _Census:
+class _DomainCounts:
     """Where a member's peers are."""
 
-    def __init__(self, member: Member, cluster: Snapshot) -> None:
+    def __init__(self, member: QuorumMember, cluster: Snapshot) -> None:
         group = member.group
         self.column = cluster.nodes.label(group.topology_key)
         # A nominee counts throughout its domain, or a peer could take the place that pods were evicted for.
         nominees = [pod for pod in cluster.nominees.matching(group.peers, member.uid) if pod.uid not in cluster.pods]
         # So does a peer whose node was deleted: it may still be running, and its kubelet may register again.
-        stranded = {pod.uid: node for pod, node in cluster.stranded() if group.peers.selects_pod(pod)}
-        candidates = cluster.pods.select(group.peers) + nominees + [cluster.placed[uid] for uid in stranded]
+        orphaned = {pod.uid: node for pod, node in cluster.on_missing_nodes() if group.peers.selects_pod(pod)}
+        candidates = cluster.pods.select(group.peers) + nominees + [cluster.placed[uid] for uid in orphaned]
         peers = groups.members(group, cluster, candidates, surplus=member.surplus)
         self.peers = [peer for peer in peers if not groups.stands_in(peer, member.claims, member.is_job)]
         rows = {peer.uid: cluster.nodes.row_of(peer.node_name) for peer in self.peers}
         codes = {uid: code for uid, row in rows.items() if row is not None and (code := int(self.column.codes[row]))}
         # But neither may ever be there, so their domains do not raise the cap.
         self.cap = cap(group.policy, member.replicas, len({codes[uid] for uid in codes if uid in cluster.placed}))
-        for uid in stranded.keys() & rows.keys():
-            code = self.column.code_of.get(stranded[uid].label(group.topology_key), 0)
+        for uid in orphaned.keys() & rows.keys():
+            code = self.column.code_of.get(orphaned[uid].label(group.topology_key), 0)
             if code and code in self.column.codes[cluster.nodes.rows]:  # A column may outlive a domain's last node.
                 codes[uid] = code
         self.held = Counter(codes.values())
@@ -80,10 +80,10 @@ class _Census:
         return " ".join(entries[:_DOMAINS_LISTED]) + more
 
 
-class HighAvailability(Rule[Member]):
+class HighAvailability(Rule[QuorumMember]):
     reads = Change.ALL_NODES | Change.ALL_PODS | Change.WORKLOADS | Change.STORAGE
 
-    def want(self, pod: Pod, cluster: Snapshot) -> Member | Reason | None:
+    def want(self, pod: Pod, cluster: Snapshot) -> QuorumMember | Reason | None:
         group = groups.group_of(pod, cluster)
         if not isinstance(group, Group):
             return group
@@ -98,7 +98,7 @@ class HighAvailability(Rule[Member]):
             return None
         volumes, template = bound_volumes(pod, cluster.storage), pod.template
         replaces = group.policy == "quorum" and groups.is_failover_replacement(pod, group)
-        return Member(
+        return QuorumMember(
             group,
             group.replicas,
             pod.uid,
@@ -110,57 +110,61 @@ class HighAvailability(Rule[Member]):
             (template.node_preference, template.tolerations) if replaces else None,
         )
 
-    def filter(self, want: Member, cluster: Snapshot, rows: Rows) -> Refusals:
+    def filter(self, want: QuorumMember, cluster: Snapshot, rows: Rows) -> Refusals:
         group = want.group
         if not group.required:
             return {}
-        census = _Census(want, cluster)
-        codes = census.column.codes[rows]
-        away = codes != _home(want, cluster)
-        full = census.counts(rows) >= census.cap
+        domains = _DomainCounts(want, cluster)
+        codes = domains.column.codes[rows]
+        away = codes != _pinned_domain(want, cluster)
+        full = domains.counts(rows) >= domains.cap
         # Peers are never victims, so preemption cannot help with any of these.
         at_cap = (
-            f"node(s) were in a {group.topology_key} at the {group.policy} cap of {census.cap} "
-            f"for {want.replicas} replicas ({census})"
+            f"node(s) were in a {group.topology_key} at the {group.policy} cap of {domains.cap} "
+            f"for {want.replicas} replicas ({domains})"
         )
         refusals = {
             Reason(f"node(s) didn't have the failure domain label {group.topology_key}"): away & (codes == 0),
             Reason(at_cap): away & full,
         }
-        if awaited := _awaited(want, census, cluster):
+        if awaited := _awaited(want, domains, cluster):
             refusals[Reason(f"node(s) were kept for the recreated member {awaited}")] = away & ~full & (codes != 0)
         return refusals
 
-    def narrow(self, want: Member, cluster: Snapshot, feasible: Rows) -> Mask:
-        census = _Census(want, cluster)
-        counts = np.where(census.column.codes[feasible] == 0, np.iinfo(np.int64).max, census.counts(feasible))
+    def narrow(self, want: QuorumMember, cluster: Snapshot, feasible: Rows) -> Mask:
+        domains = _DomainCounts(want, cluster)
+        counts = np.where(domains.column.codes[feasible] == 0, np.iinfo(np.int64).max, domains.counts(feasible))
         return counts <= int(counts.min())
 
-    def reserve(self, want: Member, cluster: Snapshot, pod: Pod, row: int) -> Note | None:
-        census, group = _Census(want, cluster), want.group
-        code = int(census.column.codes[row])
-        if code and census.held[code] < census.cap:
+    def reserve(self, want: QuorumMember, cluster: Snapshot, pod: Pod, row: int) -> Note | None:
+        domains, group = _DomainCounts(want, cluster), want.group
+        code = int(domains.column.codes[row])
+        if code and domains.held[code] < domains.cap:
             return None
-        excuse = "its volumes allow no other place" if code == _home(want, cluster) else "enforcement is only preferred"
+        excuse = (
+            "its volumes allow no other place"
+            if code == _pinned_domain(want, cluster)
+            else "enforcement is only preferred"
+        )
         if not code:
             return Note(warning=f"{pod.key} is placed on a node without {group.topology_key}: {excuse}")
         return Note(
-            warning=f"{group.topology_key}={census.column.values[code]} now holds {census.held[code] + 1} members of "
-            f"{group.name}, over the {group.policy} cap of {census.cap} for {want.replicas} replicas: {excuse}"
+            warning=f"{group.topology_key}={domains.column.values[code]} now holds {domains.held[code] + 1} members of "
+            f"{group.name}, over the {group.policy} cap of {domains.cap} for {want.replicas} replicas: {excuse}"
         )
 
-    def topology_key(self, want: Member) -> str:
+    def topology_key(self, want: QuorumMember) -> str:
         return want.group.topology_key
 
-    def detail(self, want: Member, cluster: Snapshot, row: int) -> str | None:
-        census = _Census(want, cluster)
-        code = census.column.codes[row]
-        rows = {peer.name: cluster.nodes.row_of(peer.node_name) for peer in census.peers}
-        near = sorted(name for name, place in rows.items() if place is not None and census.column.codes[place] == code)
+    def detail(self, want: QuorumMember, cluster: Snapshot, row: int) -> str | None:
+        domains = _DomainCounts(want, cluster)
+        code = domains.column.codes[row]
+        rows = {peer.name: cluster.nodes.row_of(peer.node_name) for peer in domains.peers}
+        near = sorted(name for name, place in rows.items() if place is not None and domains.column.codes[place] == code)
         return f"shares its {want.group.topology_key} with {', '.join(near)}" if code and near else None
 
 
-def _home(member: Member, cluster: Snapshot) -> int:
+def _pinned_domain(member: QuorumMember, cluster: Snapshot) -> int:
     """The code of the one domain to which the member's bound volumes confine it, or -1."""
     if not (member.affinities or member.zones):
         return -1
@@ -175,11 +179,11 @@ def _home(member: Member, cluster: Snapshot) -> int:
     return int(domains[0]) if len(domains) == 1 else -1
 
 
-def _awaited(member: Member, census: _Census, cluster: Snapshot) -> str:
+def _awaited(member: QuorumMember, domains: _DomainCounts, cluster: Snapshot) -> str:
     """The recreated PD members that need every place left. Their replacements are only temporary, and so yield."""
     if not (member.replacement and member.group.tidb):
         return ""
-    present = {peer.name for peer in census.peers}
+    present = {peer.name for peer in domains.peers}
     missing = sorted(m.pod_name for m in member.group.tidb.failed if m.replaced and m.pod_name not in present)
     nodes, (preference, tolerations) = cluster.nodes, member.replacement
     usable = (
@@ -187,6 +191,6 @@ def _awaited(member: Member, census: _Census, cluster: Snapshot) -> str:
         & ~barred(tolerations, nodes, nodes.rows)
         & ~cordoned(nodes, nodes.rows)
     )
-    domains = set(census.column.codes[nodes.rows][usable].tolist()) - {0}
-    places = sum(max(0, census.cap - census.held[code]) for code in domains)
+    codes = set(domains.column.codes[nodes.rows][usable].tolist()) - {0}
+    places = sum(max(0, domains.cap - domains.held[code]) for code in codes)
     return " and ".join(missing) if places <= len(missing) else ""

@@ -37,7 +37,7 @@ class Split:
 
 
 @frozen(cache_hash=True)
-class Share:
+class SplitShare:
     split: Split
     total: int
     peers: PodQuery
@@ -71,10 +71,10 @@ def parse_split(text: str) -> Split | Reason:
     return Split(raw["topologyKey"], pools, wait)
 
 
-class Standing:
+class PoolCounts:
     """How many of a revision's pods each pool has, and how many it should have."""
 
-    def __init__(self, share: Share, cluster: Snapshot, *, incoming: int = 1) -> None:
+    def __init__(self, share: SplitShare, cluster: Snapshot, *, incoming: int = 1) -> None:
         nodes, self._pools = cluster.nodes, share.split.pools
         self.column = column = nodes.label(share.split.topology_key)
         names = self._pools.keys() - {ANY_TARGET}
@@ -102,10 +102,10 @@ class Standing:
         return _costs(self._pools, self.names, name, 1 << (replicas - 1).bit_length())
 
 
-class PoolSplit(Rule[Share]):
+class PoolSplit(Rule[SplitShare]):
     reads = Change.ALL_NODES | Change.ALL_PODS | Change.WORKLOADS
 
-    def want(self, pod: Pod, cluster: Snapshot) -> Share | Reason | None:
+    def want(self, pod: Pod, cluster: Snapshot) -> SplitShare | Reason | None:
         if SPLIT not in pod.annotations:
             return None
         split, total = parse_split(pod.annotations[SPLIT]), desired_replicas(pod, cluster)
@@ -124,7 +124,7 @@ class PoolSplit(Rule[Share]):
         if total is None:
             return Reason(f"the number of replicas is unknown, and {SPLIT} needs it: set the annotation {REPLICAS}")
         spills_at = (pod.created or 0) + split.spill_after
-        return Share(
+        return SplitShare(
             split,
             total,
             PodQuery(frozenset({pod.namespace}), selector, live_only=True),
@@ -132,18 +132,18 @@ class PoolSplit(Rule[Share]):
             spills_at if split.spill_after and cluster.now < spills_at else None,
         )
 
-    def filter(self, want: Share, cluster: Snapshot, rows: Rows) -> Refusals:
-        standing, key = Standing(want, cluster), want.split.topology_key
-        owed = {name: standing.preference(name).minimum - count for name, count in standing.counts.items()}
+    def filter(self, want: SplitShare, cluster: Snapshot, rows: Rows) -> Refusals:
+        pools, key = PoolCounts(want, cluster), want.split.topology_key
+        owed = {name: pools.preference(name).minimum - count for name, count in pools.counts.items()}
         owed = {name: count for name, count in owed.items() if count > 0}
         refusals = {
-            Reason(f"node(s) were in no {key} of {SPLIT}"): ~cluster.nodes.matching(label_in(key, standing.names), rows)
+            Reason(f"node(s) were in no {key} of {SPLIT}"): ~cluster.nodes.matching(label_in(key, pools.names), rows)
         }
-        for name, count in standing.counts.items():
-            maximum, target = standing.preference(name).maximum, standing.targets[name]
+        for name, count in pools.counts.items():
+            maximum, target = pools.preference(name).maximum, pools.targets[name]
             if maximum is not None and count >= maximum:
                 why = f"which has its maxReplicas of {maximum}"
-            elif name not in owed and standing.unplaced <= sum(owed.values()):
+            elif name not in owed and pools.unplaced <= sum(owed.values()):
                 why = f"but the remaining replicas are owed to the minReplicas of {' and '.join(owed)}"
             elif name not in owed and count >= target and want.spills_at is not None:
                 why = f"which has its share of {target} until spillAfter has passed"
@@ -154,22 +154,22 @@ class PoolSplit(Rule[Share]):
             )
         return refusals
 
-    def narrow(self, want: Share, cluster: Snapshot, feasible: Rows) -> Mask:
+    def narrow(self, want: SplitShare, cluster: Snapshot, feasible: Rows) -> Mask:
         """The pool whose turn is next, so that the split holds at every size on the way up."""
-        standing = Standing(want, cluster)
-        codes, counts = standing.column.codes[feasible], standing.counts
+        pools = PoolCounts(want, cluster)
+        codes, counts = pools.column.codes[feasible], pools.counts
 
         def turn(code: int) -> tuple[bool, int]:
-            name = str(standing.column.values[code])
-            return counts[name] >= standing.targets[name], standing.rank(name, counts[name] + 1)
+            name = str(pools.column.values[code])
+            return counts[name] >= pools.targets[name], pools.rank(name, counts[name] + 1)
 
         return np.equal(codes, min(np.flatnonzero(np.bincount(codes)).tolist(), key=turn))
 
-    def reserve(self, want: Share, cluster: Snapshot, pod: Pod, row: int) -> Note | None:
+    def reserve(self, want: SplitShare, cluster: Snapshot, pod: Pod, row: int) -> Note | None:
         """The later a replica's turn, the lower its deletion cost, so that scaling down undoes the same order."""
-        standing, key = Standing(want, cluster), want.split.topology_key
+        pools, key = PoolCounts(want, cluster), want.split.topology_key
         name = cluster.nodes[row].labels.get(key)
-        if DELETION_COST in pod.annotations or name not in standing.counts:
+        if DELETION_COST in pod.annotations or name not in pools.counts:
             return None
         pool = _node_names(cluster.nodes, key, name)
         taken = [
@@ -177,16 +177,16 @@ class PoolSplit(Rule[Share]):
         ]
         spare = Counter(taken)
         # The first that no peer has, which is a lost replica's if there is one.
-        for cost in standing.costs(name, len(taken) + 1):
+        for cost in pools.costs(name, len(taken) + 1):
             if not spare[cost]:
                 break
             spare[cost] -= 1
         return Note({DELETION_COST: cost})
 
-    def topology_key(self, want: Share) -> str:
+    def topology_key(self, want: SplitShare) -> str:
         return want.split.topology_key
 
-    def changes_at(self, want: Share) -> float | None:
+    def changes_at(self, want: SplitShare) -> float | None:
         return want.spills_at
 
 

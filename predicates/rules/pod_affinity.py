@@ -16,7 +16,7 @@ from predicates.rules.blame import refuse
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
-from predicates.snapshot.node_counts import Tally
+from predicates.snapshot.node_counts import NodeCounts
 from predicates.snapshot.pods import PodQuery
 
 
@@ -63,8 +63,8 @@ class InterPodAffinity(Rule[Affinity]):
             refusals[self.LONELY] = _lonely(want, want.own.companions, cluster, rows)
         rivals = [(cluster.pods.count(query), key) for query, key in want.own.rivals]
         for reason, sources in ((self.REPELS, rivals), (self.REPELLED, _repellers(want, cluster))):
-            for tally, key in sources:
-                refuse(refusals, reason, _near(tally, key, cluster, rows))
+            for counts, key in sources:
+                refuse(refusals, reason, _near(counts, key, cluster, rows))
         return refusals
 
     def score(self, want: Affinity, cluster: Snapshot, rows: Rows) -> Ints | None:
@@ -77,9 +77,9 @@ class InterPodAffinity(Rule[Affinity]):
         if not sources:
             return None
         total = np.zeros(row_count(rows), np.int64)
-        for tally, key, weight in sources:
+        for counts, key, weight in sources:
             column = cluster.nodes.label(key)
-            by_domain = tally.per_domain(column) * weight
+            by_domain = counts.per_domain(column) * weight
             by_domain[0] = 0
             total += by_domain.take(column.codes[rows])
         return total
@@ -96,10 +96,10 @@ class InterPodAffinity(Rule[Affinity]):
         if own.companions and _lonely(want, own.companions, cluster, slice(row, row + 1))[0]:
             return f"has no pod matching {own.companions.selector} in its {' and '.join(own.companion_keys)}"
 
-        def neighbours(tally: Tally, key: str) -> list[Pod]:
+        def neighbours(counts: NodeCounts, key: str) -> list[Pod]:
             places = [
                 place
-                for place in tally.by_row
+                for place in counts.by_row
                 if key in node.labels and cluster.nodes[place].label(key) == node.labels[key]
             ]
             return [pod for place in places for pod in cluster.load.pods_on(place)]
@@ -152,7 +152,7 @@ def _signed(term: AffinityTerm) -> int:
     return (term.weight or 0) * (1 if term.attracts else -1)
 
 
-def _terms_on(want: Affinity, cluster: Snapshot) -> list[tuple[AffinityTerm, Tally]]:
+def _terms_on(want: Affinity, cluster: Snapshot) -> list[tuple[AffinityTerm, NodeCounts]]:
     """Placed pods' terms that select this pod."""
     return [
         (term, carriers)
@@ -163,25 +163,25 @@ def _terms_on(want: Affinity, cluster: Snapshot) -> list[tuple[AffinityTerm, Tal
     ]
 
 
-def _repellers(want: Affinity, cluster: Snapshot) -> list[tuple[Tally, str]]:
+def _repellers(want: Affinity, cluster: Snapshot) -> list[tuple[NodeCounts, str]]:
     return [(carriers, term.topology_key) for term, carriers in _terms_on(want, cluster) if _forbids(term)]
 
 
-def _near(tally: Tally, key: str, cluster: Snapshot, rows: Rows) -> Mask:
+def _near(counts: NodeCounts, key: str, cluster: Snapshot, rows: Rows) -> Mask:
     """The nodes whose domain holds a counted pod. A node without the label is in no domain."""
     column = cluster.nodes.label(key)
-    occupied = tally.per_domain(column) > 0
+    occupied = counts.per_domain(column) > 0
     occupied[0] = False
     return occupied.take(column.codes[rows])
 
 
 def _lonely(want: Affinity, companions: PodQuery, cluster: Snapshot, rows: Rows) -> Mask:
-    tally, keys = cluster.pods.count(companions), want.own.companion_keys
+    counts, keys = cluster.pods.count(companions), want.own.companion_keys
     columns = [cluster.nodes.label(key) for key in keys]
-    none_yet = not any(np.count_nonzero(tally.per_domain(column)[1:]) for column in columns)
+    none_yet = not any(np.count_nonzero(counts.per_domain(column)[1:]) for column in columns)
     if none_yet and companions.selects(want.namespace, want.labels):
         # The first of a group that wants its own company may start anywhere that the rest can join it.
         unmet: list[Mask] = [column.codes[rows] == 0 for column in columns]
     else:
-        unmet = [~_near(tally, key, cluster, rows) for key in keys]
+        unmet = [~_near(counts, key, cluster, rows) for key in keys]
     return reduce(or_, unmet)

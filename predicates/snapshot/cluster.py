@@ -17,7 +17,7 @@ from predicates.model.sharing import Json, Labels
 from predicates.model.workloads import WORKLOAD_KINDS, Budget
 from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change, Versions
 from predicates.snapshot.load import Load
-from predicates.snapshot.node_counts import DenseTallies
+from predicates.snapshot.node_counts import DenseCounts
 from predicates.snapshot.nodes import NodeTable
 from predicates.snapshot.nominees import Nominees
 from predicates.snapshot.pods import PodIndex
@@ -39,7 +39,7 @@ class Snapshot:
     def __init__(self) -> None:
         self.versions = Versions()
         self.nodes = NodeTable()
-        self._dense = DenseTallies(self.nodes)
+        self._dense = DenseCounts(self.nodes)
         self.load = Load(self._dense)
         self.pods = PodIndex(self._dense)
         self.nominees = Nominees(self.versions)
@@ -49,7 +49,7 @@ class Snapshot:
         self.budgets: SelectingStore[Budget] = SelectingStore(lambda budget: budget.selector)
         self.now = 0.0  # Seconds since the epoch, as the caller last gave them.
         self.placed: dict[str, Pod] = {}  # By UID, including the pods whose node is absent.
-        self._homeless: dict[str, dict[str, Pod]] = {}
+        self._on_missing_node: dict[str, dict[str, Pod]] = {}
         self._departed: dict[str, Node] = {}  # Deleted nodes that pods were still on, as last seen.
         self._undo: list[Callable[[], object]] | None = None
         self._kinds = self._other_kinds()
@@ -62,7 +62,7 @@ class Snapshot:
         self._dense.clear()
         row = self.nodes.put(node)
         self.load.make_room(row + 1)
-        for pod in self._homeless.pop(node.name, {}).values():
+        for pod in self._on_missing_node.pop(node.name, {}).values():
             self._attach(pod, row)
         self.versions.bump(NODE_CHANGED | POD_CHANGED, row)
         return True
@@ -79,13 +79,13 @@ class Snapshot:
         self.nodes.remove(name)
         for pod, _ in displaced.values():
             self._enter(pod)
-        self._departed = {name: node for name, node in self._departed.items() if name in self._homeless}
+        self._departed = {name: node for name, node in self._departed.items() if name in self._on_missing_node}
         self.versions.bump(NODE_CHANGED | POD_CHANGED, row)
 
-    def stranded(self) -> Iterator[tuple[Pod, Node]]:
+    def on_missing_nodes(self) -> Iterator[tuple[Pod, Node]]:
         """Each pod whose node has been deleted, and that node. A rule that asks reads ALL_NODES and ALL_PODS."""
         for name, node in self._departed.items():
-            for pod in self._homeless.get(name, {}).values():
+            for pod in self._on_missing_node.get(name, {}).values():
                 yield pod, node
 
     def put_pod(self, pod: Pod) -> None:
@@ -164,16 +164,16 @@ class Snapshot:
     def _enter(self, pod: Pod) -> None:
         row = self.nodes.row_of(pod.node_name)
         if row is None:
-            self._homeless.setdefault(pod.node_name, {})[pod.uid] = pod
+            self._on_missing_node.setdefault(pod.node_name, {})[pod.uid] = pod
         else:
             self._attach(pod, row)
 
     def _leave(self, pod: Pod) -> None:
         row = self.nodes.row_of(pod.node_name)
         if row is None:
-            del self._homeless[pod.node_name][pod.uid]
-            if not self._homeless[pod.node_name]:
-                del self._homeless[pod.node_name]
+            del self._on_missing_node[pod.node_name][pod.uid]
+            if not self._on_missing_node[pod.node_name]:
+                del self._on_missing_node[pod.node_name]
         else:
             self._detach(pod, row)
         self.versions.bump(POD_CHANGED, row)

@@ -6,7 +6,7 @@ import numpy as np
 
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Amounts, Ints, Mask, Rows, row_count
-from predicates.snapshot.node_counts import DenseTallies, Tally
+from predicates.snapshot.node_counts import DenseCounts, NodeCounts
 
 
 def _holdings(pod: Pod) -> Iterator[Hashable]:
@@ -20,12 +20,12 @@ def _holdings(pod: Pod) -> Iterator[Hashable]:
 
 
 class Load:
-    def __init__(self, dense: DenseTallies) -> None:
+    def __init__(self, dense: DenseCounts) -> None:
         self._dense = dense
         self._pods: dict[int, dict[str, Pod]] = {}
         self._requested = Amounts()
         self._derived = Amounts()
-        self._holders: dict[Hashable, Tally] = {}
+        self._holders: dict[Hashable, NodeCounts] = {}
 
     def pods_on(self, row: int) -> Collection[Pod]:
         """Bound and assumed pods of every scheduler, terminating ones included."""
@@ -47,8 +47,8 @@ class Load:
         """Where any of these ports or disks is in use."""
         mask = np.zeros(row_count(rows), bool)
         for thing in things:
-            if tally := self._holders.get(thing):
-                mask |= tally.per_node()[rows] > 0
+            if counts := self._holders.get(thing):
+                mask |= counts.per_node()[rows] > 0
         return mask
 
     def make_room(self, rows: int) -> None:
@@ -78,7 +78,7 @@ class Load:
             self._derived["volumes"][row] += step * volumes
         if template.ports or template.disks:
             for thing in _holdings(pod):
-                tally = self._holders.get(thing) or self._holders.setdefault(thing, Tally(self._dense))
-                tally.add(row, step)
-                if not tally.by_row:
+                counts = self._holders.get(thing) or self._holders.setdefault(thing, NodeCounts(self._dense))
+                counts.add(row, step)
+                if not counts.by_row:
                     del self._holders[thing]

@@ -11,31 +11,31 @@ _MAX_DENSE = 128
 _MAX_VIEWS = 8
 
 
-class DenseTallies:
-    """Bounds how many tallies have arrays at a time."""
+class DenseCounts:
+    """Bounds how many counts have arrays at a time."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self.nodes = nodes
-        self._held: OrderedDict[Tally, None] = OrderedDict()
+        self._held: OrderedDict[NodeCounts, None] = OrderedDict()
 
-    def admit(self, tally: "Tally") -> None:
-        self._held[tally] = None
+    def admit(self, counts: "NodeCounts") -> None:
+        self._held[counts] = None
         if len(self._held) > _MAX_DENSE:
             self._held.popitem(last=False)[0].drop_arrays()
 
     def clear(self) -> None:
         """Arrays follow the nodes' rows and labels, so none outlives a change to a node."""
-        for tally in self._held:
-            tally.drop_arrays()
+        for counts in self._held:
+            counts.drop_arrays()
         self._held.clear()
 
 
-class Tally:
+class NodeCounts:
     """The arrays that it returns are kept up in place: read them, and do not keep or change them."""
 
     __slots__ = ("_dense", "_views", "by_row")
 
-    def __init__(self, dense: DenseTallies) -> None:
+    def __init__(self, dense: DenseCounts) -> None:
         self.by_row: dict[int, int] = {}
         self._dense = dense
         # By the identities of a column and a mask, which each view keeps alive.

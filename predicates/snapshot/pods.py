@@ -1,7 +1,7 @@
 """Placed pods, indexed so that no decision scans them.
 
 Pods with the same namespace, labels and owner form a cohort, and selectors are matched against cohorts. A query's
-tally is built on first use, kept up as pods come and go, and dropped once nothing asks for it.
+counts is built on first use, kept up as pods come and go, and dropped once nothing asks for it.
 """
 
 from collections import Counter
@@ -13,7 +13,7 @@ from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import Labels
-from predicates.snapshot.node_counts import DenseTallies, Tally
+from predicates.snapshot.node_counts import DenseCounts, NodeCounts
 from predicates.snapshot.selector_index import SelectorIndex
 
 # Selects by the controller's UID as though it were a label. No label can have this key.
@@ -39,13 +39,13 @@ class PodQuery:
 
 
 class _Cohort:
-    __slots__ = ("labels", "namespace", "rows", "tallies", "terminating")
+    __slots__ = ("counts", "labels", "namespace", "rows", "terminating")
 
     def __init__(self, key: _CohortKey) -> None:
         self.namespace, labels, owner, self.terminating = key
         self.labels: Mapping[str, str] = {**labels, OWNER: owner} if owner else labels
         self.rows: dict[str, int] = {}  # By pod UID.
-        self.tallies: list[Tally] = []
+        self.counts: list[NodeCounts] = []
 
 
 def _cohort_key(pod: Pod) -> _CohortKey:
@@ -53,18 +53,18 @@ def _cohort_key(pod: Pod) -> _CohortKey:
 
 
 class PodIndex:
-    def __init__(self, dense: DenseTallies) -> None:
+    def __init__(self, dense: DenseCounts) -> None:
         self._dense = dense
         self._pods: dict[str, Pod] = {}
         self._cohorts: dict[_CohortKey, _Cohort] = {}
         # (label, value) -> namespace -> cohorts. Every cohort is also filed under ("", "").
         self._by_label: dict[tuple[str, str], dict[str, dict[_Cohort, None]]] = {}
-        self._tallies: dict[PodQuery, Tally] = {}
+        self._counts: dict[PodQuery, NodeCounts] = {}
         self._queries: SelectorIndex[PodQuery] = SelectorIndex()
-        self._asked: set[Tally] = set()
-        self._carriers: dict[AffinityTerm, Tally] = {}
+        self._asked: set[NodeCounts] = set()
+        self._carriers: dict[AffinityTerm, NodeCounts] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
-        self._last_terms: tuple[str, Labels, list[tuple[AffinityTerm, Tally]]] | None = None
+        self._last_terms: tuple[str, Labels, list[tuple[AffinityTerm, NodeCounts]]] | None = None
         self._claims: Counter[tuple[str, str]] = Counter()
         self._priorities: Counter[int] = Counter()
 
@@ -77,21 +77,21 @@ class PodIndex:
     def select(self, query: PodQuery) -> list[Pod]:
         return [self._pods[uid] for cohort in self._matching(query) for uid in cohort.rows]
 
-    def count(self, query: PodQuery) -> Tally:
-        tally = self._tallies.get(query)
-        if tally is None:
-            if len(self._tallies) >= _MAX_QUERIES:
+    def count(self, query: PodQuery) -> NodeCounts:
+        counts = self._counts.get(query)
+        if counts is None:
+            if len(self._counts) >= _MAX_QUERIES:
                 self.drop_unused()
-            tally = self._tallies[query] = Tally(self._dense)
+            counts = self._counts[query] = NodeCounts(self._dense)
             self._queries.add(query, query.namespaces, query.selector)
             for cohort in self._matching(query):
-                cohort.tallies.append(tally)
+                cohort.counts.append(counts)
                 for row in cohort.rows.values():
-                    tally.add(row, 1)
-        self._asked.add(tally)
-        return tally
+                    counts.add(row, 1)
+        self._asked.add(counts)
+        return counts
 
-    def terms_selecting(self, namespace: str, labels: Labels) -> list[tuple[AffinityTerm, Tally]]:
+    def terms_selecting(self, namespace: str, labels: Labels) -> list[tuple[AffinityTerm, NodeCounts]]:
         """Placed pods' affinity terms that select these labels, and where their carriers are.
 
         A term's namespace selector is left to the caller.
@@ -128,18 +128,18 @@ class PodIndex:
         self._pods[pod.uid] = pod
 
     def drop_unused(self) -> None:
-        """Forget the tallies that nothing has asked for since the last call."""
-        for query, tally in list(self._tallies.items()):
-            if tally not in self._asked:
-                del self._tallies[query]
+        """Forget the counts that nothing has asked for since the last call."""
+        for query, counts in list(self._counts.items()):
+            if counts not in self._asked:
+                del self._counts[query]
                 self._queries.remove(query)
                 for cohort in self._matching(query):
-                    cohort.tallies.remove(tally)
+                    cohort.counts.remove(counts)
         self._asked.clear()
 
     def _count(self, pod: Pod, cohort: _Cohort, row: int, step: int) -> None:
-        for tally in cohort.tallies:
-            tally.add(row, step)
+        for counts in cohort.counts:
+            counts.add(row, step)
         for term in pod.template.affinity_terms:
             self._count_term(term, row, step)
         for claim in pod.claims:
@@ -151,13 +151,13 @@ class PodIndex:
             del self._priorities[pod.priority]
 
     def _count_term(self, term: AffinityTerm, row: int, step: int) -> None:
-        tally = self._carriers.get(term)
-        if tally is None:
-            tally = self._carriers[term] = Tally(self._dense)
+        counts = self._carriers.get(term)
+        if counts is None:
+            counts = self._carriers[term] = NodeCounts(self._dense)
             self._terms.add(term, term.namespaces if term.namespace_selector is None else None, term.selector)
             self._last_terms = None
-        tally.add(row, step)
-        if not tally.by_row:
+        counts.add(row, step)
+        if not counts.by_row:
             del self._carriers[term]
             self._terms.remove(term)
             self._last_terms = None
@@ -166,8 +166,8 @@ class PodIndex:
         cohort = self._cohorts[key] = _Cohort(key)
         for pair in (("", ""), *cohort.labels.items()):
             self._by_label.setdefault(pair, {}).setdefault(cohort.namespace, {})[cohort] = None
-        cohort.tallies = [
-            self._tallies[query]
+        cohort.counts = [
+            self._counts[query]
             for query in self._queries.matching(cohort.namespace, cohort.labels)
             if not (query.live_only and cohort.terminating)
         ]

@@ -16,7 +16,7 @@ class Promise:
     node_name: str
 
 
-def _shelf(volume: Volume) -> tuple[str, ...]:
+def _index_key(volume: Volume) -> tuple[str, ...]:
     """Where a claim looks for a volume: among those that name it, or the unclaimed ones of its class."""
     ref = volume.claim_ref
     return (ref.namespace, ref.name) if ref else (volume.class_name,)
@@ -25,7 +25,7 @@ def _shelf(volume: Volume) -> tuple[str, ...]:
 class Storage:
     def __init__(self) -> None:
         self.claims: Store[Claim] = Store()
-        self.volumes: GroupedStore[Volume] = GroupedStore(_shelf)
+        self.volumes: GroupedStore[Volume] = GroupedStore(_index_key)
         self.classes: Store[StorageClass] = Store()
         self.attach_limits: Store[FrozenMap[int]] = Store()
         self.publishes_capacity: Store[bool] = Store()

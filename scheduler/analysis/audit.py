@@ -8,7 +8,7 @@ from attrs import define, evolve, field, frozen
 
 from predicates.groups import peers as groups
 from predicates.groups.peers import Group
-from predicates.groups.pool_split import SPLIT, PoolSplit, Share, Standing
+from predicates.groups.pool_split import SPLIT, PoolCounts, PoolSplit, SplitShare
 from predicates.model.nodes import HOSTNAME, ZONE, Node
 from predicates.model.pods import Pod
 from predicates.model.selectors import label_in
@@ -99,7 +99,7 @@ class _Survey:
     def __init__(self, cluster: Snapshot, pods: list[Pod], namespace: str | None) -> None:
         self._cluster = cluster
         self.groups: dict[Hashable, tuple[str, Group]] = {}
-        self.shares: dict[Hashable, tuple[str, str, Share]] = {}
+        self.shares: dict[Hashable, tuple[str, str, SplitShare]] = {}
         self.findings: set[Finding] = set()
         self._covered: set[str] = set()  # The UIDs of the controllers whose pods have a policy.
         self._seen: dict[Hashable, int] = Counter()
@@ -131,7 +131,7 @@ class _Survey:
                 close = get_close_matches(key, _ANNOTATIONS, n=1, cutoff=0.85)
                 problems += [f"annotation {key} is unknown; did you mean {meant}?" for meant in close]
         self.findings.update(Finding(pod.namespace, name, text) for text in problems)
-        if isinstance(share, Share):
+        if isinstance(share, SplitShare):
             self.shares[share.peers, share.split] = pod.namespace, name, share
         if isinstance(group, Group):
             self._add(pod, group, copies)
@@ -191,10 +191,10 @@ def _risks(audited: GroupAudit, group: Group, zones: int) -> Iterator[str]:
             yield f"would lose {stake} with {noun} {which}, leaving {left} of {audited.replicas}"
 
 
-def _audit_split(namespace: str, name: str, share: Share, cluster: Snapshot) -> SplitAudit:
-    standing, key = Standing(share, cluster, incoming=0), share.split.topology_key
-    # Not the standing's own counts, which take in nominees that may never arrive.
+def _audit_split(namespace: str, name: str, share: SplitShare, cluster: Snapshot) -> SplitAudit:
+    pools, key = PoolCounts(share, cluster, incoming=0), share.split.topology_key
+    # Not the pools's own counts, which take in nominees that may never arrive.
     held = Counter(_node_of(pod, cluster).labels.get(key) for pod in cluster.pods.select(share.peers))
-    counts = {pool: held[pool] for pool in standing.names}
-    targets = {pool: standing.targets[pool] for pool in standing.names}
+    counts = {pool: held[pool] for pool in pools.names}
+    targets = {pool: pools.targets[pool] for pool in pools.names}
     return SplitAudit(namespace, name, key, counts, targets, held.total() - sum(counts.values()))

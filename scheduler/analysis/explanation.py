@@ -49,7 +49,7 @@ class Explanation:
         for result in self.verdict.filters:
             if result.stage is blamed:
                 if result.refused is None or not result.refused[row]:
-                    return f"is held for {', '.join(pod.key for pod in self.verdict.rivals(row))}"
+                    return f"is held for {', '.join(pod.key for pod in self.verdict.nominated_pods(row))}"
                 try:
                     return result.stage.rule.detail(result.want, self.verdict.cluster, row)
                 except Exception as error:
@@ -78,14 +78,14 @@ def explain_each(engine: Engine, pods: Iterable[Pod]) -> Iterator[Explanation]:
 
     A member of a gang that has yet to start gets its gang's answer; its nodes are still judged for it alone.
     """
-    plans: _GangPlans = {}  # Members must be given seats from one plan, or they could all name the same node.
+    plans: _GangPlans = {}  # Members must be given assignments from one plan, or they could all name the same node.
     for pod in pods:
         with engine.cluster.trial():
             engine.cluster.remove_pod(pod.uid)
             yield _explain(engine, pod, plans)
 
 
-def likeness(engine: Engine, pod: Pod) -> Hashable:
+def group_key(engine: Engine, pod: Pod) -> Hashable:
     """Equal for pending pods of one workload that one explanation serves."""
     if pod.owner is None or pod.node_name or engine.cluster.nominees.node_of(pod.uid):
         return pod.uid
@@ -144,8 +144,8 @@ def _alone(engine: Engine, pod: Pod, *, may_preempt: bool) -> Explanation:
 
 def _follow_gang(explanation: Explanation, engine: Engine, plan: GangPlan | None, status: str) -> None:
     explanation.node_name, explanation.message, explanation.gang = None, status, status.strip()
-    seats = plan.seats if plan and plan.complete else ()
-    row = next((row for member, row in seats if member.uid == explanation.pod.uid), None)
+    assignments = plan.assignments if plan and plan.complete else ()
+    row = next((row for member, row in assignments if member.uid == explanation.pod.uid), None)
     if plan and row is not None and plan.evictions:
         victims = tuple(victim for eviction in plan.evictions for victim in eviction.victims)
         explanation.preemption = Candidate(engine.cluster.nodes[row].name, victims, ())

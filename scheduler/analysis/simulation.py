@@ -14,7 +14,7 @@ _ROUND_SECONDS = 10 * 365 * 86400.0
 
 
 @define
-class Outcome:
+class Simulation:
     """Pods are given as namespace/name."""
 
     placed: dict[str, str] = field(factory=dict)
@@ -23,12 +23,12 @@ class Outcome:
     warnings: list[str] = field(factory=list)
 
 
-def simulate(engine: Engine, now: float, on_step: Callable[[Outcome], object] | None = None) -> Outcome:
+def simulate(engine: Engine, now: float, on_step: Callable[[Simulation], object] | None = None) -> Simulation:
     """Leave the placed pods in the engine's snapshot, and say what happened."""
-    outcome = Outcome()
+    outcome = Simulation()
     # Victims from before the simulation leave too, or their preemptors would wait for ever.
     for uid in [pod.uid for pod in engine.cluster.placed.values() if pod.preempted]:
-        engine.ledger.remove_pod(uid)
+        engine.state.remove_pod(uid)
     _round(engine, now, outcome, on_step)
     while True:
         now += _ROUND_SECONDS
@@ -36,7 +36,7 @@ def simulate(engine: Engine, now: float, on_step: Callable[[Outcome], object] | 
             return outcome
 
 
-def _round(engine: Engine, now: float, outcome: Outcome, on_step: Callable[[Outcome], object] | None) -> bool:
+def _round(engine: Engine, now: float, outcome: Simulation, on_step: Callable[[Simulation], object] | None) -> bool:
     """Decide until nothing is due, and return whether any pod moved."""
     moved = False
     while True:
@@ -51,7 +51,7 @@ def _round(engine: Engine, now: float, outcome: Outcome, on_step: Callable[[Outc
                     outcome.warnings += placement.warnings
             elif isinstance(action, Evict):
                 for victim in action.victims:
-                    engine.ledger.remove_pod(victim.uid)
+                    engine.state.remove_pod(victim.uid)
                     outcome.placed.pop(victim.key, None)
                     outcome.preempted.append(victim)
             moved |= not isinstance(action, Refuse)

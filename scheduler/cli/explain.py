@@ -45,18 +45,18 @@ def run(args: Namespace) -> None:
     fill(engine, objects)
 
     waiting = waiting_pods(engine, objects)
-    unborn = {pod.uid for pod in waiting} - {obj["metadata"]["uid"] for obj in state.objects}
+    missing = {pod.uid for pod in waiting} - {obj["metadata"]["uid"] for obj in state.objects}
     if names:
         known = [*waiting, *engine.cluster.placed.values()]
         pods = list({pod.uid: pod for name in names for pod in _find(name, known, state, args)}.values())
     else:
         check_namespace(engine, args.namespace)
-        pods = _without_later_replicas(waiting, unborn, state, engine.cluster)
+        pods = _without_later_replicas(waiting, missing, state, engine.cluster)
         pods = [pod for pod in pods if args.namespace in (None, pod.namespace)]
     if args.output == "json":
         _write_json(engine, pods)
     else:
-        report(engine, pods, unborn, named=bool(names))
+        report(engine, pods, missing, named=bool(names))
 
 
 def _is_path(word: str) -> bool:
@@ -65,12 +65,12 @@ def _is_path(word: str) -> bool:
     return word == "-" or is_folder or word.lower().endswith((".yaml", ".yml", ".json"))
 
 
-def _without_later_replicas(waiting: list[Pod], unborn: set[str], state: State, cluster: Snapshot) -> list[Pod]:
+def _without_later_replicas(waiting: list[Pod], missing: set[str], state: State, cluster: Snapshot) -> list[Pod]:
     """Of the pods that do not exist yet, keep the first of each workload in the files."""
     unseen = {key_of(obj)[1:] for obj in state.from_files}
     pods = []
     for pod in waiting:
-        if pod.uid not in unborn:
+        if pod.uid not in missing:
             pods.append(pod)
         elif (owner := cluster.workloads.top_owner(pod)) and (key := (owner.kind, pod.namespace, owner.name)) in unseen:
             unseen.remove(key)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable
 from heapq import nsmallest
 
 from predicates.model.pods import Pod
-from scheduler.analysis.explanation import Explanation, explain_each, likeness
+from scheduler.analysis.explanation import Explanation, explain_each, group_key
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
 from scheduler.core.engine import Engine
 from scheduler.core.eviction.preemption import NO_VICTIMS, NOT_HELPFUL
@@ -21,12 +21,12 @@ _STUCK, _PREEMPTS, _FITS = "cannot be placed", "would preempt", "would be placed
 _STYLES = {_STUCK: "red", _PREEMPTS: "yellow", _FITS: "green"}
 
 
-def report(engine: Engine, pods: list[Pod], unborn: Collection[str], *, named: bool) -> None:
-    """`unborn` holds the UIDs of the pods that a workload has yet to create."""
+def report(engine: Engine, pods: list[Pod], missing: Collection[str], *, named: bool) -> None:
+    """`missing` holds the UIDs of the pods that a workload has yet to create."""
     page = Page()
     alike: dict[Hashable, list[Pod]] = defaultdict(list)
     for pod in pods:
-        alike[pod.uid if named else likeness(engine, pod)].append(pod)
+        alike[pod.uid if named else group_key(engine, pod)].append(pod)
     groups = list(alike.values())
     if not groups:
         page.line("No pod is pending. Name a running pod to see how it would be placed now.")
@@ -36,7 +36,7 @@ def report(engine: Engine, pods: list[Pod], unborn: Collection[str], *, named: b
         for index, explanation in enumerate(explain_each(engine, [group[0] for group in groups])):
             if index:
                 page.line()
-            _in_full(page, engine, explanation, groups[index][1:], is_unborn=explanation.pod.uid in unborn)
+            _in_full(page, engine, explanation, groups[index][1:], is_missing=explanation.pod.uid in missing)
 
 
 def _result(explanation: Explanation) -> str:
@@ -48,8 +48,8 @@ def _overview(page: Page, engine: Engine, groups: list[list[Pod]]) -> None:
     for group, explanation in zip(groups, explain_each(engine, [group[0] for group in groups]), strict=True):
         answers[_result(explanation)][_in_brief(explanation)] += group
     totals = {result: sum(map(len, answers[result].values())) for result in answers}
-    tally = ", ".join(f"{total:,} {result}" for result, total in totals.items() if total)
-    page.line(f"{counted(sum(totals.values()), 'pending pod')}, each judged alone: {tally}", "bold")
+    results = ", ".join(f"{total:,} {result}" for result, total in totals.items() if total)
+    page.line(f"{counted(sum(totals.values()), 'pending pod')}, each judged alone: {results}", "bold")
     for result, by_answer in answers.items():
         for answer, pods in sorted(by_answer.items(), key=lambda item: -len(item[1])):
             page.line()
@@ -76,11 +76,11 @@ def _in_brief(explanation: Explanation) -> str:
     return f": {listed([f'{count:,} {text}' for text, count in diagnosis.counts.most_common()], 240)}"
 
 
-def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[Pod], *, is_unborn: bool) -> None:
+def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[Pod], *, is_missing: bool) -> None:
     pod, nodes = explanation.pod, engine.cluster.nodes
     subject = f"{pod.key} is on {pod.node_name}. If it were pending, it" if pod.node_name else pod.key
     page.line(f"{subject} {_answer(explanation, len(nodes))}", f"bold {_STYLES[_result(explanation)]}")
-    if is_unborn:
+    if is_missing:
         page.line(f"It does not exist yet: {workload_of(pod, engine.cluster)} would create it.", indent=2)
     if others:
         page.line(f"{counted(len(others), 'more pod')} like it: {listed([each.name for each in others])}", indent=2)

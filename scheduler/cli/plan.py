@@ -12,7 +12,7 @@ from scheduler.cli.output import Page, as_json
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.documents.reading import file_error
 from scheduler.errors import InputError
-from scheduler.fleet.capacity import Capacity
+from scheduler.fleet.capacity import ClusterCapacity
 from scheduler.fleet.preference import ReplicaPreference, read_preference
 from scheduler.fleet.proposal import Proposal, propose, propose_by_trial
 
@@ -76,7 +76,7 @@ def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
     policy = load_policy(args)
     with asyncio.Runner() as runner:
         members = runner.run(read_fleet(args.kubeconfig, args.context, preference.namespace, preference.name))
-        rooms = {member.context: Capacity(policy, member.objects, member.deployment) for member in members}
+        rooms = {member.context: ClusterCapacity(policy, member.objects, member.deployment) for member in members}
         proposal = propose_by_trial(preference, rooms)
         _report(preference, proposal, args.output)
         if args.apply:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from scheduler.analysis.explanation import GATED
 from scheduler.analysis.loading import fill, waiting_pods
-from scheduler.analysis.simulation import Outcome, simulate
+from scheduler.analysis.simulation import Simulation, simulate
 from scheduler.cli import flags, simulate_report
 from scheduler.cli.output import Page, as_json, counted, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
@@ -80,7 +80,7 @@ def _copies(text: str) -> tuple[str, int]:
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[Outcome], None] | None]:
+def _progress(total: int) -> Iterator[Callable[[Simulation], None] | None]:
     """A bar on a terminal's stderr, once the run has gone on for long enough to need one."""
     if not sys.stderr.isatty():
         yield None
@@ -91,7 +91,7 @@ def _progress(total: int) -> Iterator[Callable[[Outcome], None] | None]:
     bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False)
     task, due = bar.add_task(f"Placing {counted(total, 'pod')}", total=total), time.monotonic() + _QUIET_SECONDS
 
-    def on_step(outcome: Outcome) -> None:
+    def on_step(outcome: Simulation) -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _REDRAW_SECONDS

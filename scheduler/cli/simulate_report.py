@@ -8,7 +8,7 @@ from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from predicates.snapshot.cluster import Snapshot
-from scheduler.analysis.simulation import Outcome
+from scheduler.analysis.simulation import Simulation
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
 
 _POOL_LABELS = (
@@ -30,7 +30,7 @@ _LONGEST_MESSAGE = 600
 
 
 def report(
-    page: Page, cluster: Snapshot, pods: list[Pod], outcome: Outcome, changes: list[str], pool_label: str | None
+    page: Page, cluster: Snapshot, pods: list[Pod], outcome: Simulation, changes: list[str], pool_label: str | None
 ) -> None:
     """`pods` are those that were pending at the start, and `changes` describe the what-ifs."""
     totals = f"{counted(len(outcome.placed), 'pod')} placed, {len(outcome.unschedulable):,} left pending"
@@ -105,7 +105,7 @@ def _bars(page: Page, cluster: Snapshot, usable: list[int]) -> list[list[Cell]]:
     return bars
 
 
-def _pending(page: Page, cluster: Snapshot, pods: list[Pod], outcome: Outcome) -> None:
+def _pending(page: Page, cluster: Snapshot, pods: list[Pod], outcome: Simulation) -> None:
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for pod in pods:
         # What preemption found is in the JSON and in `berth explain`; here it would double every message.

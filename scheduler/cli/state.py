@@ -10,9 +10,9 @@ from scheduler.cli.output import listed
 from scheduler.core.engine import Engine
 from scheduler.errors import InputError
 from scheduler.manifests.admission import admit
-from scheduler.manifests.cautions import cautions
 from scheduler.manifests.objects import Object
 from scheduler.manifests.reader import read_objects
+from scheduler.manifests.warnings import input_warnings
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def load_state(args: Namespace) -> State:
 
         live, namespace = asyncio.run(_read_live(args))
         state = State(admit(given, live), given, namespace)
-    for doubt, names in cautions(given, state.objects).items():
+    for doubt, names in input_warnings(given, state.objects).items():
         log.warning("%s: %s", listed(names, 60), doubt)
     return state
 

@@ -17,7 +17,7 @@ from scheduler.documents.checks import (
     record,
     show,
 )
-from scheduler.documents.scalars import settle
+from scheduler.documents.scalars import resolve_types
 
 SAMPLING_NOTICE = "has no effect: Berth scores every node"
 
@@ -67,7 +67,7 @@ def _free_arguments(value: Any) -> Any:
     if not isinstance(value, dict):
         fail(f"must be a mapping, not {show(value)}")
     try:
-        return settle(value)
+        return resolve_types(value)
     except RecursionError:
         fail("nested too many levels deep")
 

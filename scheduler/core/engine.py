@@ -1,7 +1,7 @@
 """The one decision path: `run`, `simulate`, `explain` and the extender all stand on it.
 
 `step` makes one decision. It yields the actions that follow, and None wherever its caller may let other work run.
-The snapshot may be in the middle of a trial then, so nothing may reach the ledger until the step has ended.
+The snapshot may be in the middle of a trial then, so nothing may reach the state until the step has ended.
 """
 
 from collections.abc import Generator, Sequence
@@ -23,9 +23,9 @@ from scheduler.core.gangs.membership import Gang, GangKey
 from scheduler.core.gangs.trial import GangPlan
 from scheduler.core.placement import changes_at, find_row, helpful_changes, own_rule, relevant_changes
 from scheduler.core.profiles import Profile, RuleTypes, build_profile
-from scheduler.core.queue.pending import ACTIVE, TAKEN, Entry, Lot, Queue
+from scheduler.core.queue.pending import ACTIVE, TAKEN, Entry, Lot, SchedulingQueue
 from scheduler.core.settings import ProfileSettings
-from scheduler.core.state import VICTIMS_CHANGED, Ledger
+from scheduler.core.state import VICTIMS_CHANGED, ClusterState
 
 # Looking at parked pods is paced by what it costs, so that it takes a small share of the time however many wait.
 _REST_PER_LOOK_SECONDS = 0.0005
@@ -49,11 +49,11 @@ class Engine:
         self.cache = EquivalenceCache(enabled=equivalence_cache)
         self.profiles = {each.name: build_profile(each, self.cache, user_rules, pool) for each in profiles}
         self.random = Random(seed)
-        self.queue = Queue(*backoff_seconds)
-        self.ledger = Ledger(lambda pod: every_pod or pod.scheduler_name in self.profiles, self.queue)
-        self.cluster = self.ledger.cluster
-        self.preemption = Preemption(self.cluster, self.ledger.gangs, self.ledger.leaving, self.random)
-        self._gangs = GangDecisions(self.ledger, self.profile_of, self.preemption, self.random)
+        self.queue = SchedulingQueue(*backoff_seconds)
+        self.state = ClusterState(lambda pod: every_pod or pod.scheduler_name in self.profiles, self.queue)
+        self.cluster = self.state.cluster
+        self.preemption = Preemption(self.cluster, self.state.gangs, self.state.being_evicted, self.random)
+        self._gangs = GangDecisions(self.state, self.profile_of, self.preemption, self.random)
         self._review_at = 0.0
 
     def profile_of(self, pod: Pod) -> Profile:
@@ -64,17 +64,17 @@ class Engine:
 
     def next_step_at(self) -> float | None:
         """When `step` next has something to do, if nothing else happens."""
-        if self.queue.sizes[ACTIVE] or self.ledger.gangs.changed:
+        if self.queue.sizes[ACTIVE] or self.state.gangs.changed:
             return self.cluster.now
-        review = self._review_at if self.ledger.changes and self.queue.lots else None
+        review = self._review_at if self.state.changes and self.queue.lots else None
         return min((moment for moment in (review, self.queue.next_timer()) if moment is not None), default=None)
 
     def step(self, now: float) -> Steps:
         """`now` is in seconds since the epoch, and never goes back."""
         self.cluster.now = now
-        if self.ledger.gangs.changed:
+        if self.state.gangs.changed:
             self._gangs.follow_changes()
-        if self.ledger.changes and (now >= self._review_at or not self.queue.lots):
+        if self.state.changes and (now >= self._review_at or not self.queue.lots):
             yield from self._review()
         entry = self.queue.pop(now)
         if entry is None:
@@ -87,8 +87,8 @@ class Engine:
                 yield from self._decide(entry)
         except RuleError as error:
             for each in entries:
-                if each.pod.uid not in self.ledger.assumed:
-                    each.told = None
+                if each.pod.uid not in self.state.assumed:
+                    each.last_reported = None
                     self.queue.back_off(each, "ScheduleAttemptFailure")
                     yield Refuse(each.pod, SCHEDULER_ERROR, str(error), self.cluster.nominees.node_of(each.pod.uid))
 
@@ -100,10 +100,10 @@ class Engine:
 
     def eviction_failed(self, eviction: Evict, spared: Sequence[Pod]) -> None:
         """Some victims are staying, so the room will not come."""
-        self.ledger.leaving.difference_update(pod.uid for pod in spared)
+        self.state.being_evicted.difference_update(pod.uid for pod in spared)
         entry = self.queue.entries.get(eviction.preemptor.uid)
         if entry and entry.state != TAKEN:
-            self.ledger.nominate(entry.pod, "")
+            self.state.nominate(entry.pod, "")
             self.queue.back_off(entry, "ScheduleAttemptFailure")
 
     def unstarted_gang(self, pod: Pod) -> Gang | None:
@@ -129,7 +129,7 @@ class Engine:
         pod, profile = entry.pod, self.profile_of(entry.pod)
         verdict = profile.pipeline.judge(pod, self.cluster)
         if (row := find_row(verdict, self.random)) is not None:
-            yield Bind((self.ledger.place(entry, verdict, row),))
+            yield Bind((self.state.place(entry, verdict, row),))
             return
         diagnosis = verdict.diagnose()
         blocker, until = own_rule(verdict, diagnosis), changes_at(verdict)
@@ -141,19 +141,19 @@ class Engine:
         reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
         if nominated:
             reads |= VICTIMS_CHANGED
-        self.ledger.nominate(pod, nominated)
+        self.state.nominate(pod, nominated)
         self.queue.park(
             entry, (verdict.key, pod.may_preempt, bool(nominated)), reads, frozenset(diagnosis.counts), until
         )
         yield Refuse(pod, UNSCHEDULABLE, message, nominated, blocker, tried_preemption=found is not None)
         if isinstance(found, Candidate):
             eviction = Evict(pod, found.victims)
-            self.ledger.expect(eviction)
+            self.state.expect(eviction)
             yield eviction
 
     def _review(self) -> Work[None]:
         """Wake the parked pods that the latest changes may have helped."""
-        changes, self.ledger.changes = self.ledger.changes, 0
+        changes, self.state.changes = self.state.changes, 0
         looks = 0
         for lot in [lot for lot in self.queue.lots.values() if lot.reads & changes]:
             if isinstance(lot.key, GangKey):

@@ -18,7 +18,7 @@ from predicates.snapshot.stores import Key
 from scheduler.core.actions import Evict, Placement
 from scheduler.core.gangs.membership import PENDING, PLACED, SUCCEEDED, Gangs
 from scheduler.core.placement import occupy
-from scheduler.core.queue.pending import PARKED, TAKEN, Entry, Queue
+from scheduler.core.queue.pending import PARKED, TAKEN, Entry, SchedulingQueue
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ def same_wants(old: Pod, new: Pod) -> bool:
     return same_footprint(old, new) and old.annotations == new.annotations
 
 
-class Ledger:
-    def __init__(self, is_ours: Callable[[Pod], bool], queue: Queue) -> None:
+class ClusterState:
+    def __init__(self, is_ours: Callable[[Pod], bool], queue: SchedulingQueue) -> None:
         self.cluster = Snapshot()
         self.queue = queue
         self.gangs = Gangs()
         self.assumed: dict[str, Placement] = {}
         self.gated: set[str] = set()
-        self.leaving: set[str] = set()  # Victims, from the decision to evict them until they are gone.
+        self.being_evicted: set[str] = set()  # Victims, from the decision to evict them until they are gone.
         self.changes = 0  # What has happened since parked pods were last looked at.
         self._is_ours = is_ours
         self._uids: dict[str, dict[Key, str]] = {}  # For every kind but pods.
@@ -87,7 +87,7 @@ class Ledger:
     def remove_pod(self, uid: str) -> None:
         self._stop_waiting(uid)
         self.gangs.remove(uid)
-        self.leaving.discard(uid)
+        self.being_evicted.discard(uid)
         if pod := self.cluster.placed.get(uid):
             self.cluster.remove_pod(uid)
             self.changes |= POD_CHANGED
@@ -114,11 +114,11 @@ class Ledger:
             uid = placement.pod.uid
             self._unreserve(uid)
             self.cluster.remove_pod(uid)
-            self.leaving.discard(uid)
+            self.being_evicted.discard(uid)
             self.changes |= POD_CHANGED
             entry = self.queue.entries[uid]
             self.gangs.put(entry.pod, PENDING)
-            entry.failed_at, entry.told = now, None
+            entry.failed_at, entry.last_reported = now, None
             self.queue.back_off(entry, "ScheduleAttemptFailure")
         for placement in released:
             pod = self.queue.entries[placement.pod.uid].pod
@@ -139,7 +139,7 @@ class Ledger:
 
     def expect(self, eviction: Evict) -> None:
         """Record that victims are about to leave, and for whom."""
-        self.leaving.update(victim.uid for victim in eviction.victims)
+        self.being_evicted.update(victim.uid for victim in eviction.victims)
         preemptor, gang = eviction.preemptor, self.gangs.of(eviction.preemptor.uid)
         # Lesser nominees may no longer fit there, and must not go on waiting for it.
         for nominee in list(self.cluster.nominees.on(eviction.victims[0].node_name)):
@@ -215,7 +215,7 @@ class Ledger:
         """Their turn has come once the last victim has gone, whatever their back-off."""
         nominees, row = self.cluster.nominees.on(node_name), self.cluster.nodes.row_of(node_name)
         if nominees and not any(
-            pod.uid in self.leaving for pod in (() if row is None else self.cluster.load.pods_on(row))
+            pod.uid in self.being_evicted for pod in (() if row is None else self.cluster.load.pods_on(row))
         ):
             for nominee in nominees:
                 if (entry := self.queue.entries.get(nominee.uid)) and entry.state != TAKEN:

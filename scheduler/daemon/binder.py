@@ -24,7 +24,7 @@ from scheduler.daemon.prebind.volumes import VolumeError, bind_volumes
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
-from scheduler.service.informers import Signal, View, now
+from scheduler.service.informers import Informers, Signal, now
 
 log = logging.getLogger(__name__)
 
@@ -44,18 +44,18 @@ class Binder:
     def __init__(
         self,
         engine: Engine,
-        view: View,
+        informers: Informers,
         client: Client,
         outcomes: Outcomes,
-        next_term: Callable[[], str],
+        next_token: Callable[[], str],
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.in_flight = 0  # Binds whose outcome is not known yet. Waits for volumes do not count.
         self.finished = Signal()
-        self._engine, self._view, self._client = engine, view, client
-        self._outcomes, self._next_term, self._tasks = outcomes, next_term, tasks
+        self._engine, self._informers, self._client = engine, informers, client
+        self._outcomes, self._next_token, self._tasks = outcomes, next_token, tasks
         self._preparing: set[asyncio.Task[None]] = set()
-        self._unechoed: deque[tuple[float, Placement]] = deque()
+        self._unobserved: deque[tuple[float, Placement]] = deque()
 
     def start(self, action: Bind, decided_at: float) -> None:
         if any(placement.promises for placement in action.placements):
@@ -72,18 +72,18 @@ class Binder:
         while self.in_flight:
             await self.finished.wait()
 
-    async def watch_echoes(self) -> None:
+    async def check_observed(self) -> None:
         """A bind that succeeded must show in the watch, so silence after one means that the watch is dead."""
         while True:
             await asyncio.sleep(1)
-            while self._unechoed and not self._is_assumed(self._unechoed[0][1]):
-                self._unechoed.popleft()
-            quiet = asyncio.get_running_loop().time() - self._view.pods.last_heard
-            if self._unechoed and min(quiet, time.monotonic() - self._unechoed[0][0]) > _SILENCE_SECONDS:
-                self._view.pods.restart()
+            while self._unobserved and not self._is_assumed(self._unobserved[0][1]):
+                self._unobserved.popleft()
+            quiet = asyncio.get_running_loop().time() - self._informers.pods.last_heard
+            if self._unobserved and min(quiet, time.monotonic() - self._unobserved[0][0]) > _SILENCE_SECONDS:
+                self._informers.pods.restart()
 
     def _is_assumed(self, placement: Placement) -> bool:
-        return self._engine.ledger.assumed.get(placement.pod.uid) is placement
+        return self._engine.state.assumed.get(placement.pod.uid) is placement
 
     def _send(self, action: Bind, decided_at: float) -> None:
         for placement in action.placements:
@@ -96,7 +96,7 @@ class Binder:
             async with asyncio.TaskGroup() as members:
                 for placement in action.placements:
                     timeout = self._engine.profile_of(placement.pod).volume_timeout_seconds
-                    members.create_task(bind_volumes(placement, self._view, self._client, timeout), name="volumes")
+                    members.create_task(bind_volumes(placement, self._informers, self._client, timeout), name="volumes")
         except* VolumeError as errors:
             problem = f'running PreBind plugin "VolumeBinding": binding volumes: {errors.exceptions[0]}'
         self._outcomes.timed(action.placements[0], "PreBind", started, succeeded=problem is None)
@@ -114,7 +114,7 @@ class Binder:
         if isinstance(outcome, str):
             self._release((placement,), decided_at, f"binding to {placement.node_name} failed: {outcome}")
         else:
-            self._unechoed.append((time.monotonic(), placement))
+            self._unobserved.append((time.monotonic(), placement))
             if outcome:
                 self._outcomes.bound(placement, decided_at)
         # Not in a `finally`: a bind that was cut short is still unsettled, and must keep the Lease from release.
@@ -122,9 +122,9 @@ class Binder:
         self.finished.send()
 
     def _release(self, placements: tuple[Placement, ...], decided_at: float, problem: str) -> None:
-        self._view.submit(partial(self._engine.ledger.forget, placements, now()))
+        self._informers.submit(partial(self._engine.state.forget, placements, now()))
         for placement in placements:
-            self._view.submit(partial(self._outcomes.bind_failed, placement, decided_at, problem))
+            self._informers.submit(partial(self._outcomes.bind_failed, placement, decided_at, problem))
 
     async def _bind(self, placement: Placement) -> bool | str:
         """True: bound. False: deleted or bound elsewhere, as the watch will tell. Text: why it failed for good."""
@@ -169,7 +169,7 @@ class Binder:
         delay = 0.1
         while self._is_assumed(placement):
             try:
-                current = await writes.mark(self._client, placement.pod, self._next_term())
+                current = await writes.write_sync_token(self._client, placement.pod, self._next_token())
             except (ApiError, Unreachable, OutcomeUnknown) as error:
                 log.warning("The bind of %s is in doubt, so its room stays taken: %s", placement.pod.key, error)
                 await asyncio.sleep(delay := min(2 * delay, 2))

@@ -12,7 +12,7 @@ from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.events import Event, EventSink, Subject
-from scheduler.service.informers import Signal, View
+from scheduler.service.informers import Informers, Signal
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +25,9 @@ _Status = tuple[tuple[str, str], str]  # The reason and the message, then the no
 
 class Conditions:
     def __init__(
-        self, view: View, client: Client, events: EventSink, give_way: Callable[[float], Awaitable[None]]
+        self, informers: Informers, client: Client, events: EventSink, give_way: Callable[[float], Awaitable[None]]
     ) -> None:
-        self._view, self._ledger = view, view.ledger
+        self._informers, self._state = informers, informers.state
         self._client, self._events, self._give_way = client, events, give_way
         # What we last wrote, or None if that is not known. The watch may still be showing what was there before.
         self._written: WeakKeyDictionary[Entry, _Status | None] = WeakKeyDictionary()
@@ -52,7 +52,7 @@ class Conditions:
     async def _write_due(self) -> None:
         while True:
             # An API server that is starting forbids everything for a moment, and that would end the retries.
-            await self._view.synced()
+            await self._informers.synced()
             if (refusal := self._next()) is None:
                 await self._added.wait()
                 continue
@@ -72,10 +72,10 @@ class Conditions:
     async def _write(self, refusal: Refuse) -> float | None:
         """Return how long to wait before trying again, or None when done."""
         uid, message = refusal.pod.uid, refusal.message[:_MAX_MESSAGE_CHARS]
-        entry = self._ledger.queue.entries.get(uid)
-        if entry is None or uid in self._ledger.assumed:
+        entry = self._state.queue.entries.get(uid)
+        if entry is None or uid in self._state.assumed:
             return None
-        pod, nominated = entry.pod, self._ledger.cluster.nominees.node_of(uid)
+        pod, nominated = entry.pod, self._state.cluster.nominees.node_of(uid)
         status = ((refusal.reason, message), nominated)
         try:
             if not (pod.unscheduled, pod.nominated_node) == status == self._written.get(entry, status):

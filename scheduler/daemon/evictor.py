@@ -11,7 +11,7 @@ from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.events import Event, EventSink, Subject
-from scheduler.service.informers import View
+from scheduler.service.informers import Informers
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +20,10 @@ _MAX_RETRY_SECONDS = 5.0
 
 
 class Evictor:
-    def __init__(self, engine: Engine, view: View, client: Client, events: EventSink) -> None:
+    def __init__(self, engine: Engine, informers: Informers, client: Client, events: EventSink) -> None:
         self.in_flight = 0
         self._stopping = False
-        self._engine, self._view, self._client, self._events = engine, view, client, events
+        self._engine, self._informers, self._client, self._events = engine, informers, client, events
         self._slots = asyncio.Semaphore(_CONCURRENT)
 
     def stop(self) -> None:
@@ -41,7 +41,7 @@ class Evictor:
         finally:
             self.in_flight -= 1
         if remaining:
-            self._view.submit(partial(self._engine.eviction_failed, eviction, remaining))
+            self._informers.submit(partial(self._engine.eviction_failed, eviction, remaining))
 
     async def _delete(self, victim: Pod, preemptor: Pod) -> bool:
         cluster, in_doubt, delay = self._engine.cluster, False, 0.1

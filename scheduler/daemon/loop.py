@@ -15,16 +15,16 @@ from scheduler.daemon.recorder import Recorder
 from scheduler.kube.client import Client
 from scheduler.kube.events import EventSink
 from scheduler.kube.reflector import SLICE_SECONDS
-from scheduler.service.informers import View, now
+from scheduler.service.informers import Informers, now
 
-_LULL_POLL_SECONDS = 0.02
+_IDLE_POLL_SECONDS = 0.02
 
 
 class Loop:
     def __init__(
         self,
         engine: Engine,
-        view: View,
+        informers: Informers,
         client: Client,
         metrics: Metrics,
         tasks: asyncio.TaskGroup,
@@ -33,26 +33,32 @@ class Loop:
         max_binds: int,
     ) -> None:
         """`client` must be guarded by the Lease. Binds and evictions run in `tasks`."""
-        self._engine, self._view, self._metrics, self._tasks, self._max_binds = engine, view, metrics, tasks, max_binds
+        self._engine, self._informers, self._metrics, self._tasks, self._max_binds = (
+            engine,
+            informers,
+            metrics,
+            tasks,
+            max_binds,
+        )
         self._stopping = False
-        self._catch_up = CatchUp(view, client, identity)
+        self._catch_up = CatchUp(informers, client, identity)
         self.events = EventSink(client, identity, self._give_way)
-        self.conditions = Conditions(view, client, self.events, self._give_way)
-        self._recorder = Recorder(engine.ledger, self.conditions, self.events, metrics)
-        self.binder = Binder(engine, view, client, self._recorder, self._catch_up.next_term, tasks)
-        self._evictor = Evictor(engine, view, client, self.events)
+        self.conditions = Conditions(informers, client, self.events, self._give_way)
+        self._recorder = Recorder(engine.state, self.conditions, self.events, metrics)
+        self.binder = Binder(engine, informers, client, self._recorder, self._catch_up.next_token, tasks)
+        self._evictor = Evictor(engine, informers, client, self.events)
         self._evictions: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         """Decide until cancelled."""
-        engine, view = self._engine, self._view
+        engine, informers = self._engine, self._informers
         slice_end = 0.0
         while True:
             due, moment = engine.next_step_at(), now()
-            if view.stale or due is None:
-                await view.changed.wait()
+            if informers.stale or due is None:
+                await informers.changed.wait()
             elif due > moment:
-                await view.changed.wait(due - moment)
+                await informers.changed.wait(due - moment)
             elif self._catch_up.due:
                 await self._catch_up.attempt()
             elif self.binder.in_flight >= self._max_binds:
@@ -81,13 +87,13 @@ class Loop:
                 if action is not None:
                     self._dispatch(action, started)
                 elif time.monotonic() >= slice_end:
-                    self._view.pause()
+                    self._informers.pause()
                     await asyncio.sleep(0)
                     slice_end = time.monotonic() + SLICE_SECONDS
         finally:
             steps.close()
-            if self._view.paused:
-                await self._view.resume()
+            if self._informers.paused:
+                await self._informers.resume()
 
     def _dispatch(self, action: Action, started: float) -> None:
         if isinstance(action, Bind):
@@ -107,4 +113,4 @@ class Loop:
         while not self._stopping and time.monotonic() < deadline:
             if not (self.binder.in_flight or self._evictor.in_flight or self._engine.queue.sizes[ACTIVE]):
                 return
-            await asyncio.sleep(_LULL_POLL_SECONDS)
+            await asyncio.sleep(_IDLE_POLL_SECONDS)

@@ -14,7 +14,7 @@ from scheduler import __version__
 from scheduler.core.engine import Engine
 from scheduler.core.queue.pending import ACTIVE, BACKOFF, PARKED
 from scheduler.core.settings import UPSTREAM_FILTERS
-from scheduler.service.informers import View
+from scheduler.service.informers import Informers
 
 _TICK_SECONDS = 0.05
 
@@ -26,8 +26,8 @@ def _doubling(start: float, count: int) -> list[float]:
 class Metrics(Collector):
     """Counts that the core keeps are read when scraped, so they cost a decision nothing."""
 
-    def __init__(self, engine: Engine, view: View) -> None:
-        self._engine, self._view = engine, view
+    def __init__(self, engine: Engine, informers: Informers) -> None:
+        self._engine, self._informers = engine, informers
         self._readings: list[Callable[[], Metric]] = []
         self.registry = registry = CollectorRegistry()
         registry.register(self)
@@ -101,7 +101,7 @@ class Metrics(Collector):
         pending = GaugeMetricFamily("scheduler_pending_pods", "Pods that wait, by queue.", labels=["queue"])
         for state in (ACTIVE, BACKOFF, PARKED):
             pending.add_metric([state], queue.sizes[state])
-        pending.add_metric(["gated"], len(engine.ledger.gated))
+        pending.add_metric(["gated"], len(engine.state.gated))
         incoming = CounterMetricFamily(
             "scheduler_queue_incoming_pods", "Moves into a queue.", labels=["queue", "event"]
         )
@@ -110,13 +110,13 @@ class Metrics(Collector):
         sizes = GaugeMetricFamily("scheduler_cache_size", "Objects in the snapshot.", labels=["type"])
         sizes.add_metric(["nodes"], len(engine.cluster.nodes))
         sizes.add_metric(["pods"], len(engine.cluster.placed))
-        sizes.add_metric(["assumed_pods"], len(engine.ledger.assumed))
+        sizes.add_metric(["assumed_pods"], len(engine.state.assumed))
         breaks = CounterMetricFamily("berth_watch_interruptions", "Breaks in a watch.", labels=["resource"])
-        for reflector in self._view.reflectors:
+        for reflector in self._informers.reflectors:
             breaks.add_metric([str(reflector.resource)], reflector.interruptions)
         yield from (pending, incoming, sizes, breaks)
         yield GaugeMetricFamily(
-            "berth_view_stale", "1 while no decision is made for want of a watch.", bool(self._view.stale)
+            "berth_view_stale", "1 while no decision is made for want of a watch.", bool(self._informers.stale)
         )
         yield CounterMetricFamily("berth_equivalence_cache_hits", "Pods whose class was known.", engine.cache.hits)
         yield CounterMetricFamily("berth_equivalence_cache_misses", "Pods whose class was new.", engine.cache.misses)

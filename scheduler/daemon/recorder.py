@@ -4,7 +4,7 @@ import logging
 import time
 
 from scheduler.core.actions import SCHEDULER_ERROR, Placement, Refuse
-from scheduler.core.state import Ledger
+from scheduler.core.state import ClusterState
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.metrics import Metrics
 from scheduler.kube.events import Event, EventSink, Subject
@@ -18,8 +18,8 @@ _MAX_ATTEMPTS_LABEL = 15
 class Recorder:
     """Times are on the monotonic clock."""
 
-    def __init__(self, ledger: Ledger, conditions: Conditions, events: EventSink, metrics: Metrics) -> None:
-        self._ledger, self._conditions, self._events, self._metrics = ledger, conditions, events, metrics
+    def __init__(self, state: ClusterState, conditions: Conditions, events: EventSink, metrics: Metrics) -> None:
+        self._state, self._conditions, self._events, self._metrics = state, conditions, events, metrics
 
     def bound(self, placement: Placement, decided_at: float) -> None:
         pod, metrics, subject = placement.pod, self._metrics, Subject.of(placement.pod)
@@ -36,7 +36,7 @@ class Recorder:
         metrics.pod_seconds(attempts).observe(now() - placement.queued_at)
 
     def bind_failed(self, placement: Placement, decided_at: float, problem: str) -> None:
-        if placement.pod.uid in self._ledger.queue.entries:
+        if placement.pod.uid in self._state.queue.entries:
             self.refused(Refuse(placement.pod, SCHEDULER_ERROR, problem), decided_at)
 
     def refused(self, refusal: Refuse, decided_at: float) -> None:

@@ -24,7 +24,7 @@ from scheduler.kube.events import Event, Subject
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE
 from scheduler.service import informers as watches
-from scheduler.service.informers import View
+from scheduler.service.informers import Informers
 from scheduler.service.process import first_error
 from scheduler.service.server import add_health_routes, serving
 
@@ -81,8 +81,8 @@ class _Replica:
     def __init__(self, engine: Engine, settings: Settings, reads: Client, lease_client: Client) -> None:
         self._engine, self._settings, self._reads = engine, settings, reads
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
-        self._view = View(reads, engine.ledger)
-        self._metrics = Metrics(engine, self._view)
+        self._informers = Informers(reads, engine.state)
+        self._metrics = Metrics(engine, self._informers)
         self._needs = [*watches.NEEDS, *writes.NEEDS, *events.NEEDS]
         self._leading = False
         self.elector = None
@@ -106,7 +106,7 @@ class _Replica:
         # What is in flight must drain within a quarter of a second at the client's rate, for a quick handover.
         max_binds = max(4, min(_MAX_BINDS, int((self._settings.qps or 4 * _MAX_BINDS) / 4)))
         loop = Loop(
-            self._engine, self._view, writer, self._metrics, tasks, identity=self._identity, max_binds=max_binds
+            self._engine, self._informers, writer, self._metrics, tasks, identity=self._identity, max_binds=max_binds
         )
         self._metrics.read_counter(
             "berth_events_dropped", "Events that were never written.", lambda: loop.events.dropped
@@ -119,8 +119,8 @@ class _Replica:
 
         async def lead() -> None:
             await require_permissions(self._reads, self._needs)
-            start("watches", self._view.run())
-            await self._view.synced()
+            start("watches", self._informers.run())
+            await self._informers.synced()
             cluster = self._engine.cluster
             log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
             if self.elector:  # Only now, so that a replica which cannot decide yet never holds the Lease.
@@ -130,10 +130,10 @@ class _Replica:
             self._leading = True
             log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
             background.extend([start("events", loop.events.run()), start("conditions", loop.conditions.run())])
-            start("echoes", loop.binder.watch_echoes())
+            start("observed binds", loop.binder.check_observed())
             await loop.run()
 
-        start("tidy", self._view.every_few_minutes(self._engine.tidy))
+        start("tidy", self._informers.every_few_minutes(self._engine.tidy))
         start("stalls", self._metrics.watch_loop())
         leading = start("lead", lead())
         await stop.wait()
@@ -181,4 +181,4 @@ class _Replica:
         return "the Lease has lapsed" if self._leading and self.elector and not self.elector.leading else None
 
     def _why_unready(self) -> str | None:
-        return f"not in step with the API server: {', '.join(self._view.stale)}" if self._view.stale else None
+        return f"not in step with the API server: {', '.join(self._informers.stale)}" if self._informers.stale else None

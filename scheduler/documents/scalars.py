@@ -46,15 +46,15 @@ def read_scalar(text: str) -> Any:
     return Unquoted(text) if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) else text
 
 
-def settle(value: Any, *, is_label: bool = False) -> Any:
+def resolve_types(value: Any, *, is_label: bool = False) -> Any:
     """Type each scalar as kubectl would, where there is no schema. Only the values of a map of labels are text."""
     if isinstance(value, dict):
         return {
-            key: settle(item, is_label=key in _LABEL_MAPS if isinstance(item, dict) else is_label)
+            key: resolve_types(item, is_label=key in _LABEL_MAPS if isinstance(item, dict) else is_label)
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [settle(item) for item in value]
+        return [resolve_types(item) for item in value]
     if is_label and isinstance(value, int | Unquoted):
         return str(value).lower() if isinstance(value, bool) else str(value)
     return value.meaning if isinstance(value, Unquoted) else value

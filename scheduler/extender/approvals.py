@@ -11,7 +11,7 @@ from attrs import define
 
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Ints
-from scheduler.core.state import Ledger
+from scheduler.core.state import ClusterState
 
 APPROVAL_SECONDS = 30.0
 
@@ -29,8 +29,8 @@ class _Approval:
 
 
 class Approvals:
-    def __init__(self, ledger: Ledger) -> None:
-        self._cluster, self._pending = ledger.cluster, ledger.queue.entries
+    def __init__(self, state: ClusterState) -> None:
+        self._cluster, self._pending = state.cluster, state.queue.entries
         self._approvals: list[_Approval] = []
 
     def add(self, preemptor: Pod, victims: Mapping[str, list[str]]) -> None:

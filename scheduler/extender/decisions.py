@@ -40,12 +40,12 @@ class Filtered:
 
 
 class Extender:
-    """The engine must take every pod for its own, so that its ledger follows them all. It is never stepped."""
+    """The engine must take every pod for its own, so that its state follows them all. It is never stepped."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._cluster = engine, engine.cluster
-        self.reservations = Reservations(engine.ledger)
-        self._approvals = Approvals(engine.ledger)
+        self.reservations = Reservations(engine.state)
+        self._approvals = Approvals(engine.state)
         self._filters: dict[str, Pipeline] = {}
         self._scores: dict[str, Pipeline] = {}
         for name, profile in engine.profiles.items():
@@ -68,7 +68,7 @@ class Extender:
         self._cluster.now = now
         self.reservations.expire()
         self._approvals.refresh()
-        self._engine.ledger.gangs.changed.clear()
+        self._engine.state.gangs.changed.clear()
 
     def filter(self, pod: Pod, names: Sequence[str], *, patient: bool = False) -> Filtered:
         """Where a rule counts pods by domain, pass one domain and reserve it.
@@ -127,13 +127,13 @@ class Extender:
         allowed = []
         for name, uids in victims.items():
             # A victim that the watch lacks is gone, or too new to be Ready. A new peer would have a reservation.
-            doomed = [cluster.placed[uid] for uid in dict.fromkeys(uids) if uid in cluster.placed]
+            potential_victims = [cluster.placed[uid] for uid in dict.fromkeys(uids) if uid in cluster.placed]
             # These victims are judged as if they were still there, and those of other answers as if they were not.
-            protection = Protection(pod, cluster, self._engine.ledger.gangs, uncertain.difference(uids))
-            if not uids or len(protection.evictable(doomed)) < len(doomed):
+            protection = Protection(pod, cluster, self._engine.state.gangs, uncertain.difference(uids))
+            if not uids or len(protection.evictable(potential_victims)) < len(potential_victims):
                 continue
             row = cluster.nodes.row_of(name)
-            if verdict is None or (row is not None and not self._refuser(verdict, row, doomed, arrivals)):
+            if verdict is None or (row is not None and not self._refuser(verdict, row, potential_victims, arrivals)):
                 allowed.append(name)
         self._approvals.add(pod, {name: victims[name] for name in allowed})
         return allowed
@@ -186,12 +186,12 @@ class Extender:
                 contested |= dict.fromkeys(rows, rule)
         return contested
 
-    def _refuser(self, verdict: Verdict, row: int, doomed: list[Pod], arrivals: list[Arrival]) -> str | None:
+    def _refuser(self, verdict: Verdict, row: int, potential_victims: list[Pod], arrivals: list[Arrival]) -> str | None:
         """The rule that refuses a node once these victims have gone and every arrival that can has joined it."""
         cluster, keys = self._cluster, _topology_keys(verdict)
         with ExitStack() as stack:
             # A victim that is only reserved stands on our guess at its node, which may be another of its domain.
-            for victim in doomed:
+            for victim in potential_victims:
                 if (place := cluster.nodes.row_of(victim.node_name)) is not None:
                     stack.enter_context(cluster.what_if(place, remove=[victim]))
             for other, places in arrivals:

@@ -8,12 +8,12 @@ from prometheus_client.registry import Collector
 
 from scheduler import __version__
 from scheduler.extender.decisions import Extender
-from scheduler.service.informers import View
+from scheduler.service.informers import Informers
 
 
 class Metrics(Collector):
-    def __init__(self, extender: Extender, view: View) -> None:
-        self._extender, self._view = extender, view
+    def __init__(self, extender: Extender, informers: Informers) -> None:
+        self._extender, self._informers = extender, informers
         self.registry = registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
@@ -37,9 +37,11 @@ class Metrics(Collector):
             self.own_refusals.labels(rule)
 
     def collect(self) -> Iterator[Metric]:
-        view, expired = self._view, self._extender.reservations.expired
-        yield GaugeMetricFamily("berth_extender_reservations", "Pods passed, not yet bound.", len(view.ledger.assumed))
+        informers, expired = self._informers, self._extender.reservations.expired
+        yield GaugeMetricFamily(
+            "berth_extender_reservations", "Pods passed, not yet bound.", len(informers.state.assumed)
+        )
         yield CounterMetricFamily("berth_extender_reservations_expired", "Reservations that timed out.", expired)
         yield GaugeMetricFamily(
-            "berth_view_stale", "1 while no decision is made for want of a watch.", bool(view.stale)
+            "berth_view_stale", "1 while no decision is made for want of a watch.", bool(informers.stale)
         )

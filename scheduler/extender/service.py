@@ -16,7 +16,7 @@ from scheduler.extender.metrics import Metrics
 from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
-from scheduler.service.informers import NEEDS, View, now
+from scheduler.service.informers import NEEDS, Informers, now
 from scheduler.service.server import add_health_routes, serving
 
 log = logging.getLogger(__name__)
@@ -46,11 +46,11 @@ async def run_extender(
 
 class _Service:
     def __init__(self, engine: Engine, client: Client, *, authenticates: bool) -> None:
-        self._engine, self._ledger = engine, engine.ledger
+        self._engine, self._state = engine, engine.state
         self._client, self._authenticates = client, authenticates
-        self._view = View(client, engine.ledger)
+        self._informers = Informers(client, engine.state)
         self._extender = Extender(engine)
-        self._metrics = Metrics(self._extender, self._view)
+        self._metrics = Metrics(self._extender, self._informers)
         self.app = web.Application(client_max_size=MAX_BODY_MIB * 2**20)
         add_health_routes(self.app, self._metrics.registry, live=lambda: None, ready=self._why_unready)
         self._route("filter", self._filter)
@@ -60,14 +60,14 @@ class _Service:
     async def follow(self) -> None:
         await require_permissions(self._client, NEEDS)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._view.run(), name="watches")
-            tasks.create_task(self._view.every_few_minutes(self._engine.tidy), name="tidy")
-            await self._view.synced()
-            cluster = self._ledger.cluster
+            tasks.create_task(self._informers.run(), name="watches")
+            tasks.create_task(self._informers.every_few_minutes(self._engine.tidy), name="tidy")
+            await self._informers.synced()
+            cluster = self._state.cluster
             log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
             log.info("Serving %s. Gangs need `berth run`", ", ".join(sorted(self._extender.rules)) or "no filter")
             while True:
-                await self._view.synced()
+                await self._informers.synced()
                 self._extender.advance(now())
                 await asyncio.sleep(1)
 
@@ -109,7 +109,7 @@ class _Service:
         if result.blocker:
             # The event that would lift this refusal may have reached kube-scheduler first, and prompted this very
             # call. It would not come again, and the pod would wait five minutes.
-            await asyncio.sleep(_SECOND_LOOK_SECONDS if pod.uid in self._ledger.queue.entries else _CATCH_UP_SECONDS)
+            await asyncio.sleep(_SECOND_LOOK_SECONDS if pod.uid in self._state.queue.entries else _CATCH_UP_SECONDS)
             result = await self._decide(decide)
         # After a refusal of the nominated node alone, kube-scheduler goes on to ask about all the others.
         if result.blocker and names != [pod.nominated_node]:
@@ -146,4 +146,4 @@ class _Service:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _why_unready(self) -> str | None:
-        return f"not in step with the API server: {', '.join(self._view.stale)}" if self._view.stale else None
+        return f"not in step with the API server: {', '.join(self._informers.stale)}" if self._informers.stale else None

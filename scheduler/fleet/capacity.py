@@ -6,12 +6,12 @@ from predicates.model.nodes import parse_node
 from scheduler.analysis.loading import fill
 from scheduler.analysis.simulation import simulate
 from scheduler.config.policy import Policy
-from scheduler.manifests.controllers import CONTROLLERS, Census
+from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex
 from scheduler.manifests.expansion import expand
 from scheduler.manifests.objects import Object, is_active, key_of, with_fields
 
 
-class Capacity:
+class ClusterCapacity:
     """Replicas that have a node count as fitting, pending ones are tried again, and nobody is preempted."""
 
     def __init__(self, policy: Policy, objects: list[Object], deployment: Object) -> None:
@@ -41,15 +41,15 @@ class Capacity:
         fill(engine, objects)
         # Other pending pods take no part, but room that has been made for one stays held.
         for pod in [entry.pod for uid, entry in engine.queue.entries.items() if uid in known]:
-            engine.ledger.remove_pod(pod.uid)
-            engine.ledger.nominate(pod, pod.nominated_node)
+            engine.state.remove_pod(pod.uid)
+            engine.state.nominate(pod, pod.nominated_node)
         return len(simulate(engine, engine.cluster.now).placed)
 
 
 def _pods_of(deployment: Object, objects: list[Object]) -> list[Object]:
-    census = Census({key_of(obj): obj for obj in objects})
-    pods = [pod for revision in census.owned("ReplicaSet", deployment) for pod in census.owned("Pod", revision)]
-    return list(filter(is_active, pods + census.stranded(deployment)))
+    owners = OwnerIndex({key_of(obj): obj for obj in objects})
+    pods = [pod for revision in owners.owned("ReplicaSet", deployment) for pod in owners.owned("Pod", revision)]
+    return list(filter(is_active, pods + owners.without_replica_set(deployment)))
 
 
 def _without_template(obj: Object) -> Object:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 @frozen(eq=False)
-class Member:
+class MemberCluster:
     context: str
     connection: Connection
     deployment: Object
@@ -32,17 +32,17 @@ class Member:
         return int(self.deployment["spec"]["replicas"])
 
 
-async def read_fleet(kubeconfig: str | None, contexts: Sequence[str], namespace: str, name: str) -> list[Member]:
+async def read_fleet(kubeconfig: str | None, contexts: Sequence[str], namespace: str, name: str) -> list[MemberCluster]:
     """With an empty namespace, each context's own is used."""
     members = await _in_each({context: _read(kubeconfig, context, namespace, name) for context in contexts})
-    seen: dict[str, Member] = {}
+    seen: dict[str, MemberCluster] = {}
     for member in members:
         if (first := seen.setdefault(member.deployment["metadata"]["uid"], member)) is not member:
             raise InputError(f"contexts {first.context} and {member.context} lead to the same Deployment; give one")
     return members
 
 
-async def scale_fleet(members: Sequence[Member], replicas: Mapping[str, int]) -> None:
+async def scale_fleet(members: Sequence[MemberCluster], replicas: Mapping[str, int]) -> None:
     """Grow first, so that a failure part of the way leaves too many replicas and never too few."""
     changing = [member for member in members if member.replicas != replicas[member.context]]
     changing.sort(key=lambda member: replicas[member.context] < member.replicas)
@@ -73,16 +73,16 @@ async def _in_each(work: Mapping[str, Coroutine[Any, Any, T]]) -> list[T]:
     return results
 
 
-async def _read(kubeconfig: str | None, context: str, namespace: str, name: str) -> Member:
+async def _read(kubeconfig: str | None, context: str, namespace: str, name: str) -> MemberCluster:
     connection = await connect(kubeconfig, context, None)
     objects = await read_cluster(connection)
     key = key_for("Deployment", namespace or connection.namespace, name)
     for obj in objects:
         if obj["kind"] == "Deployment" and key_of(obj) == key and not obj["metadata"].get("deletionTimestamp"):
-            return Member(context, connection, obj, objects)
+            return MemberCluster(context, connection, obj, objects)
     raise BerthError(f"there is no Deployment {key[2]}/{name}")
 
 
-async def _scale(member: Member, replicas: int, *, dry_run: bool) -> None:
+async def _scale(member: MemberCluster, replicas: int, *, dry_run: bool) -> None:
     async with Client(member.connection) as client:
         await writes.scale(client, member.deployment["metadata"], replicas, dry_run=dry_run)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from attrs import frozen
 
 from predicates.planner import Plan, plan
-from scheduler.fleet.capacity import Capacity
+from scheduler.fleet.capacity import ClusterCapacity
 from scheduler.fleet.preference import ReplicaPreference
 
 
@@ -33,7 +33,7 @@ def propose(
     return Proposal(result, current, capacity)
 
 
-def propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, Capacity]) -> Proposal:
+def propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, ClusterCapacity]) -> Proposal:
     """Try each cluster at its planned size, and plan again around those that fall short.
 
     One trial at the total would not do: a quorum or a split allows each node more, the more replicas there are.

@@ -56,10 +56,10 @@ async def bind(client: Client, pod: Pod, node_name: str, annotations: Mapping[st
     await client.write("POST", POD.path(pod.namespace, pod.name, "binding"), binding)
 
 
-async def mark(client: Client, pod: Pod, term: str) -> Object | None:
+async def write_sync_token(client: Client, pod: Pod, token: str) -> Object | None:
     """Give the pod a new version, and return it as it then is, or None if it is gone."""
     try:
-        return await _patch_status(client, pod, {"annotations": {TERM: term}}, {})
+        return await _patch_status(client, pod, {"annotations": {TERM: token}}, {})
     except ApiError as error:
         if not is_gone(error):
             raise

@@ -49,7 +49,7 @@ class Shortfall:
     pods: Iterable[NewPod]
 
 
-class Census:
+class OwnerIndex:
     """Who owns what in the input."""
 
     def __init__(self, state: dict[Key, Object]) -> None:
@@ -80,29 +80,29 @@ class Census:
         adopted = self._orphans.select(owner["metadata"]["namespace"], selector) if any(selector.values()) else []
         return self.owned("Pod", owner) + adopted
 
-    def stranded(self, deployment: Object) -> list[Object]:
+    def without_replica_set(self, deployment: Object) -> list[Object]:
         """Its pods whose ReplicaSet was left out of the input, known by that ReplicaSet's name."""
         return self._stranded.get((deployment["metadata"]["namespace"], deployment["metadata"]["name"]), [])
 
 
-def _replica_set(owner: Object, census: Census) -> Shortfall | None:
+def _replica_set(owner: Object, owners: OwnerIndex) -> Shortfall | None:
     parent = controller_of(owner)
     if parent and parent["kind"] == "Deployment":
-        deployment = census.state.get(key_for("Deployment", owner["metadata"]["namespace"], parent["name"]))
+        deployment = owners.state.get(key_for("Deployment", owner["metadata"]["namespace"], parent["name"]))
         if deployment and deployment["metadata"]["uid"] == parent["uid"]:
             return None
-    missing = owner["spec"]["replicas"] - sum(map(is_active, census.pods(owner)))
+    missing = owner["spec"]["replicas"] - sum(map(is_active, owners.pods(owner)))
     return _alike(owner, owner["spec"]["template"], missing)
 
 
-def _deployment(deployment: Object, census: Census) -> Shortfall:
+def _deployment(deployment: Object, owners: OwnerIndex) -> Shortfall:
     template = deployment["spec"]["template"]
-    replica_sets = census.owned("ReplicaSet", deployment)
-    pods = [pod for each in replica_sets for pod in census.owned("Pod", each)] + census.stranded(deployment)
+    replica_sets = owners.owned("ReplicaSet", deployment)
+    pods = [pod for each in replica_sets for pod in owners.owned("Pod", each)] + owners.without_replica_set(deployment)
     missing = deployment["spec"]["replicas"] - sum(map(is_active, pods))
     current = [each for each in replica_sets if _is_part_of(template, each["spec"]["template"])]
-    owner = max(current, key=lambda each: each["spec"]["replicas"]) if current else _new_replica_set(deployment, census)
-    owner = with_fields(owner, "spec", replicas=sum(map(is_active, census.owned("Pod", owner))) + missing)
+    owner = max(current, key=lambda each: each["spec"]["replicas"]) if current else _new_replica_set(deployment, owners)
+    owner = with_fields(owner, "spec", replicas=sum(map(is_active, owners.owned("Pod", owner))) + missing)
     return _alike(owner, _with_labels(template, labels_of(owner["spec"]["template"])), missing)
 
 
@@ -115,12 +115,12 @@ def _is_part_of(part: Any, whole: Any) -> bool:
     return bool(part == whole)
 
 
-def _new_replica_set(deployment: Object, census: Census) -> Object:
+def _new_replica_set(deployment: Object, owners: OwnerIndex) -> Object:
     metadata, spec = deployment["metadata"], deployment["spec"]
     for collisions in count():
         digest = _template_hash(deployment, collisions)
         key = key_for("ReplicaSet", metadata["namespace"], f"{metadata['name']}-{digest}")
-        if key not in census.state:
+        if key not in owners.state:
             break
     template = _with_labels(spec["template"], {_TEMPLATE_HASH: digest})
     return {
@@ -141,14 +141,14 @@ def _new_replica_set(deployment: Object, census: Census) -> Object:
     }
 
 
-def _stateful_set(owner: Object, census: Census) -> Shortfall:
+def _stateful_set(owner: Object, owners: OwnerIndex) -> Shortfall:
     spec, name = owner["spec"], owner["metadata"]["name"]
     start = spec.get("ordinals", {}).get("start", 0)
     ordinals = range(start, start + spec["replicas"])
     revision = owner.get("status", {}).get("updateRevision") or f"{name}-{_template_hash(owner)}"
 
     def is_missing(ordinal: int) -> bool:
-        pod = census.state.get(key_for("Pod", owner["metadata"]["namespace"], f"{name}-{ordinal}"))
+        pod = owners.state.get(key_for("Pod", owner["metadata"]["namespace"], f"{name}-{ordinal}"))
         return pod is None or not is_active(pod)
 
     def member(ordinal: int) -> NewPod:
@@ -156,18 +156,18 @@ def _stateful_set(owner: Object, census: Census) -> Shortfall:
         return NewPod(pod, {"statefulset.kubernetes.io/pod-name": pod, "apps.kubernetes.io/pod-index": str(ordinal)})
 
     # Only a range longer than the input needs no count, and that spares walking a huge one.
-    missing = len(ordinals) if len(ordinals) > len(census.state) else sum(map(is_missing, ordinals))
+    missing = len(ordinals) if len(ordinals) > len(owners.state) else sum(map(is_missing, ordinals))
     template = _with_labels(spec["template"], {_REVISION: revision})
     return Shortfall(owner, template, missing, map(member, filter(is_missing, ordinals)))
 
 
-def _job(job: Object, census: Census) -> Shortfall | None:
+def _job(job: Object, owners: OwnerIndex) -> Shortfall | None:
     spec, status = job["spec"], job.get("status", {})
     conditions = status.get("conditions") or ()
     ended = any(each.get("type") in _JOB_ENDINGS and each.get("status") == "True" for each in conditions)
     if ended or spec.get("suspend"):
         return None
-    pods = census.pods(job)
+    pods = owners.pods(job)
     active = [pod for pod in pods if is_active(pod)]
     succeeded = [pod for pod in pods if pod.get("status", {}).get("phase") == "Succeeded"]
     done = max(status.get("succeeded", 0), len(succeeded))
@@ -197,11 +197,11 @@ def _free_indexes(taken: list[str], total: int) -> Iterator[int]:
         position = max(position, last + 1)
 
 
-def _daemon_set(owner: Object, census: Census) -> Shortfall:
+def _daemon_set(owner: Object, owners: OwnerIndex) -> Shortfall:
     template = _with_labels(owner["spec"]["template"], {_REVISION: _template_hash(owner)})
     template["spec"] = daemon_nodes.with_daemon_tolerations(template["spec"])
-    covered = {daemon_nodes.pinned_node(pod["spec"]) for pod in census.pods(owner) if is_active(pod)}
-    nodes = [name for name in daemon_nodes.eligible(template["spec"], census.nodes) if name not in covered]
+    covered = {daemon_nodes.pinned_node(pod["spec"]) for pod in owners.pods(owner) if is_active(pod)}
+    nodes = [name for name in daemon_nodes.eligible(template["spec"], owners.nodes) if name not in covered]
     return Shortfall(owner, template, len(nodes), (NewPod(f"{owner['metadata']['name']}-", node=n) for n in nodes))
 
 
@@ -217,7 +217,7 @@ def _template_hash(owner: Object, collisions: int = 0) -> str:
     return made_up_suffix(json.dumps([owner["spec"]["template"], collisions], sort_keys=True), 10)
 
 
-CONTROLLERS: dict[str, Callable[[Object, Census], Shortfall | None]] = {
+CONTROLLERS: dict[str, Callable[[Object, OwnerIndex], Shortfall | None]] = {
     "Deployment": _deployment,
     "ReplicaSet": _replica_set,
     "ReplicationController": _replica_set,

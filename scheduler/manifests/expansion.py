@@ -8,7 +8,7 @@ from scheduler.documents.checks import Invalid
 from scheduler.manifests import daemon_nodes
 from scheduler.manifests.admission import complete_claim
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.controllers import CONTROLLERS, Census, Shortfall
+from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex, Shortfall
 from scheduler.manifests.objects import (
     UNSTORED,
     Key,
@@ -58,12 +58,12 @@ def expand(objects: Iterable[Object]) -> list[Object]:
 
 
 def _shortfalls(state: dict[Key, Object]) -> list[tuple[Object, Shortfall]]:
-    census, found, pods, claims = Census(state), [], 0, 0
+    owners, found, pods, claims = OwnerIndex(state), [], 0, 0
     for obj in state.values():
         if obj["kind"] not in CONTROLLERS or obj["metadata"].get("deletionTimestamp") or "template" not in obj["spec"]:
             continue
         try:
-            shortfall = CONTROLLERS[obj["kind"]](obj, census)
+            shortfall = CONTROLLERS[obj["kind"]](obj, owners)
         except RecursionError:
             raise object_error(obj, "spec.template: nested too many levels deep") from None
         if shortfall is None or shortfall.count <= 0:

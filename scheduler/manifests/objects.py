@@ -16,13 +16,13 @@ UNSTORED = "0"  # The resourceVersion of an object that no server has seen.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Those of generated names.
 
 
-def group_of(api_version: str) -> str:
+def api_group(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
 def key_for(kind: str, namespace: str, name: str, api_version: str = "") -> Key:
     known = KINDS.get(kind)
-    group = group_of(api_version or (known.api_versions[0] if known else ""))
+    group = api_group(api_version or (known.api_versions[0] if known else ""))
     return group, kind, "" if known and not known.namespaced else namespace or "default", name
 
 

@@ -12,7 +12,7 @@ from scheduler.documents.text import printable
 from scheduler.errors import InputError
 from scheduler.manifests.collector import collector_paused
 from scheduler.manifests.kinds import KINDS
-from scheduler.manifests.objects import Key, Object, group_of, key_of, made_up_suffix, with_fields
+from scheduler.manifests.objects import Key, Object, api_group, key_of, made_up_suffix, with_fields
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _LONGEST_NAME = 253
@@ -98,16 +98,16 @@ def _check(entry: Object) -> Object | None:
         fail(f"must be a kind such as Pod, not {show(name)}", "kind")
     if not isinstance(api_version, str) or not _API_VERSION.fullmatch(api_version):
         fail(f"must be a version such as apps/v1, not {show(api_version)}", "apiVersion")
-    group = group_of(api_version)
+    group = api_group(api_version)
     if name not in KINDS:
         if "items" in entry and name.lower() == "list":
             fail(f"{show(name)} is unknown; did you mean List?", "kind")
         meant = near_miss(name, tuple(KINDS))
-        if meant and ("." not in group or group == group_of(KINDS[meant].api_versions[0])):
+        if meant and ("." not in group or group == api_group(KINDS[meant].api_versions[0])):
             fail(f"{show(name)} is unknown; did you mean {meant}?", "kind")
         return None
     kind = KINDS[name]
-    if api_version and all(group != group_of(known) for known in kind.api_versions):
+    if api_version and all(group != api_group(known) for known in kind.api_versions):
         # Every group outside Kubernetes itself has a dot in its name.
         return None if "." in group else fail(f"must be {kind.api_versions[0]}", "apiVersion")
     obj: Object = kind.check(entry)

@@ -1,4 +1,4 @@
-"""Feed the ledger from the watches, and know whether it can be trusted."""
+"""Feed the state from the watches, and know whether it can be trusted."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from scheduler.core.state import Ledger
+from scheduler.core.state import ClusterState
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
 from scheduler.kube.reflector import SLICE_SECONDS, Reflector
@@ -16,7 +16,7 @@ from scheduler.kube.resources import POD, WATCHED
 
 NEEDS = tuple(Need(verb, resource) for resource in WATCHED if not resource.optional for verb in ("list", "watch"))
 
-_CHORE_SECONDS = 180.0
+_PERIOD_SECONDS = 180.0
 _EPOCH = time.time() - time.monotonic()
 
 
@@ -42,26 +42,26 @@ class Signal:
 
 
 class _Sink:
-    def __init__(self, view: "View", kind: str) -> None:
-        self._view, self._kind, self._ledger = view, kind, view.ledger
+    def __init__(self, informers: "Informers", kind: str) -> None:
+        self._informers, self._kind, self._state = informers, kind, informers.state
 
     def apply(self, obj: dict[str, Any]) -> None:
-        if self._view.on_pod and self._kind == POD.key:
-            self._view.on_pod(obj)
-        self._view.submit(partial(self._ledger.apply, self._kind, obj))
+        if self._informers.on_pod and self._kind == POD.key:
+            self._informers.on_pod(obj)
+        self._informers.submit(partial(self._state.apply, self._kind, obj))
 
     def delete(self, obj: dict[str, Any]) -> None:
-        self._view.submit(partial(self._ledger.delete, self._kind, obj))
+        self._informers.submit(partial(self._state.delete, self._kind, obj))
 
     def retain(self, uids: set[str]) -> None:
-        self._view.submit(partial(self._ledger.retain, self._kind, uids))
+        self._informers.submit(partial(self._state.retain, self._kind, uids))
 
 
-class View:
-    """The one way into the ledger. While a decision is under way, changes queue up behind it in order."""
+class Informers:
+    """The one way into the state. While a decision is under way, changes queue up behind it in order."""
 
-    def __init__(self, client: Client, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, client: Client, state: ClusterState) -> None:
+        self.state = state
         self.changed = Signal()
         self.on_pod: Callable[[dict[str, Any]], None] | None = None
         self.stale = [resource.plural for resource in WATCHED]
@@ -82,15 +82,15 @@ class View:
         while self.stale:
             await self.changed.wait()
 
-    async def every_few_minutes(self, chore: Callable[[], object]) -> None:
-        """Run a chore on the ledger, never in the middle of a decision."""
+    async def every_few_minutes(self, task: Callable[[], object]) -> None:
+        """Run a task on the state, never in the middle of a decision."""
         while True:
-            await asyncio.sleep(_CHORE_SECONDS)
-            self.submit(chore)
+            await asyncio.sleep(_PERIOD_SECONDS)
+            self.submit(task)
 
     def submit(self, change: Callable[[], object]) -> None:
         if self._held is None:
-            self.ledger.cluster.now = now()  # A pod's wait is timed from here.
+            self.state.cluster.now = now()  # A pod's wait is timed from here.
             change()
             self.changed.send()
         else:

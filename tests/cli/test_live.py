@@ -53,7 +53,7 @@ def test_a_server_that_refuses_or_is_silent(box, berth, monkeypatch):
         proxy.when(path="/persistentvolumes").answer(403)
         failures = {"cannot list persistentvolumes": berth(*command)}
         proxy.when().hang()
-        monkeypatch.setattr("scheduler.cli.live._FIRST_ANSWER_SECONDS", 0.2)
+        monkeypatch.setattr("scheduler.kube.live._FIRST_ANSWER_SECONDS", 0.2)
         failures["no answer in time"] = berth(*command)
     failures["connection refused"] = berth(*command)
     failures["401 Unauthorized"] = berth("audit", "--kubeconfig", box.kubeconfig_for(token="wrong"))

@@ -43,7 +43,7 @@ def engines():
     built = [Engine(every_pod=True) for _ in range(4)]
     for seed, engine in enumerate(built):
         for obj in objects(seed, 40):
-            engine.ledger.apply(obj["kind"], obj)
+            engine.state.apply(obj["kind"], obj)
     return built
 
 

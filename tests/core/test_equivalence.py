@@ -17,18 +17,18 @@ def decisions(seed, *, cache):
     """Everything that an engine decides as the cluster changes and some of its binds fail."""
     engine, random, made = Engine(equivalence_cache=cache, every_pod=True, seed=seed), Random(seed), []
     for now, (verb, changed) in enumerate(changes(seed, 200)):
-        getattr(engine.ledger, verb)(changed["kind"], changed)
+        getattr(engine.state, verb)(changed["kind"], changed)
         for action in [action for _ in range(3) for action in engine.step(now)]:
             if isinstance(action, Bind):
                 made += [(each.pod.name, each.node_name, each.annotations) for each in action.placements]
                 if random.random() < 0.2:
-                    engine.ledger.forget(action.placements, now)
+                    engine.state.forget(action.placements, now)
             elif isinstance(action, Refuse):
                 made.append((action.pod.name, action.reason, action.message, action.nominated_node))
             elif isinstance(action, Evict):
                 made.append([victim.name for victim in action.victims])
                 for victim in action.victims if random.random() < 0.7 else ():
-                    engine.ledger.remove_pod(victim.uid)
+                    engine.state.remove_pod(victim.uid)
     return made, engine
 
 
@@ -57,15 +57,15 @@ def verdict(engine, waiting):
 def test_indexes_kept_through_changes_and_trials_equal_fresh_ones(seed):
     kept, present = Engine(every_pod=True), {}
     for step, (verb, changed) in enumerate(changes(seed, 150)):
-        getattr(kept.ledger, verb)(changed["kind"], changed)
+        getattr(kept.state, verb)(changed["kind"], changed)
         key = changed["kind"], changed["metadata"].get("namespace"), changed["metadata"]["name"]
         present[key] = changed if verb == "apply" else None
         if step % 25 or not kept.cluster.nodes:
             continue
         fresh = Engine(every_pod=True, equivalence_cache=False)
         for each in filter(None, present.values()):
-            fresh.ledger.apply(each["kind"], each)
-        for _, departed in kept.cluster.stranded():  # A list cannot tell which domain a deleted node was in.
+            fresh.state.apply(each["kind"], each)
+        for _, departed in kept.cluster.on_missing_nodes():  # A list cannot tell which domain a deleted node was in.
             fresh.cluster.put_node(departed)
             fresh.cluster.remove_node(departed.name)
         with kept.cluster.what_if(0, remove=list(kept.cluster.load.pods_on(0))):

@@ -22,7 +22,7 @@ def test_a_pod_is_placed_once_its_gate_is_lifted():
     gated = pod("p", schedulingGates=[{"name": "wait"}])
     cluster = Offline(node("n1"), gated)
     cluster.apply(gated | {"spec": gated["spec"] | {"schedulingGates": []}})
-    assert (cluster.run(), cluster.engine.ledger.gated) == ({"p": "n1"}, set())
+    assert (cluster.run(), cluster.engine.state.gated) == ({"p": "n1"}, set())
 
 
 def test_resource_claims_are_refused_in_words():

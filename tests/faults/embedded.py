@@ -1,4 +1,4 @@
-"""A replica inside the test's own event loop, where its ledger can be read."""
+"""A replica inside the test's own event loop, where its state can be read."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ from tests.kube.support import until
 class Embedded:
     async def start(self, kubeconfig):
         self.engine = Engine(backoff_seconds=(0.1, 0.2))
-        self.ledger, self.cluster = self.engine.ledger, self.engine.cluster
+        self.state, self.cluster = self.engine.state, self.engine.cluster
         connection = await connect(str(kubeconfig), None, None)
         election = Election(connection.namespace, "berth", Timing(300, 200, 0.5))
         self._stop, self._failure_expected = asyncio.Event(), False
@@ -37,7 +37,7 @@ class Embedded:
         return await until(lambda: (self.task.done() and self.task.result()) or condition(), seconds)
 
     async def sees(self, *objects):
-        """Wait until these nodes and pods are in the ledger."""
+        """Wait until these nodes and pods are in the state."""
 
         def is_known(obj):
             meta = obj["metadata"]

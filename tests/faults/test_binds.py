@@ -1,4 +1,4 @@
-"""Races between binds, their replies and the watch, with the ledger in view."""
+"""Races between binds, their replies and the watch, with the state in view."""
 
 import asyncio
 import math
@@ -24,7 +24,7 @@ async def node(box, replica):
 
 async def settled(box, replica, pod):
     uid = pod["metadata"]["uid"]
-    await replica.until(lambda: uid in replica.cluster.placed and uid not in replica.ledger.assumed)
+    await replica.until(lambda: uid in replica.cluster.placed and uid not in replica.state.assumed)
     return box.api.get("Pod", pod["metadata"]["name"])
 
 
@@ -73,7 +73,7 @@ async def test_a_bind_whose_reply_is_lost_keeps_its_room(box, proxy, replica, no
     proxy.lag_watches(math.inf, POD_LIST)
     held.release(reply=False)
     await replica.until(lambda: len(lost.hits) >= 2)
-    assert list(replica.ledger.assumed) == [first["metadata"]["uid"]]
+    assert list(replica.state.assumed) == [first["metadata"]["uid"]]
 
     proxy.heal()
     await settled(box, replica, first)
@@ -103,7 +103,7 @@ async def test_a_bind_that_does_not_echo_exposes_a_silent_watch(box, proxy, repl
 
 
 async def test_a_catch_up_on_a_deleted_pod_exposes_a_silent_watch(box, proxy, replica, monkeypatch):
-    monkeypatch.setattr(catch_up, "ECHO_SECONDS", 0.3)
+    monkeypatch.setattr(catch_up, "OBSERVE_SECONDS", 0.3)
     await replica.sees(box.api.create(build.node("n1")))
     held = proxy.when("PATCH", "/status").hold()
     gone = box.api.create(build.pod("gone"))
@@ -162,5 +162,5 @@ async def test_after_a_gap_the_ledger_equals_a_fresh_list(box, proxy, replica):
     await replica.until(lambda: len(placements(box)) == 9 and kept() == listed())
     nodes = replica.cluster.nodes
     requested = dict(zip((node.name for node in nodes), replica.cluster.load.requested("cpu", nodes.rows), strict=True))
-    assert (requested, replica.ledger.assumed) == ({"n1": 1500, "n2": 2000, "n3": 3000}, {})
+    assert (requested, replica.state.assumed) == ({"n1": 1500, "n2": 2000, "n3": 3000}, {})
     await replica.until(lambda: len(asyncio.all_tasks()) <= tasks)

@@ -307,7 +307,7 @@ def test_no_gang_starts_in_part_and_no_trial_leaves_a_trace(seed):
             assert footprint(world) == before
         while world.evicted and random.random() < 0.6:
             uid = next((uid for uid, each in cluster.placed.items() if each.name == world.evicted[-1]), None)
-            world.engine.ledger.remove_pod(uid)
+            world.engine.state.remove_pod(uid)
             world.evicted.pop()
         before = footprint(world)
         placed = world.run(after=random.choice([0, 0.01, 1, 60]))

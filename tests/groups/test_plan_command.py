@@ -8,7 +8,7 @@ import yaml
 from scheduler.cli import plan
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.errors import InputError
-from scheduler.fleet.capacity import Capacity
+from scheduler.fleet.capacity import ClusterCapacity
 from scheduler.manifests.admission import admit
 from tests.builders import node, obj, pod, priority_class, repels, replica, workload
 from tests.groups.support import preference
@@ -96,7 +96,7 @@ def capacity(*objects):
     add_policy_flags(parser)
     stored = admit(objects)
     deployment = next(each for each in stored if (each["kind"], each["metadata"]["name"]) == ("Deployment", "web"))
-    return Capacity(load_policy(parser.parse_args([])), stored, deployment)
+    return ClusterCapacity(load_policy(parser.parse_args([])), stored, deployment)
 
 
 def test_running_replicas_count_and_pending_ones_are_tried_again():

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from scheduler.documents.reading import read_documents
-from scheduler.documents.scalars import settle
+from scheduler.documents.scalars import resolve_types
 from scheduler.errors import InputError
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 8}]\n" for n in range(30))
@@ -34,7 +34,7 @@ def test_encodings(write, text, newline, encoding):
     ],
 )
 def test_forms(write, content, documents):
-    assert settle(read_documents(write(content))) == documents
+    assert resolve_types(read_documents(write(content))) == documents
 
 
 def test_standard_input(monkeypatch):

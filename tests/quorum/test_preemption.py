@@ -212,7 +212,7 @@ def test_remembered_offers_give_the_victims_of_a_fresh_search(seed):
         world.apply(pod("high", **shape))
         high = engine.queue.entries[world.get("high")["metadata"]["uid"]].pod
         answers = []
-        for searcher in (engine.preemption, Preemption(engine.cluster, engine.ledger.gangs, (), Random(0))):
+        for searcher in (engine.preemption, Preemption(engine.cluster, engine.state.gangs, (), Random(0))):
             verdict = engine.judge(high)
             verdict.feasible()
             answers.append(finish(searcher.search(engine.profile_of(high), verdict, verdict.diagnose())))

@@ -55,7 +55,7 @@ def importance(pod: Pod) -> tuple[int, float]:
 
 class Preemption:
     def __init__(self, cluster: Snapshot, gangs: Gangs, leaving: Collection[str], random: Random) -> None:
-        self._cluster, self._gangs, self._leaving, self._random = cluster, gangs, leaving, random
+        self._cluster, self._gangs, self._being_evicted, self._random = cluster, gangs, leaving, random
         self._reclaimable = lru_cache(maxsize=16)(partial(Reclaimable, cluster=cluster))
         # For one kind of preemptor at a time: each row's offer, and the state of the row that it was made on.
         self._offers: dict[int, tuple[Hashable, _Offer]] = {}
@@ -65,7 +65,7 @@ class Preemption:
         """Whether victims are still leaving the node to which the pod is nominated."""
         row = self._cluster.nodes.row_of(self._cluster.nominees.node_of(pod.uid))
         return row is not None and any(
-            other.priority < pod.priority and (other.preempted or other.uid in self._leaving)
+            other.priority < pod.priority and (other.preempted or other.uid in self._being_evicted)
             for other in self._cluster.load.pods_on(row)
         )
 
@@ -75,31 +75,31 @@ class Preemption:
         cluster, pod = self._cluster, verdict.pod
         if not pod.may_preempt:
             return NoCandidate("not eligible due to preemptionPolicy=Never.")
-        hopeful = diagnosis.resolvable()
+        resolvable = diagnosis.resolvable()
         nominated = cluster.nodes.row_of(cluster.nominees.node_of(pod.uid))
-        if nominated is not None and hopeful[nominated] and self.is_waiting(pod):
+        if nominated is not None and resolvable[nominated] and self.is_waiting(pod):
             return NoCandidate("not eligible due to a terminating pod on the nominated node.", keeps_nomination=True)
 
-        size, potential = len(cluster.nodes), int(np.count_nonzero(hopeful))
+        size, potential = len(cluster.nodes), int(np.count_nonzero(resolvable))
         counts = Counter({NOT_HELPFUL: size - potential})
         if not potential or not cluster.pods.any_below(pod.priority):
             return NoCandidate(summary(size, counts | Counter({NO_VICTIMS: potential})))
-        hopeful = yield from self._rule_out(verdict, hopeful, counts)
+        resolvable = yield from self._rule_out(verdict, resolvable, counts)
 
-        protection = Protection(pod, cluster, self._gangs, self._leaving, earlier)
+        protection = Protection(pod, cluster, self._gangs, self._being_evicted, earlier)
         filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
         offers = self._remembered_offers(verdict, filters, protection)
         enough = max(potential * profile.min_candidates_percent // 100, profile.min_candidates)
-        rows = np.flatnonzero(hopeful)
+        rows = np.flatnonzero(resolvable)
         best, found = None, 0
         for row in np.roll(rows, self._random.randrange(len(rows) or 1)).tolist():
-            state = (cluster.versions.of_row(row), tuple(rival.uid for rival in verdict.rivals(row)))
+            state = (cluster.versions.of_row(row), tuple(other.uid for other in verdict.nominated_pods(row)))
             if row in offers and offers[row][0] == state:
                 offer = offers[row][1]
             else:
                 lower = [other for other in cluster.load.pods_on(row) if other.priority < pod.priority]
                 offer = self._offer(verdict, filters, row, sorted(lower, key=importance), protection)
-                if not state[1] and all(map(protection.is_plain, lower)):
+                if not state[1] and all(map(protection.is_unguarded, lower)):
                     offers[row] = (state, offer)
                 yield
             if not isinstance(offer, Candidate):
@@ -111,14 +111,14 @@ class Preemption:
                 break
         return best or NoCandidate(summary(size, counts))
 
-    def _rule_out(self, verdict: Verdict, hopeful: Mask, counts: Counter[str]) -> Work[Mask]:
+    def _rule_out(self, verdict: Verdict, resolvable: Mask, counts: Counter[str]) -> Work[Mask]:
         """Drop, in columns, the nodes that would refuse the pod even with every lower pod gone."""
         cluster = self._cluster
         reclaimable = self._reclaimable(verdict.pod.priority)
         yield from reclaimable.refresh()
-        empty = hopeful & (reclaimable.victims(cluster.nodes.rows) == 0)
+        empty = resolvable & (reclaimable.victims(cluster.nodes.rows) == 0)
         counts[NO_VICTIMS] += int(np.count_nonzero(empty))
-        hopeful &= ~empty
+        resolvable &= ~empty
         for result in verdict.filters:
             refusals: Refusals = {}
             if isinstance(result.stage.rule, NodeResourcesFit):
@@ -127,11 +127,11 @@ class Preemption:
                 )
             elif not result.stage.reads_pods:
                 refusals = result.refusals
-            blamed = [(reason, mask & hopeful) for reason, mask in refusals.items()]
+            blamed = [(reason, mask & resolvable) for reason, mask in refusals.items()]
             for reason, mask in blamed:
                 counts[reason.text] += int(np.count_nonzero(mask))
-                hopeful &= ~mask
-        return hopeful
+                resolvable &= ~mask
+        return resolvable
 
     def _remembered_offers(
         self, verdict: Verdict, filters: list[Result], protection: Protection
@@ -149,22 +149,24 @@ class Preemption:
         self, verdict: Verdict, filters: list[Result], row: int, lower: list[Pod], protection: Protection
     ) -> _Offer:
         offer: _Offer = ()
-        for doomed in protection.choices(lower):
-            offer = self._offer_from(verdict, filters, row, doomed, protection)
-            if isinstance(offer, Candidate) or len(doomed) == len(lower):
+        for potential_victims in protection.choices(lower):
+            offer = self._offer_from(verdict, filters, row, potential_victims, protection)
+            if isinstance(offer, Candidate) or len(potential_victims) == len(lower):
                 return offer
         return offer if offer == (NO_VICTIMS,) else (PROTECTED,)
 
     def _offer_from(
-        self, verdict: Verdict, filters: list[Result], row: int, doomed: list[Pod], protection: Protection
+        self, verdict: Verdict, filters: list[Result], row: int, potential_victims: list[Pod], protection: Protection
     ) -> _Offer:
         """Remove every pod that may go, then put back as many as fit, the most valuable first."""
         cluster = self._cluster
-        over_budget, fragile = protection.over_budget(doomed), protection.gangs_broken(doomed)
-        order = sorted(doomed, key=lambda pod: (pod.uid not in over_budget, self._gangs.of(pod.uid) not in fragile))
+        over_budget, fragile = protection.over_budget(potential_victims), protection.gangs_broken(potential_victims)
+        order = sorted(
+            potential_victims, key=lambda pod: (pod.uid not in over_budget, self._gangs.of(pod.uid) not in fragile)
+        )
         victims = []
         with ExitStack() as stack:
-            stack.enter_context(cluster.what_if(row, remove=doomed))
+            stack.enter_context(cluster.what_if(row, remove=potential_victims))
             if refusal := verdict.refusal_at(row, filters):
                 return tuple(reason.text for reason in refusal[1])
             for pod in order:

@@ -17,7 +17,7 @@ class Protection:
         self, preemptor: Pod, cluster: Snapshot, gangs: Gangs, leaving: Collection[str], earlier: Iterable[Pod] = ()
     ) -> None:
         """`leaving` are UIDs of victims not yet gone; `earlier` are victims of the same gang's trial."""
-        self._cluster, self._gangs, self._leaving = cluster, gangs, leaving
+        self._cluster, self._gangs, self._being_evicted = cluster, gangs, leaving
         group = group_of(preemptor, cluster)
         self.peers = group.peers if isinstance(group, Group) else None
         self._own_gang = gangs.of(preemptor.uid)
@@ -29,7 +29,7 @@ class Protection:
             if gang := gangs.of(pod.uid):
                 self._gang_losses[gang] += 1
 
-    def is_plain(self, pod: Pod) -> bool:
+    def is_unguarded(self, pod: Pod) -> bool:
         """Whether this pod's worth as a victim is independent of other nodes and of who preempts."""
         return not (
             self._gangs.of(pod.uid)
@@ -64,7 +64,9 @@ class Protection:
 
     def gangs_broken(self, victims: Iterable[Pod]) -> set[Gang]:
         """The running gangs that would fall below their size."""
-        losses = Counter(gang for pod in victims if pod.uid not in self._leaving and (gang := self._gangs.of(pod.uid)))
+        losses = Counter(
+            gang for pod in victims if pod.uid not in self._being_evicted and (gang := self._gangs.of(pod.uid))
+        )
         return {
             gang
             for gang, lost in losses.items()
@@ -78,14 +80,14 @@ class Protection:
         return self.peers is not None and self.peers.selects_pod(pod)
 
     def _quorum_survives(self, pod: Pod, lost: Counter[PodQuery]) -> bool:
-        if policy_of(pod) != "quorum" or pod.terminating or pod.uid in self._leaving:
+        if policy_of(pod) != "quorum" or pod.terminating or pod.uid in self._being_evicted:
             return True
         group = group_of(pod, self._cluster)
         if not isinstance(group, Group) or group.replicas is None:
             # A majority of those that are left would shrink with each eviction, so a group of unknown size loses none.
             return group is None
         if group.peers not in self._quorums:
-            present = [member for member in members(group, self._cluster) if member.uid not in self._leaving]
+            present = [member for member in members(group, self._cluster) if member.uid not in self._being_evicted]
             majority = group.replicas // 2 + 1
             self._quorums[group.peers] = ({m.uid for m in present}, {m.uid for m in present if m.ready}, majority)
         everyone, ready, majority = self._quorums[group.peers]

@@ -7,7 +7,7 @@ from predicates.snapshot.changes import POD_CHANGED
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Work
 
-_ROWS_PER_BREATH = 256
+_ROWS_PER_YIELD = 256
 
 
 class Reclaimable:
@@ -28,7 +28,7 @@ class Reclaimable:
                 self._amounts["pods"][row] += pods
                 for resource, amount in requests.items():
                     self._amounts[resource][row] += pods * amount
-            if done % _ROWS_PER_BREATH == 0:
+            if done % _ROWS_PER_YIELD == 0:
                 yield
         self._counted_at = cluster.versions.now
 

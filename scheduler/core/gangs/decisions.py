@@ -20,7 +20,7 @@ from scheduler.core.gangs.membership import PENDING, Gang
 from scheduler.core.gangs.trial import GangPlan, GangTrial
 from scheduler.core.profiles import Profile
 from scheduler.core.queue.pending import ACTIVE, MAX_PARKED_SECONDS, Entry, Lot
-from scheduler.core.state import VICTIMS_CHANGED, Ledger
+from scheduler.core.state import VICTIMS_CHANGED, ClusterState
 
 HOLD_SECONDS = 120.0
 
@@ -33,14 +33,14 @@ _Steps = Generator[Action | None, None, None]
 
 class GangDecisions:
     def __init__(
-        self, ledger: Ledger, profile_of: Callable[[Pod], Profile], preemption: Preemption, random: Random
+        self, state: ClusterState, profile_of: Callable[[Pod], Profile], preemption: Preemption, random: Random
     ) -> None:
-        self._ledger, self._cluster, self._queue = ledger, ledger.cluster, ledger.queue
+        self._state, self._cluster, self._queue = state, state.cluster, state.queue
         self._profile_of, self._preemption = profile_of, preemption
         self._trial = GangTrial(self._cluster, profile_of, preemption, random)
 
     def unstarted(self, pod: Pod) -> Gang | None:
-        gang = self._ledger.gangs.of(pod.uid)
+        gang = self._state.gangs.of(pod.uid)
         return None if gang is None or self._suffices(gang, gang.started) else gang
 
     def plan(self, gang: Gang, *, may_preempt: bool) -> Work[tuple[GangPlan | None, str]]:
@@ -74,20 +74,20 @@ class GangDecisions:
             yield from self._start(plan, entries)
         elif plan and plan.complete:
             gang.holds_until = now + HOLD_SECONDS
-            seats = {pod.uid: self._cluster.nodes[row].name for pod, row in plan.seats}
-            yield from self._park(gang, entries, plan, lambda uid: seats.get(uid, ""))
+            assignments = {pod.uid: self._cluster.nodes[row].name for pod, row in plan.assignments}
+            yield from self._park(gang, entries, plan, lambda uid: assignments.get(uid, ""))
             for eviction in plan.evictions:
-                self._ledger.expect(eviction)
+                self._state.expect(eviction)
                 yield eviction
         else:
             holding = holding and plan is not None
             gang.holds_until = (gang.holds_until or now + HOLD_SECONDS) if holding else None
-            gang.rests_until = now + min(plan.looks * _REST_PER_LOOK_SECONDS, _MAX_REST_SECONDS) if plan else now
+            gang.cools_down_until = now + min(plan.looks * _REST_PER_LOOK_SECONDS, _MAX_REST_SECONDS) if plan else now
             yield from self._park(gang, entries, plan, self._cluster.nominees.node_of if holding else lambda _: "")
 
     def follow_changes(self) -> None:
         """Wake the gangs whose members have changed, and put first those that are partly bound."""
-        for gang in self._ledger.gangs.changed.values():
+        for gang in self._state.gangs.changed.values():
             size = gang.size(self._cluster)
             urgent = isinstance(size, int) and 0 < gang.started < size
             if urgent != gang.urgent:
@@ -96,7 +96,7 @@ class GangDecisions:
                     self._set_urgency(entry, urgent=urgent)
             if lot := self._queue.lots.get(gang.key):
                 self.wake(lot, "GangChanged")
-        self._ledger.gangs.changed.clear()
+        self._state.gangs.changed.clear()
 
     def wake(self, lot: Lot, cause: str) -> None:
         """Only a trial can tell whether a change has helped, so have one as soon as the gang has rested."""
@@ -119,8 +119,8 @@ class GangDecisions:
     def _next_turn(self, gang: Gang) -> float:
         """A gang that is short of members and holds nothing has only its message to bring up to date."""
         if gang.holds_until is not None or self._suffices(gang, gang.existing):
-            return gang.rests_until
-        return _speaks_from(gang)
+            return gang.cools_down_until
+        return _next_report_at(gang)
 
     def _set_urgency(self, entry: Entry, *, urgent: bool) -> None:
         if entry.urgent != urgent:
@@ -129,51 +129,51 @@ class GangDecisions:
                 self._queue.activate(entry, "GangChanged")
 
     def _put_off(self, gang: Gang, entry: Entry) -> _Steps:
-        """Park one member until its gang's next turn. A newcomer is told at once why it waits."""
+        """Park one member until its gang's next turn. A newcomer is last_reported at once why it waits."""
         self._queue.attempt(entry, self._cluster.now)
         self._queue.park(entry, gang.key, int(Change.WORKLOADS), frozenset(), None)
         self.wake(self._queue.lots[gang.key], "GangChanged")
-        if entry.told is None:
+        if entry.last_reported is None:
             if not self._suffices(gang, gang.existing):
                 _, gang.message = yield from self.plan(gang, may_preempt=False)
-            entry.told = (gang.message, self._cluster.nominees.node_of(entry.pod.uid))
-            yield Refuse(entry.pod, UNSCHEDULABLE, *entry.told)
+            entry.last_reported = (gang.message, self._cluster.nominees.node_of(entry.pod.uid))
+            yield Refuse(entry.pod, UNSCHEDULABLE, *entry.last_reported)
 
-    def _park(self, gang: Gang, entries: list[Entry], plan: GangPlan | None, seat_of: Callable[[str], str]) -> _Steps:
-        now, speaks_from = self._cluster.now, _speaks_from(gang)
+    def _park(self, gang: Gang, entries: list[Entry], plan: GangPlan | None, node_of: Callable[[str], str]) -> _Steps:
+        now, next_report_at = self._cluster.now, _next_report_at(gang)
         # Events expire, so even an old message is repeated now and then.
-        repeat = now >= gang.told_at + MAX_PARKED_SECONDS
+        repeat = now >= gang.reported_at + MAX_PARKED_SECONDS
         reads = (plan.reads | NODE_CHANGED | VICTIMS_CHANGED) if plan else int(Change.WORKLOADS)
         moments = (gang.holds_until, gang.preempts_from, plan.changes_at if plan else None)
         until = min((moment for moment in moments if moment is not None and moment > now), default=None)
         for entry in entries:
-            nominated = seat_of(entry.pod.uid)
-            self._ledger.nominate(entry.pod, nominated)
+            nominated = node_of(entry.pod.uid)
+            self._state.nominate(entry.pod, nominated)
             self._queue.park(entry, gang.key, reads, frozenset(), until)
-            if entry.told == (gang.message, nominated) and not repeat:
+            if entry.last_reported == (gang.message, nominated) and not repeat:
                 continue
-            if now < speaks_from and entry.told and entry.told[1] == nominated:
-                self._queue.hasten(entry, speaks_from)
+            if now < next_report_at and entry.last_reported and entry.last_reported[1] == nominated:
+                self._queue.hasten(entry, next_report_at)
             else:
-                entry.told, gang.told_at = (gang.message, nominated), now
+                entry.last_reported, gang.reported_at = (gang.message, nominated), now
                 yield Refuse(entry.pod, UNSCHEDULABLE, gang.message, nominated)
 
     def _start(self, plan: GangPlan, entries: list[Entry]) -> _Steps:
         placements = []
         try:
-            for pod, row in plan.seats:
+            for pod, row in plan.assignments:
                 verdict = self._profile_of(pod).pipeline.judge(pod, self._cluster)
-                placements.append(self._ledger.place(self._queue.entries[pod.uid], verdict, row))
+                placements.append(self._state.place(self._queue.entries[pod.uid], verdict, row))
                 yield None
         except RuleError:
-            self._ledger.forget(placements, self._cluster.now)
+            self._state.forget(placements, self._cluster.now)
             raise
         for entry in entries:
-            if entry.pod.uid not in self._ledger.assumed:  # Beyond the gang's size, so it waits like any other pod.
-                entry.told = None
+            if entry.pod.uid not in self._state.assumed:  # Beyond the gang's size, so it waits like any other pod.
+                entry.last_reported = None
                 self._queue.activate(entry, "GangStarted")
         yield Bind(tuple(placements))
 
 
-def _speaks_from(gang: Gang) -> float:
-    return gang.told_at + len(gang.members[PENDING]) * _SILENCE_PER_MEMBER_SECONDS
+def _next_report_at(gang: Gang) -> float:
+    return gang.reported_at + len(gang.members[PENDING]) * _SILENCE_PER_MEMBER_SECONDS

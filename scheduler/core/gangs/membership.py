@@ -37,9 +37,9 @@ class Gang:
     holds_until: float | None = None  # When its nominations lapse.
     preempts_from: float = 0.0
     urgent: bool = False  # Whether its pending members go ahead of all other pods.
-    rests_until: float = 0.0  # No trial before then.
+    cools_down_until: float = 0.0  # No trial before then.
     message: str = ""  # From its latest trial.
-    told_at: float = -math.inf  # When all its waiting members were last given a message.
+    reported_at: float = -math.inf  # When all its waiting members were last given a message.
 
     @property
     def started(self) -> int:

@@ -1,4 +1,4 @@
-"""Ways to seat a gang. Giving each member its best node can leave none for the last, where another way would."""
+"""Ways to assign a gang. Giving each member its best node can leave none for the last, where another way would."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ _MAX_DOMAINS = 4
 
 
 @frozen
-class Approach:
+class Strategy:
     order: list[Pod]
     favours: Callable[[Pod, Rows], Mask] | None = None  # Which feasible nodes to choose from, if there are any such.
 
@@ -33,21 +33,21 @@ class Approach:
         return verdict.choose(favoured if len(favoured) else feasible, random)
 
 
-def approaches(pods: list[Pod], needed: int, cluster: Snapshot) -> list[Approach]:
+def strategies(pods: list[Pod], needed: int, cluster: Snapshot) -> list[Strategy]:
     """In the order to try them. Members that are alike and need not be together have only one."""
     order = sorted(pods, key=_hardest_first)
-    ways = [Approach(order)]
+    ways = [Strategy(order)]
     if len({pod.requests for pod in pods}) > 1:
-        ways.append(Approach(order, partial(_tightest, cluster)))
+        ways.append(Strategy(order, partial(_tightest, cluster)))
         if len(pods) > needed:  # The large members may be the ones to leave out.
-            ways.append(Approach(order[::-1], partial(_tightest, cluster)))
+            ways.append(Strategy(order[::-1], partial(_tightest, cluster)))
     for pod in order:
         for term in pod.template.affinity_terms:
             if term.attracts and term.weight is None:
                 # The first member picks the domain for all, by the merits of one node.
                 codes = cluster.nodes.label(term.topology_key).codes
                 roomiest = _roomiest_domains(cluster, pod, codes)
-                return ways + [Approach(order, partial(_in_domain, codes, code)) for code in roomiest]
+                return ways + [Strategy(order, partial(_in_domain, codes, code)) for code in roomiest]
     return ways
 
 

@@ -11,17 +11,17 @@ from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict, Work
 from scheduler.core.eviction.preemption import Candidate, Preemption
-from scheduler.core.gangs.strategies import Approach, approaches
+from scheduler.core.gangs.strategies import Strategy, strategies
 from scheduler.core.placement import changes_at, find_row, nominated_row, occupy, relevant_changes
 from scheduler.core.profiles import Profile
 
-_Seat = Callable[[Verdict, int], None]
+_Assign = Callable[[Verdict, int], None]
 
 
 @define(eq=False)
 class GangPlan:
     needed: int
-    seats: list[tuple[Pod, int]] = field(factory=list)  # Each member that has a place, and its row.
+    assignments: list[tuple[Pod, int]] = field(factory=list)  # Each member that has a place, and its row.
     evictions: list[Evict] = field(factory=list)
     fitting: int = 0  # How many fit with nobody evicted.
     obstacle: str = ""  # What stopped the first member that did not.
@@ -31,7 +31,7 @@ class GangPlan:
 
     @property
     def complete(self) -> bool:
-        return len(self.seats) >= self.needed
+        return len(self.assignments) >= self.needed
 
 
 class GangTrial:
@@ -42,9 +42,9 @@ class GangTrial:
 
     def run(self, pods: list[Pod], needed: int, *, may_preempt: bool) -> Work[GangPlan]:
         """The first plan that is complete, or else the one in which most members fit."""
-        plans, ways = [], approaches(pods, needed, self._cluster)
-        for approach in ways:
-            plans.append((yield from self._measured(approach, needed, preempt=False)))
+        plans, ways = [], strategies(pods, needed, self._cluster)
+        for strategy in ways:
+            plans.append((yield from self._measured(strategy, needed, preempt=False)))
             if plans[-1].complete:
                 return plans[-1]
         best = max(plans, key=lambda plan: plan.fitting)
@@ -58,30 +58,30 @@ class GangTrial:
             yield
         return best
 
-    def _measured(self, approach: Approach, needed: int, *, preempt: bool) -> Work[GangPlan]:
+    def _measured(self, strategy: Strategy, needed: int, *, preempt: bool) -> Work[GangPlan]:
         plan = GangPlan(needed)
-        with closing(self._try(approach, plan, preempt=preempt)) as work:
+        with closing(self._try(strategy, plan, preempt=preempt)) as work:
             for _ in work:
                 plan.looks += 1
                 yield
         return plan
 
-    def _try(self, approach: Approach, plan: GangPlan, *, preempt: bool) -> Work[None]:
+    def _try(self, strategy: Strategy, plan: GangPlan, *, preempt: bool) -> Work[None]:
         with self._cluster.trial(), ExitStack() as reservations:
 
-            def seat(verdict: Verdict, row: int) -> None:
+            def assign(verdict: Verdict, row: int) -> None:
                 occupy(verdict, row)
                 reservations.callback(verdict.unreserve)
-                plan.seats.append((verdict.pod, row))
+                plan.assignments.append((verdict.pod, row))
 
-            left = yield from self._fill(approach.order, approach, plan, seat)
+            left = yield from self._fill(strategy.order, strategy, plan, assign)
             # A member that follows another, by affinity or spread, may fit now that the others are in.
-            while left and not plan.complete and plan.fitting < len(plan.seats):
-                plan.fitting = len(plan.seats)
-                left = yield from self._fill(left, approach, plan, seat)
-            plan.fitting = len(plan.seats)
+            while left and not plan.complete and plan.fitting < len(plan.assignments):
+                plan.fitting = len(plan.assignments)
+                left = yield from self._fill(left, strategy, plan, assign)
+            plan.fitting = len(plan.assignments)
             if preempt:
-                yield from self._make_room(left, plan, seat)
+                yield from self._make_room(left, plan, assign)
 
     def _outlasts_its_victims(self, plan: GangPlan) -> Work[bool]:
         """One member's victim may be what an earlier member's affinity or spread relied on."""
@@ -89,7 +89,7 @@ class GangTrial:
             for eviction in plan.evictions:
                 for victim in eviction.victims:
                     self._cluster.remove_pod(victim.uid)
-            for pod, row in plan.seats:
+            for pod, row in plan.assignments:
                 verdict = self._judge(pod)
                 if verdict.refusal_at(row):
                     return False
@@ -101,16 +101,16 @@ class GangTrial:
     def _judge(self, pod: Pod) -> Verdict:
         return self._profile_of(pod).pipeline.judge(pod, self._cluster)
 
-    def _fill(self, pods: list[Pod], approach: Approach, plan: GangPlan, seat: _Seat) -> Work[list[Pod]]:
+    def _fill(self, pods: list[Pod], strategy: Strategy, plan: GangPlan, assign: _Assign) -> Work[list[Pod]]:
         """Seat whoever fits, and return the rest."""
         left: list[Pod] = []
         stuck = set[Hashable]()
         for pod in pods:
             verdict = self._judge(pod)
             # Where a sibling has failed, only the room that is held for this member can make a difference.
-            row = nominated_row(verdict) if verdict.key in stuck else approach.find_row(verdict, self._random)
+            row = nominated_row(verdict) if verdict.key in stuck else strategy.find_row(verdict, self._random)
             if row is not None:
-                seat(verdict, row)
+                assign(verdict, row)
             elif verdict.key in stuck:
                 left.append(pod)
             else:
@@ -122,7 +122,7 @@ class GangTrial:
             yield
         return left
 
-    def _make_room(self, pods: list[Pod], plan: GangPlan, seat: _Seat) -> Work[None]:
+    def _make_room(self, pods: list[Pod], plan: GangPlan, assign: _Assign) -> Work[None]:
         cluster, hopeless = self._cluster, set[Hashable]()
         victims: list[Pod] = []
         for pod in pods:
@@ -144,5 +144,5 @@ class GangTrial:
                 plan.evictions.append(Evict(pod, found.victims))
                 row = cluster.nodes.row_of(found.node_name)
                 assert row is not None
-            seat(verdict, row)
+            assign(verdict, row)
             yield

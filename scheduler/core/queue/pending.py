@@ -31,7 +31,9 @@ class Entry:
     failed_at: float = 0.0
     due_at: float = 0.0  # Its earliest timer, while it is parked or backing off.
     urgent: bool = False
-    told: tuple[str, str] | None = None  # For a gang's member: the message and nomination that it last reported.
+    last_reported: tuple[str, str] | None = (
+        None  # For a gang's member: the message and nomination that it last reported.
+    )
     lot: "Lot | None" = None
 
 
@@ -43,7 +45,7 @@ class Lot:
     entries: dict[str, Entry] = field(factory=dict)
 
 
-class Queue:
+class SchedulingQueue:
     def __init__(self, initial_backoff: float, max_backoff: float) -> None:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
         self.entries: dict[str, Entry] = {}

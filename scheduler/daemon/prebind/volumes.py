@@ -10,7 +10,7 @@ from scheduler.kube.client import MERGE_PATCH, Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.resources import CLAIM, VOLUME
 from scheduler.kube.writes import Object
-from scheduler.service.informers import View
+from scheduler.service.informers import Informers
 
 _POLL_SECONDS = 0.1  # It reads only the snapshot.
 _RETRY_SECONDS = 0.5
@@ -20,13 +20,13 @@ class VolumeError(Exception):
     """The pod's volumes will not be bound on this node. What was written stays, as with kube-scheduler."""
 
 
-async def bind_volumes(placement: Placement, view: View, client: Client, timeout: float) -> None:
+async def bind_volumes(placement: Placement, informers: Informers, client: Client, timeout: float) -> None:
     try:
         async with asyncio.timeout(timeout):
             # The version that each of our writes replaced. Until the snapshot moves past it, it tells us nothing.
-            replaced = {promise: await _write(promise, placement, view, client) for promise in placement.promises}
+            replaced = {promise: await _write(promise, placement, informers, client) for promise in placement.promises}
             while True:
-                cluster = _current(placement, view)
+                cluster = _current(placement, informers)
                 replaced = {each: version for each, version in replaced.items() if not _is_kept(each, version, cluster)}
                 if not replaced:
                     return
@@ -36,12 +36,12 @@ async def bind_volumes(placement: Placement, view: View, client: Client, timeout
         raise VolumeError(f"{names} not bound after {timeout:g}s") from None
 
 
-def _current(placement: Placement, view: View) -> Snapshot:
-    if view.ledger.assumed.get(placement.pod.uid) is not placement:
+def _current(placement: Placement, informers: Informers) -> Snapshot:
+    if informers.state.assumed.get(placement.pod.uid) is not placement:
         raise VolumeError(f"pod {placement.pod.name} does not exist any more")
-    if view.ledger.cluster.nodes.row_of(placement.node_name) is None:
+    if informers.state.cluster.nodes.row_of(placement.node_name) is None:
         raise VolumeError(f'node "{placement.node_name}" was deleted')
-    return view.ledger.cluster
+    return informers.state.cluster
 
 
 def _objects(promise: Promise, cluster: Snapshot) -> tuple[Claim, Volume | None]:
@@ -54,9 +54,9 @@ def _objects(promise: Promise, cluster: Snapshot) -> tuple[Claim, Volume | None]
     return claim, volume
 
 
-async def _write(promise: Promise, placement: Placement, view: View, client: Client) -> str | None:
+async def _write(promise: Promise, placement: Placement, informers: Informers, client: Client) -> str | None:
     while True:
-        claim, volume = _objects(promise, _current(placement, view))
+        claim, volume = _objects(promise, _current(placement, informers))
         if volume and volume.claim_ref and not volume.claim_ref.names(claim):
             raise VolumeError(f'persistentvolume "{volume.name}" was taken by another claim')
         if not volume and claim.selected_node not in (None, promise.node_name):

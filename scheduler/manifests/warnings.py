@@ -20,7 +20,7 @@ from scheduler.manifests.objects import (
 _PREFIX = "berth/"
 
 
-def cautions(given: list[Object], admitted: list[Object]) -> dict[str, list[str]]:
+def input_warnings(given: list[Object], admitted: list[Object]) -> dict[str, list[str]]:
     """Each doubt about the objects from files, with the names of those that it concerns."""
     state, found = {key_of(obj): obj for obj in admitted}, defaultdict(list)
     for obj in given:
