@@ -1,6 +1,5 @@
 """One file, in any usual encoding, to its YAML or JSON documents."""
 
-import codecs
 import json
 import os
 import re
@@ -28,12 +27,6 @@ _PASTING_FAULTS = {
     "{{": "render the template first",
     "// ": "comments start with # in YAML, and JSON has none",
 }
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16's, which it starts with.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_documents(path: StrPath) -> list[Any]:
@@ -61,12 +54,11 @@ def _read_text(path: StrPath) -> str:
                 data = _read_bytes(file, path)
     except OSError as error:
         raise file_error(path, error.strerror or str(error)) from error
-    encoding = _encoding(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))  # YAML tells its encodings apart as JSON does.
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise file_error(path, f"line {line}: not {encoding.upper()} text; save the file as UTF-8") from error
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        raise file_error(path, f"line {line}: not {error.encoding.upper()} text; save the file as UTF-8") from error
     # Files joined with cat each bring their own mark.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
@@ -82,14 +74,6 @@ def _read_bytes(file: BinaryIO, path: StrPath) -> bytearray:
 def _check_size(size: int, path: StrPath) -> None:
     if size > MAX_BYTES:
         raise file_error(path, f"larger than the limit of {MAX_BYTES >> 30} GiB; split it into several files")
-
-
-def _encoding(data: bytearray) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, the zero half of the first character, which is ASCII, gives UTF-16 away.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8")
 
 
 def _parse_json(text: str, path: StrPath) -> list[Any]:

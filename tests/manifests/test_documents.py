@@ -14,7 +14,7 @@ ALIAS_CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n i
 
 @pytest.mark.parametrize("text", ["---\n# nothing\n---\na: é\n---\nb: [1]\n---\n", '{"a": "é"}\n{"b": [1]}\n'])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
 def test_encodings(write, text, newline, encoding):
     assert read_documents(write(text.replace("\n", newline).encode(encoding))) == [{"a": "é"}, {"b": [1]}]
 
@@ -65,6 +65,13 @@ def test_standard_input(monkeypatch):
 def test_refusals(write, name, content, message):
     with pytest.raises(InputError, match=f"^{name}: .*{message}"):
         read_documents(write(content, name))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_a_bad_character_is_found_on_its_own_line(write, encoding):
+    """In UTF-16, one byte of U+4E0A is that of a line feed."""
+    with pytest.raises(InputError, match="line 2: not UTF-"):
+        read_documents(write("a: 上上上\n\ud800: 1\n".encode(encoding, "surrogatepass")))
 
 
 def test_a_file_over_the_limit_is_not_read(write):
