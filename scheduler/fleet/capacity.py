@@ -8,7 +8,7 @@ from scheduler.analysis.simulation import simulate
 from scheduler.config.policy import Policy
 from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex
 from scheduler.manifests.expansion import expand
-from scheduler.manifests.objects import Object, is_active, key_of, with_fields
+from scheduler.manifests.objects import Object, is_active, key_of, kind_of, with_fields
 
 
 class ClusterCapacity:
@@ -55,6 +55,6 @@ def _pods_of(deployment: Object, objects: list[Object]) -> list[Object]:
 def _without_template(obj: Object) -> Object:
     """So that `expand` makes no pods for another workload. A Deployment's revisions keep theirs, and make none."""
     owners = obj["metadata"].get("ownerReferences") or ()
-    if obj["kind"] not in CONTROLLERS or any(owner["kind"] == "Deployment" for owner in owners):
+    if kind_of(obj) not in CONTROLLERS or any(kind_of(owner) == ("apps", "Deployment") for owner in owners):
         return obj
     return {**obj, "spec": {key: value for key, value in obj["spec"].items() if key != "template"}}

@@ -6,17 +6,19 @@ from collections.abc import Iterable
 from predicates.model.storage import BIND_COMPLETED
 from scheduler.documents.checks import Invalid
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.kinds import KINDS
+from scheduler.manifests.controllers import CONTROLLERS
 from scheduler.manifests.objects import (
     UNSTORED,
     Key,
     Object,
     after_newest,
     annotations_of,
+    api_version_of,
     is_active,
     is_stored,
     key_for,
     key_of,
+    kind_of,
     labels_of,
     made_up_uid,
     object_error,
@@ -84,7 +86,7 @@ def _with_identity(obj: Object, key: Key, now: str) -> Object:
     if not metadata["namespace"]:
         del metadata["namespace"]
     metadata["uid"] = metadata.get("uid") or made_up_uid(*key)
-    return {"apiVersion": KINDS[obj["kind"]].api_versions[0], **obj, "metadata": metadata}
+    return {"apiVersion": api_version_of(obj), **obj, "metadata": metadata}
 
 
 def _complete(obj: Object, policies: Policies) -> Object:
@@ -97,7 +99,7 @@ def _complete(obj: Object, policies: Policies) -> Object:
         case "Namespace":
             labels = labels_of(obj) | {"kubernetes.io/metadata.name": obj["metadata"]["name"]}
             return with_defaults(with_fields(obj, "metadata", labels=labels), "status", phase="Active")
-        case "ReplicationController" | "ReplicaSet" | "Deployment" | "StatefulSet" | "DaemonSet" | "Job":
+        case _ if kind_of(obj) in CONTROLLERS:
             return _complete_workload(obj)
         case "PersistentVolumeClaim":
             return complete_claim(obj, policies)
@@ -170,9 +172,8 @@ def _resolve(reference: Object, target: Key, state: dict[Key, Object], file_uids
 def _link_owners(obj: Object, state: dict[Key, Object], file_uids: dict[Key, str | None]) -> Object:
     owners = []
     for owner in obj["metadata"]["ownerReferences"]:
-        kind = owner["kind"]
-        api_version = owner.get("apiVersion") or (KINDS[kind].api_versions[0] if kind in KINDS else "v1")
-        target = key_for(kind, obj["metadata"].get("namespace", ""), owner["name"], api_version)
+        api_version = api_version_of(owner)
+        target = key_for(owner["kind"], obj["metadata"].get("namespace", ""), owner["name"], api_version)
         owners.append({**owner, "apiVersion": api_version, "uid": _resolve(owner, target, state, file_uids)})
     return obj if owners == obj["metadata"]["ownerReferences"] else with_fields(obj, "metadata", ownerReferences=owners)
 

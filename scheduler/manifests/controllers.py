@@ -10,6 +10,7 @@ from attrs import field, frozen
 
 from predicates.model.nodes import parse_node
 from scheduler.manifests import daemon_nodes
+from scheduler.manifests.kinds import GroupKind
 from scheduler.manifests.objects import (
     Key,
     Object,
@@ -18,6 +19,7 @@ from scheduler.manifests.objects import (
     controller_reference,
     is_active,
     key_for,
+    kind_of,
     labels_of,
     made_up_suffix,
     made_up_uid,
@@ -63,7 +65,7 @@ class OwnerIndex:
                 self._owned[kind, owner["uid"]].append(obj)
                 if kind == "Pod" and key_for("ReplicaSet", namespace, owner["name"]) not in state:
                     suffix = f"-{labels_of(obj).get(_TEMPLATE_HASH)}"
-                    if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
+                    if kind_of(owner) == ("apps", "ReplicaSet") and owner["name"].endswith(suffix):
                         self._stranded[namespace, owner["name"].removesuffix(suffix)].append(obj)
             elif kind == "Pod":
                 orphans.append(obj)
@@ -87,7 +89,7 @@ class OwnerIndex:
 
 def _replica_set(owner: Object, owners: OwnerIndex) -> Shortfall | None:
     parent = controller_of(owner)
-    if parent and parent["kind"] == "Deployment":
+    if parent and kind_of(parent) == ("apps", "Deployment"):
         deployment = owners.state.get(key_for("Deployment", owner["metadata"]["namespace"], parent["name"]))
         if deployment and deployment["metadata"]["uid"] == parent["uid"]:
             return None
@@ -217,11 +219,11 @@ def _template_hash(owner: Object, collisions: int = 0) -> str:
     return made_up_suffix(json.dumps([owner["spec"]["template"], collisions], sort_keys=True), 10)
 
 
-CONTROLLERS: dict[str, Callable[[Object, OwnerIndex], Shortfall | None]] = {
-    "Deployment": _deployment,
-    "ReplicaSet": _replica_set,
-    "ReplicationController": _replica_set,
-    "StatefulSet": _stateful_set,
-    "Job": _job,
-    "DaemonSet": _daemon_set,
+CONTROLLERS: dict[GroupKind, Callable[[Object, OwnerIndex], Shortfall | None]] = {
+    ("apps", "Deployment"): _deployment,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("", "ReplicationController"): _replica_set,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("batch", "Job"): _job,
+    ("apps", "DaemonSet"): _daemon_set,
 }

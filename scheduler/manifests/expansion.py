@@ -21,6 +21,7 @@ from scheduler.manifests.objects import (
     is_stored,
     key_for,
     key_of,
+    kind_of,
     labels_of,
     made_up_suffix,
     made_up_uid,
@@ -60,10 +61,10 @@ def expand(objects: Iterable[Object]) -> list[Object]:
 def _shortfalls(state: dict[Key, Object]) -> list[tuple[Object, Shortfall]]:
     owners, found, pods, claims = OwnerIndex(state), [], 0, 0
     for obj in state.values():
-        if obj["kind"] not in CONTROLLERS or obj["metadata"].get("deletionTimestamp") or "template" not in obj["spec"]:
+        if kind_of(obj) not in CONTROLLERS or obj["metadata"].get("deletionTimestamp") or "template" not in obj["spec"]:
             continue
         try:
-            shortfall = CONTROLLERS[obj["kind"]](obj, owners)
+            shortfall = CONTROLLERS[kind_of(obj)](obj, owners)
         except RecursionError:
             raise object_error(obj, "spec.template: nested too many levels deep") from None
         if shortfall is None or shortfall.count <= 0:

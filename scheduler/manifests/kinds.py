@@ -27,22 +27,29 @@ from scheduler.documents.checks import (
 from scheduler.manifests import pod_schema as pod
 from scheduler.manifests.selector_schema import LABEL_SELECTOR, NODE_SELECTOR
 
+GroupKind = tuple[str, str]  # Kinds of one name in different API groups have nothing else in common.
+
 
 @frozen
 class Kind:
-    api_versions: tuple[str, ...]  # One for each group that has this kind.
+    name: str
+    api_version: str
     namespaced: bool
     check: Check
 
 
-def _kind(*api_versions: str, namespaced: bool, required: tuple[str, ...] = (), **fields: Check) -> Kind:
-    return Kind(api_versions, namespaced, record({"metadata": pod.METADATA, **fields}, required=required))
+def api_group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
 
 
-def _workload(api_version: str, status: dict[str, Check] | None = None, **spec: Check) -> Kind:
+def _kind(name: str, api_version: str, /, *, namespaced: bool, required: tuple[str, ...] = (), **fields: Check) -> Kind:
+    return Kind(name, api_version, namespaced, record({"metadata": pod.METADATA, **fields}, required=required))
+
+
+def _workload(name: str, api_version: str, status: dict[str, Check] | None = None, **spec: Check) -> Kind:
     fields = {**pod.MISPLACED, "selector": LABEL_SELECTOR, "template": pod.POD_TEMPLATE, **spec}
     checked = record(fields, required=("template",))
-    return _kind(api_version, namespaced=True, required=("spec",), spec=checked, status=record(status or {}))
+    return _kind(name, api_version, namespaced=True, required=("spec",), spec=checked, status=record(status or {}))
 
 
 def _count_or_percent(value: Any) -> int | str:
@@ -109,21 +116,23 @@ _TIDB_STATUS = {
 }
 _STORAGE = "storage.k8s.io/v1"
 
-KINDS = {
-    "Pod": _kind("v1", namespaced=True, required=("spec",), spec=pod.POD_SPEC, status=pod.POD_STATUS, **pod.MISPLACED),
-    "Node": _kind(
+_ALL = (
+    _kind("Pod", "v1", namespaced=True, required=("spec",), spec=pod.POD_SPEC, status=pod.POD_STATUS, **pod.MISPLACED),
+    _kind(
+        "Node",
         "v1",
         namespaced=False,
         spec=record({"unschedulable": boolean, "taints": list_of(_TAINT)}),
         status=record(_NODE_STATUS),
     ),
-    "Namespace": _kind("v1", namespaced=False, spec=record({}), status=record({})),
-    "Service": _kind("v1", namespaced=True, spec=record({"selector": text_map})),
-    "ReplicationController": _workload("v1", replicas=_COUNT, selector=text_map),
-    "ReplicaSet": _workload("apps/v1", replicas=_COUNT),
-    "Deployment": _workload("apps/v1", replicas=_COUNT),
-    "DaemonSet": _workload("apps/v1"),
-    "StatefulSet": _workload(
+    _kind("Namespace", "v1", namespaced=False, spec=record({}), status=record({})),
+    _kind("Service", "v1", namespaced=True, spec=record({"selector": text_map})),
+    _workload("ReplicationController", "v1", replicas=_COUNT, selector=text_map),
+    _workload("ReplicaSet", "apps/v1", replicas=_COUNT),
+    _workload("Deployment", "apps/v1", replicas=_COUNT),
+    _workload("DaemonSet", "apps/v1"),
+    _workload(
+        "StatefulSet",
         "apps/v1",
         {"updateRevision": text},
         replicas=_COUNT,
@@ -131,7 +140,8 @@ KINDS = {
         ordinals=record({"start": _COUNT}),
         volumeClaimTemplates=list_of(_named_claim_template),
     ),
-    "Job": _workload(
+    _workload(
+        "Job",
         "batch/v1",
         {
             "succeeded": _COUNT,
@@ -145,21 +155,24 @@ KINDS = {
         manualSelector=boolean,
         completionMode=one_of("NonIndexed", "Indexed"),
     ),
-    "PersistentVolumeClaim": _kind(
+    _kind(
+        "PersistentVolumeClaim",
         "v1",
         namespaced=True,
         required=("spec",),
         spec=pod.CLAIM_SPEC,
         status=record({"phase": one_of("Pending", "Bound", "Lost"), "capacity": quantities}),
     ),
-    "PersistentVolume": _kind(
+    _kind(
+        "PersistentVolume",
         "v1",
         namespaced=False,
         required=("spec",),
         spec=record(_VOLUME_SPEC, rule=_has_storage),
         status=record({"phase": one_of("Pending", "Available", "Bound", "Released", "Failed")}),
     ),
-    "StorageClass": _kind(
+    _kind(
+        "StorageClass",
         _STORAGE,
         namespaced=False,
         required=("provisioner",),
@@ -167,9 +180,10 @@ KINDS = {
         volumeBindingMode=one_of("Immediate", "WaitForFirstConsumer"),
         allowedTopologies=list_of(record({"matchLabelExpressions": list_of(_TOPOLOGY_LABEL)})),
     ),
-    "CSINode": _kind(_STORAGE, namespaced=False, spec=record({"drivers": list_of(_NODE_DRIVER)})),
-    "CSIDriver": _kind(_STORAGE, namespaced=False, spec=record({"storageCapacity": boolean})),
-    "CSIStorageCapacity": _kind(
+    _kind("CSINode", _STORAGE, namespaced=False, spec=record({"drivers": list_of(_NODE_DRIVER)})),
+    _kind("CSIDriver", _STORAGE, namespaced=False, spec=record({"storageCapacity": boolean})),
+    _kind(
+        "CSIStorageCapacity",
         _STORAGE,
         namespaced=True,
         required=("storageClassName",),
@@ -178,10 +192,15 @@ KINDS = {
         capacity=quantity,
         maximumVolumeSize=quantity,
     ),
-    "VolumeAttachment": _kind(
-        _STORAGE, namespaced=False, required=("spec",), spec=record(_ATTACHMENT_SPEC, required=tuple(_ATTACHMENT_SPEC))
+    _kind(
+        "VolumeAttachment",
+        _STORAGE,
+        namespaced=False,
+        required=("spec",),
+        spec=record(_ATTACHMENT_SPEC, required=tuple(_ATTACHMENT_SPEC)),
     ),
-    "PodDisruptionBudget": _kind(
+    _kind(
+        "PodDisruptionBudget",
         "policy/v1",
         namespaced=True,
         spec=record(
@@ -189,30 +208,37 @@ KINDS = {
         ),
         status=record({"disruptionsAllowed": _COUNT, "disruptedPods": map_of(timestamp, empty="1970-01-01T00:00:00Z")}),
     ),
-    "PriorityClass": _kind(
+    _kind(
+        "PriorityClass",
         "scheduling.k8s.io/v1",
         namespaced=False,
         value=pod.PRIORITY,
         globalDefault=boolean,
         preemptionPolicy=pod.PREEMPTION_POLICY,
     ),
-    "RuntimeClass": _kind(
+    _kind(
+        "RuntimeClass",
         "node.k8s.io/v1",
         namespaced=False,
         overhead=record({"podFixed": quantities}),
         scheduling=record({"nodeSelector": text_map, "tolerations": pod.TOLERATIONS}),
     ),
-    "LimitRange": _kind("v1", namespaced=True, spec=record({"limits": list_of(_LIMIT)})),
-    "TidbCluster": _kind(
+    _kind("LimitRange", "v1", namespaced=True, spec=record({"limits": list_of(_LIMIT)})),
+    _kind(
+        "TidbCluster",
         "pingcap.com/v1alpha1",
         namespaced=True,
         spec=record(dict.fromkeys(_TIDB_STATUS, _TIDB_COMPONENT)),
         status=record(_TIDB_STATUS),
     ),
-    "PodGroup": _kind(
+    _kind(
+        "PodGroup",
         "scheduling.x-k8s.io/v1alpha1",
-        "scheduling.volcano.sh/v1beta1",
         namespaced=True,
         spec=record({"minMember": _COUNT, "scheduleTimeoutSeconds": _COUNT}),
     ),
-}
+    _kind("PodGroup", "scheduling.volcano.sh/v1beta1", namespaced=True, spec=record({"minMember": _COUNT})),
+)
+KINDS = {(api_group(kind.api_version), kind.name): kind for kind in _ALL}
+# What a kind means when it is given with no apiVersion: the first of that name above.
+USUAL_KINDS = {kind.name: kind for kind in reversed(_ALL)}

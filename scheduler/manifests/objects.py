@@ -7,7 +7,8 @@ from typing import Any
 
 from scheduler.documents.text import printable
 from scheduler.errors import InputError
-from scheduler.manifests.kinds import KINDS
+from scheduler.manifests.kinds import KINDS, USUAL_KINDS, GroupKind
+from scheduler.manifests.kinds import api_group as api_group
 
 Object = dict[str, Any]
 Key = tuple[str, str, str, str]  # API group, kind, namespace, name.
@@ -16,13 +17,19 @@ UNSTORED = "0"  # The resourceVersion of an object that no server has seen.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Those of generated names.
 
 
-def api_group(api_version: str) -> str:
-    return api_version.rpartition("/")[0]
+def api_version_of(obj: Object) -> str:
+    """That of an object or of a reference to one. People leave it out of both."""
+    usual = USUAL_KINDS.get(obj["kind"])
+    return obj.get("apiVersion") or (usual.api_version if usual else "v1")
+
+
+def kind_of(obj: Object) -> GroupKind:
+    return api_group(api_version_of(obj)), obj["kind"]
 
 
 def key_for(kind: str, namespace: str, name: str, api_version: str = "") -> Key:
-    known = KINDS.get(kind)
-    group = api_group(api_version or (known.api_versions[0] if known else ""))
+    group = api_group(api_version or api_version_of({"kind": kind}))
+    known = KINDS.get((group, kind))
     return group, kind, "" if known and not known.namespaced else namespace or "default", name
 
 

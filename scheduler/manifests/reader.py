@@ -11,7 +11,7 @@ from scheduler.documents.reading import StrPath, file_error, read_documents
 from scheduler.documents.text import printable
 from scheduler.errors import InputError
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.kinds import KINDS
+from scheduler.manifests.kinds import KINDS, USUAL_KINDS
 from scheduler.manifests.objects import Key, Object, api_group, key_of, made_up_suffix, with_fields
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -78,7 +78,7 @@ def _items(entry: Any) -> list[Any] | None:
     if not isinstance(kind, str) or not kind.endswith("List") or "items" not in entry:
         return None
     items = entry["items"] or []
-    if kind != "List" and kind.removesuffix("List") not in KINDS:
+    if kind != "List" and kind.removesuffix("List") not in USUAL_KINDS:
         return []
     if not isinstance(items, list):
         fail(f"must be a list, not {show(items)}", "items")
@@ -99,19 +99,19 @@ def _check(entry: Object) -> Object | None:
     if not isinstance(api_version, str) or not _API_VERSION.fullmatch(api_version):
         fail(f"must be a version such as apps/v1, not {show(api_version)}", "apiVersion")
     group = api_group(api_version)
-    if name not in KINDS:
+    if name not in USUAL_KINDS:
         if "items" in entry and name.lower() == "list":
             fail(f"{show(name)} is unknown; did you mean List?", "kind")
-        meant = near_miss(name, tuple(KINDS))
-        if meant and ("." not in group or group == api_group(KINDS[meant].api_versions[0])):
+        meant = near_miss(name, tuple(USUAL_KINDS))
+        if meant and ("." not in group or (group, meant) in KINDS):
             fail(f"{show(name)} is unknown; did you mean {meant}?", "kind")
         return None
-    kind = KINDS[name]
-    if api_version and all(group != api_group(known) for known in kind.api_versions):
+    kind = KINDS.get((group, name)) if api_version else USUAL_KINDS[name]
+    if kind is None:
         # Every group outside Kubernetes itself has a dot in its name.
-        return None if "." in group else fail(f"must be {kind.api_versions[0]}", "apiVersion")
+        return None if "." in group else fail(f"must be {USUAL_KINDS[name].api_version}", "apiVersion")
     obj: Object = kind.check(entry)
-    obj["apiVersion"] = api_version or kind.api_versions[0]
+    obj["apiVersion"] = api_version or kind.api_version
     metadata = obj.get("metadata", {})
     if not metadata.get("name") and not metadata.get("generateName"):
         fail("is required", "metadata.name")

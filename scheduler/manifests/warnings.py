@@ -14,6 +14,7 @@ from scheduler.manifests.objects import (
     describe,
     key_for,
     key_of,
+    kind_of,
     labels_of,
 )
 
@@ -36,7 +37,7 @@ def _doubts(obj: Object, known: Collection[Key]) -> Iterator[str]:
         yield from _swapped(obj)
         if kind := _absent_owner(obj, known):
             yield f"its {kind} is not in the input, so its number of replicas is unknown"
-    elif obj["kind"] in CONTROLLERS:
+    elif kind_of(obj) in CONTROLLERS:
         template = obj["spec"]["template"]
         yield from _swapped(template)
         for key in annotations_of(obj):
@@ -59,4 +60,4 @@ def _absent_owner(pod: Object, known: Collection[Key]) -> str | None:
     if not owner or REPLICAS in annotations or not (POLICY in annotations or SPLIT in annotations):
         return None
     key = key_for(owner["kind"], pod["metadata"]["namespace"], owner["name"], owner["apiVersion"])
-    return key[1] if key[1] in CONTROLLERS and key not in known else None
+    return key[1] if key[:2] in CONTROLLERS and key not in known else None

@@ -116,3 +116,11 @@ def test_a_refused_template_stops_a_file_but_not_a_cluster(read, caplog):
 def test_a_replication_controller_defaults_to_one_pod_of_its_labels(created):
     assert len(created([workload("ReplicationController", "old")])) == 1
     assert created([workload("ReplicationController", "old"), pod("p", {"labels": {"app": "old"}})]) == {}
+
+
+@pytest.mark.parametrize("kind", ["Job", "Deployment", "StatefulSet"])
+def test_a_foreign_kind_is_not_taken_for_the_built_in_one(kind):
+    foreign = workload(kind, "w") | {"apiVersion": "example.com/v1"}
+    objects = expand(admit([foreign]))
+    assert of_kind(objects, kind)["w"]["spec"] == foreign["spec"]
+    assert not of_kind(objects, "Pod")

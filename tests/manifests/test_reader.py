@@ -6,7 +6,7 @@ from kubernetes_asyncio import client
 
 from scheduler.documents.checks import Invalid
 from scheduler.errors import InputError
-from scheduler.manifests.kinds import KINDS
+from scheduler.manifests.kinds import KINDS, USUAL_KINDS
 from scheduler.manifests.reader import read_objects
 from tests.manifests.builders import obj, pod, workload
 
@@ -62,6 +62,15 @@ def test_lists_are_opened_and_foreign_kinds_skipped(read):
         ]
     )
     assert names(found) == ["a", "b", "c", "d", "d"]
+
+
+def test_kinds_of_one_name_have_their_own_schemas(read):
+    def group(api_version):
+        return [obj("PodGroup", "g", apiVersion=api_version, spec={"scheduleTimeoutSeconds": "soon"})]
+
+    assert names(read(group("scheduling.volcano.sh/v1beta1"))) == ["g"]
+    with pytest.raises(InputError, match="scheduleTimeoutSeconds: must be a number"):
+        read(group("scheduling.x-k8s.io/v1alpha1"))
 
 
 def test_folders_are_read_in_order_and_the_later_object_wins(write):
@@ -134,8 +143,12 @@ def every_field(type_name):
     return {model.attribute_map[name]: every_field(kind) for name, kind in model.openapi_types.items()}
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if hasattr(client, f"V1{kind}")])
+def is_built_in(kind):
+    return kind is USUAL_KINDS[kind.name] and hasattr(client, f"V1{kind.name}")
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS.values() if is_built_in(kind)], ids=lambda kind: kind.name)
 def test_no_real_field_is_taken_for_a_slip(kind):
     with pytest.raises(Invalid) as caught:  # "x" is no timestamp.
-        KINDS[kind].check(every_field(f"V1{kind}"))
+        kind.check(every_field(f"V1{kind.name}"))
     assert [line for line in caught.value.lines() if "unknown field" in line or "belongs" in line] == []
