@@ -10,6 +10,7 @@ from scheduler.errors import BerthError
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.resources import Resource
+from scheduler.kube.retry import retried
 
 log = logging.getLogger(__name__)
 
@@ -39,17 +40,14 @@ class Need:
 
 async def require_permissions(client: Client, needs: Iterable[Need]) -> None:
     """Wait for the API server, and fail if it would refuse anything that we are going to ask."""
-    needs, delay, doubts = list(needs), 0.25, 0
-    while True:
+    needs, doubts = list(needs), 0
+
+    async def ask() -> tuple[bool, str | None]:
         # A server that is starting denies everything until it has read its roles.
-        believed = doubts >= _MAX_DOUBTS or not await _may_be_starting(client)
-        try:
-            denial = await _denial(client, needs)
-        except (ApiError, Unreachable) as error:
-            log.warning("Cannot reach the API server, trying again in %.1fs: %s", delay, error)
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, 8)
-            continue
+        return doubts >= _MAX_DOUBTS or not await _may_be_starting(client), await _denial(client, needs)
+
+    while True:
+        believed, denial = await retried(ask, on=(ApiError, Unreachable), before_pause=_warn_unreachable)
         if denial is None:
             return
         if believed:
@@ -58,6 +56,10 @@ async def require_permissions(client: Client, needs: Iterable[Need]) -> None:
             log.warning("The API server is not ready, so asking again about: %s", denial)
         doubts += 1
         await asyncio.sleep(_DOUBT_SECONDS)
+
+
+def _warn_unreachable(error: BaseException | None, seconds: float) -> None:
+    log.warning("Cannot reach the API server, trying again in %.1fs: %s", seconds, error)
 
 
 async def _denial(client: Client, needs: list[Need]) -> str | None:

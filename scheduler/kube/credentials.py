@@ -171,7 +171,7 @@ def _describe(cluster: dict[str, Any], authority: bytes) -> dict[str, Any]:
 def _pem(entry: dict[str, Any], key: str) -> bytes:
     try:
         if data := entry.get(f"{key}-data"):
-            return base64.b64decode("".join(data.split()), validate=True)
+            return base64.b64decode("".join(data.split()) or data, validate=True)  # Blanks alone are no data.
         content = Path(entry[key]).read_bytes() if key in entry else None
     except ValueError:
         raise InputError(f"{key}-data is not valid base64") from None
@@ -185,8 +185,11 @@ def _pem(entry: dict[str, Any], key: str) -> bytes:
 
 
 def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
+    text = authority.decode("ascii", "ignore")
     try:
-        context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
+        if authority and not text:  # ssl would take it as absent, and trust the system's roots.
+            raise ValueError
+        context = ssl.create_default_context(cadata=text or None)
     except (ssl.SSLError, ValueError) as error:
         raise InputError("certificate-authority holds no PEM certificate") from error
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default refuses cluster CAs that Go accepts.

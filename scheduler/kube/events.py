@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.resources import Resource
+from scheduler.kube.retry import retried
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +27,7 @@ NEEDS = (Need("create", _EVENT), Need("patch", _EVENT))
 MAX_QUEUED = 200_000
 MAX_DELAY_SECONDS = 30.0
 _CONCURRENT = 32
-_ATTEMPTS = 8
+_RETRIES = 12  # Over about twelve seconds.
 _MAX_SERIES = 16384
 _SERIES_REFRESH_SECONDS = 1800.0  # Well within the hour for which a cluster keeps an event.
 _SERIES_IDLE_SECONDS = 360.0  # As in client-go, and longer than a pending pod goes without an attempt.
@@ -115,20 +117,18 @@ class EventSink:
         await self._queue.join()
 
     async def _deliver(self, event: Event, series: _Series, when: float) -> None:
-        for attempt in range(_ATTEMPTS):
+        write = partial(self._write, event, series, when)
+        try:
             try:
-                await self._write(event, series, when)
-                break
-            except ApiError as error:
-                # It exists from an attempt whose reply was lost, or its namespace is going.
-                if error.status not in (404, 409) and "being terminated" not in error.message:
-                    self._drop(event, error)
-                break
-            except (Unreachable, OutcomeUnknown) as error:
-                if attempt == _ATTEMPTS - 1:
-                    self._drop(event, error)
-                else:
-                    await asyncio.sleep(0.1 * 2**attempt)
+                await write()  # Every bind has an event, so the first attempt is spared the cost of a retrier.
+            except (Unreachable, OutcomeUnknown):
+                await retried(write, attempts=_RETRIES)
+        except ApiError as error:
+            # It exists from an attempt whose reply was lost, or its namespace is going.
+            if error.status not in (404, 409) and "being terminated" not in error.message:
+                self._drop(event, error)
+        except (Unreachable, OutcomeUnknown) as error:
+            self._drop(event, error)
         self._slots.release()
         self._queue.task_done()
 

@@ -9,7 +9,6 @@ An optional resource that is absent or forbidden is fresh and empty, and is prob
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
@@ -19,13 +18,12 @@ from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, Unreachable
 from scheduler.kube.listing import is_absent, versioned_pages
 from scheduler.kube.resources import Resource
+from scheduler.kube.retry import pauses
 from scheduler.kube.watch import CannotResume, Event, Watch, open_watch
 
 log = logging.getLogger(__name__)
 
 SLICE_SECONDS = 0.005  # Any task's work between yields. Short, because each takes a slice in every turn of the loop.
-FIRST_BACKOFF_SECONDS = 0.1
-MAX_BACKOFF_SECONDS = 2.0
 PROBE_SECONDS = 3.0
 # A resumed watch answers 200 before it sends the missed events, or the 410. It is trusted once it has gone quiet,
 # or on a busy cluster once it has run for a while.
@@ -58,7 +56,7 @@ class Reflector:
         self._absent = False
         self._forbidden_since: float | None = None
         self._warned = False
-        self._backoff = 0.0
+        self._pauses = pauses()
         self._ended_at_once = False
         self._cutoff: asyncio.Timeout | None = None
         self._yield_at = 0.0
@@ -135,7 +133,7 @@ class Reflector:
             self._cutoff = None
             lasted = time.monotonic() - started >= SETTLE_SECONDS
             if lasted and self.fresh:
-                self._backoff = 0.0
+                self._pauses = pauses()
         repeated, self._ended_at_once = self._ended_at_once, not lasted and self._version == version
         if repeated and self._ended_at_once:
             raise Unreachable("the server ends each watch at once")
@@ -194,8 +192,7 @@ class Reflector:
         if isinstance(error, CannotResume) or _status(error) == 410 or "Too large resource version" in str(error):
             self._version = ""
         self._set_fresh(False)
-        self._backoff = min(self._backoff * 2 or FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
-        delay = self._backoff * random.uniform(0.5, 1)
+        delay = next(self._pauses)
         step = "watching" if self._version else "listing"
         log.warning("Cannot follow %s, %s again in %.1fs: %s", self.resource, step, delay, error)
         await asyncio.sleep(delay)

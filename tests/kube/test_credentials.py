@@ -105,6 +105,8 @@ async def test_search_order(tmp_path, monkeypatch):
         ({"cluster": {"proxy-url": f"socks5://me:{SECRET}@127.0.0.1"}}, "only http and https"),
         ({"cluster": {"certificate-authority": "gone"}}, "cannot read certificate-authority"),
         ({"cluster": {"certificate-authority-data": "YWJj"}}, "no PEM certificate"),
+        ({"cluster": {"certificate-authority-data": base64.b64encode(b"\xef\xbb\xbf").decode()}}, "no PEM certificate"),
+        ({"cluster": {"certificate-authority-data": " \n"}}, "not valid base64"),
         ({"cluster": {"insecure-skip-tls-verify": "false"}}, "must be true or false"),
         ({"user": {"client-key-data": f"{SECRET}!"}}, "not valid base64"),
         ({"user": {"client-key-data": base64.b64encode(SECRET.encode()).decode()}}, "PEM pair"),
