@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import orjson
 from attrs import frozen
 
 from predicates.model.pods import Pod, parse_pod
-from predicates.model.sharing import Json
 from predicates.rule import Reason
+from scheduler.extender import parts
+from scheduler.extender.parts import MalformedRequest as MalformedRequest
+from scheduler.extender.parts import Part
 
+Body = bytes | bytearray
 
-class MalformedRequest(Exception):
-    """The body is not what the verb takes."""
+_NONE = Part(b"[]")
 
 
 @frozen
@@ -21,7 +24,7 @@ class NodesRequest:
 
     pod: Pod
     names: list[str]
-    objects: list[Json] | None  # Beside `names`, when the caller sent whole nodes and so expects them back.
+    objects: list[Part] | None  # Beside `names`, when the caller sent whole nodes and so expects them back.
 
 
 @frozen
@@ -31,38 +34,41 @@ class PreemptRequest:
     budgets_violated: dict[str, int]
 
 
-def decode_nodes_request(body: bytes) -> NodesRequest:
-    fields = _envelope(body)
+def decode_nodes_request(body: Body) -> NodesRequest:
+    fields = _parts(parts.whole(body), "the body")
     pod = _pod(fields)
     if "nodenames" in fields:
-        return NodesRequest(pod, [_text(name, "a node name") for name in _list(fields["nodenames"], "NodeNames")], None)
+        names = parts.value(fields["nodenames"], "NodeNames")
+        if not isinstance(names, list):
+            raise MalformedRequest("NodeNames must be a JSON array")
+        return NodesRequest(pod, [_text(name, "a node name") for name in names], None)
     if "nodes" not in fields:
         raise MalformedRequest("the request has neither Nodes nor NodeNames")
-    items = _list(_fields(fields["nodes"], "Nodes").get("items", []), "Nodes.items")
-    return NodesRequest(pod, [_metadata(item, "a node", "name") for item in items], items)
+    items = parts.objects(_parts(fields["nodes"], "Nodes").get("items", _NONE), "Nodes.items")
+    return NodesRequest(pod, [_node_name(item) for item in items], items)
 
 
-def decode_preempt_request(body: bytes) -> PreemptRequest:
-    fields = _envelope(body)
+def decode_preempt_request(body: Body) -> PreemptRequest:
+    fields = _parts(parts.whole(body), "the body")
     pod = _pod(fields)
     # Up to Kubernetes 1.16 these had no "Name".
     forms = ("nodenametometavictims", "nodenametovictims", "nodetometavictims", "nodetovictims")
     present = [form for form in forms if form in fields]
     if not present:
         raise MalformedRequest("the request has neither NodeNameToVictims nor NodeNameToMetaVictims")
-    form = next((form for form in present if fields[form]), present[0])
-    if not isinstance(fields[form], dict):
-        raise MalformedRequest("the victims must be an object keyed by node name")
+    by_form = {form: parts.members(fields[form], "the victims, keyed by node name,") for form in present}
+    form = next((form for form in present if by_form[form]), present[0])
     victims, violated = {}, {}
-    for node, raw in fields[form].items():
-        entry = _fields(raw, f"the entry for node {node}")
+    for node, raw in by_form[form].items():
+        entry = _parts(raw, f"the entry for node {node}")
+        pods = parts.objects(entry.get("pods", _NONE), f"Pods of node {node}")
         victims[node] = [
             _text(_fields(each, "a victim").get("uid"), "a victim's UID")
             if "meta" in form
             else _metadata(each, "a victim", "uid")
-            for each in _list(entry.get("pods", []), f"Pods of node {node}")
+            for each in (parts.value(part, "a victim") for part in pods)
         ]
-        violated[node] = entry.get("numpdbviolations", 0)
+        violated[node] = parts.value(entry.get("numpdbviolations", Part(b"0")), "NumPDBViolations")
         if type(violated[node]) is not int:
             raise MalformedRequest(f"NumPDBViolations of node {node} must be a whole number")
     return PreemptRequest(pod, victims, violated)
@@ -75,7 +81,7 @@ def encode_filter_reply(request: NodesRequest, refused: Mapping[str, Reason]) ->
     else:
         pairs = zip(request.names, request.objects, strict=True)
         nodes = {"items": [node for name, node in pairs if name not in refused]}
-    return orjson.dumps(
+    return msgspec.json.encode(
         {
             "Nodes": nodes,
             "NodeNames": names,
@@ -107,22 +113,30 @@ def encode_preempt_reply(request: PreemptRequest, allowed: list[str]) -> bytes:
     return orjson.dumps({"NodeNameToMetaVictims": victims})
 
 
-def _envelope(body: bytes) -> dict[str, Any]:
+def _parts(part: Part, what: str) -> dict[str, Part]:
+    """As `_fields`, for what is too large to decode at once."""
+    return {key.lower(): field for key, field in parts.members(part, what).items() if not parts.is_null(field)}
+
+
+def _node_name(part: Part) -> str:
+    node = parts.value(part, "a node")
     try:
-        return _fields(orjson.loads(body), "the body")
-    except orjson.JSONDecodeError as error:
-        raise MalformedRequest(f"the body is not JSON: {error}") from error
+        orjson.dumps(node)  # It stops at a fixed depth, where the parsers' depends on the stack.
+    except orjson.JSONEncodeError as error:
+        raise MalformedRequest("a node is nested too many levels deep") from error
+    return _metadata(node, "a node", "name")
 
 
-def _pod(fields: Json) -> Pod:
+def _pod(fields: Mapping[str, Part]) -> Pod:
     if "pod" not in fields:
         raise MalformedRequest("the request has no Pod")
+    raw = parts.value(fields["pod"], "the Pod")
     for key in ("name", "namespace", "uid"):
-        _metadata(fields["pod"], "the Pod", key)
+        _metadata(raw, "the Pod", key)
     try:
-        pod = parse_pod(fields["pod"])
+        pod = parse_pod(raw)
         hash((pod.template, pod.claims, pod.owner, pod.nominated_node))  # These become keys.
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise MalformedRequest(f"the Pod cannot be read: {error!r}") from error
     if type(pod.priority) is not int:
         raise MalformedRequest("the Pod's spec.priority must be a whole number")
@@ -142,12 +156,6 @@ def _fields(value: object, what: str) -> dict[str, Any]:
 def _metadata(value: object, what: str, key: str) -> str:
     metadata = _fields(_fields(value, what).get("metadata"), f"{what}'s metadata")
     return _text(metadata.get(key), f"{what}'s metadata.{key}")
-
-
-def _list(value: object, what: str) -> list[Any]:
-    if not isinstance(value, list):
-        raise MalformedRequest(f"{what} must be a JSON array")
-    return value
 
 
 def _text(value: object, what: str) -> str:

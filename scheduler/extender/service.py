@@ -11,8 +11,10 @@ from aiohttp import web
 from predicates.rule import RuleError
 from scheduler.core.engine import Engine
 from scheduler.extender import protocol
+from scheduler.extender.bodies import Bodies, Busy
 from scheduler.extender.decisions import Extender, Filtered, OutOfStep
 from scheduler.extender.metrics import Metrics
+from scheduler.extender.parts import TooLarge
 from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
@@ -22,8 +24,6 @@ from scheduler.service.server import add_health_routes, serving
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-MAX_BODY_MIB = 256  # 5,000 whole nodes of 50 KiB each.
 
 # kube-scheduler decides one pod at a time and allows a call 5 s, so both waits are short.
 _CATCH_UP_SECONDS = 0.5
@@ -51,7 +51,8 @@ class _Service:
         self._informers = Informers(client, engine.state)
         self._extender = Extender(engine)
         self._metrics = Metrics(self._extender, self._informers)
-        self.app = web.Application(client_max_size=MAX_BODY_MIB * 2**20)
+        self._bodies = Bodies()
+        self.app = web.Application()
         add_health_routes(self.app, self._metrics.registry, live=lambda: None, ready=self._why_unready)
         self._route("filter", self._filter)
         self._route("prioritize", self._prioritize)
@@ -71,17 +72,17 @@ class _Service:
                 self._extender.advance(now())
                 await asyncio.sleep(1)
 
-    def _route(self, verb: str, answer: Callable[[bytes], Awaitable[bytes]]) -> None:
+    def _route(self, verb: str, answer: Callable[[protocol.Body], Awaitable[bytes]]) -> None:
         async def respond(request: web.Request) -> tuple[int, str, bytes]:
             if self._authenticates and not request.get_extra_info("peercert"):
                 return 401, "unauthenticated", protocol.encode_error("this verb needs a client certificate")
-            too_large = protocol.encode_error(f"the body is over the limit of {MAX_BODY_MIB} MiB")
-            if (request.content_length or 0) > request.client_max_size:
-                return 413, "too_large", too_large
             try:
-                return 200, "ok", await answer(await request.read())
-            except web.HTTPRequestEntityTooLarge:
-                return 413, "too_large", too_large
+                async with self._bodies.read(request) as body:
+                    return 200, "ok", await answer(body)
+            except TooLarge as error:
+                return 413, "too_large", protocol.encode_error(str(error))
+            except Busy as error:
+                return 503, "too_large", protocol.encode_error(str(error))
             except protocol.MalformedRequest as error:
                 return 400, "malformed", protocol.encode_error(str(error))
             except (OutOfStep, RuleError) as error:
@@ -98,7 +99,7 @@ class _Service:
 
         self.app.router.add_post(f"/scheduler/{verb}", handle)
 
-    async def _filter(self, body: bytes) -> bytes:
+    async def _filter(self, body: protocol.Body) -> bytes:
         request = protocol.decode_nodes_request(body)
         pod, names = request.pod, request.names
 
@@ -119,12 +120,12 @@ class _Service:
             log.warning("Passing %s: %s", pod.key, warning)
         return protocol.encode_filter_reply(request, result.refused)
 
-    async def _prioritize(self, body: bytes) -> bytes:
+    async def _prioritize(self, body: protocol.Body) -> bytes:
         request = protocol.decode_nodes_request(body)
         scores = await self._decide(lambda _: self._extender.prioritize(request.pod, request.names))
         return protocol.encode_scores(scores)
 
-    async def _preempt(self, body: bytes) -> bytes:
+    async def _preempt(self, body: protocol.Body) -> bytes:
         request = protocol.decode_preempt_request(body)
         allowed = await self._decide(lambda _: self._extender.preempt(request.pod, request.victims))
         self._metrics.vetoes.inc(len(request.victims) - len(allowed))

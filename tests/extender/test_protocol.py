@@ -1,8 +1,11 @@
+import tracemalloc
+from types import SimpleNamespace
+
 import orjson
 import pytest
 
 from predicates import Reason
-from scheduler.extender import protocol
+from scheduler.extender import bodies, parts, protocol
 from tests.builders import node, pod
 
 POD = pod("p", namespace="default")
@@ -73,3 +76,64 @@ def test_a_malformed_filter_request_is_told_why(body, words):
 def test_a_malformed_preempt_request_is_told_why(victims, words):
     with pytest.raises(protocol.MalformedRequest, match=words):
         protocol.decode_preempt_request(orjson.dumps({"Pod": POD, "NodeNameToMetaVictims": victims}))
+
+
+def with_pod(fields):
+    return b'{"Pod":%s,%s}' % (orjson.dumps(POD), fields)
+
+
+def with_node(status):
+    return with_pod(b'"Nodes":{"items":[{"metadata":{"name":"n"},"status":%s}]}' % status)
+
+
+@pytest.mark.parametrize("depth", [300, 1000, 100_000])
+def test_a_deep_node_is_malformed(depth):
+    with pytest.raises(protocol.MalformedRequest, match="nested too many levels"):
+        protocol.decode_nodes_request(with_node(b"[" * depth + b"]" * depth))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        pytest.param(lambda many: many, id="the body"),
+        pytest.param(lambda many: b'{"Pod":%s}' % many, id="the pod"),
+        pytest.param(lambda many: with_pod(b'"Unused":%s' % many), id="an unused field"),
+        pytest.param(lambda many: with_pod(b'"NodeNames":%s' % many), id="names"),
+        pytest.param(lambda many: with_pod(b'"Nodes":{"items":%s}' % many), id="nodes"),
+        pytest.param(with_node, id="inside a node"),
+        pytest.param(lambda many: with_pod(b'"NodeNameToVictims":{"n":{"Pods":%s}}' % many), id="victims"),
+        pytest.param(lambda _: with_pod(b",".join(b'"%d":0' % n for n in range(600_000))), id="keys"),
+    ],
+)
+def test_many_small_values_cost_little_more_than_their_bytes(build, monkeypatch):
+    monkeypatch.setattr(parts, "MAX_ENTRIES", 10_000)
+    body = build(b"[" + b"{}," * 2_000_000 + b"{}]")
+    tracemalloc.start()
+    try:
+        for decode in (protocol.decode_nodes_request, protocol.decode_preempt_request):
+            with pytest.raises((parts.TooLarge, protocol.MalformedRequest)):
+                decode(body)
+        assert tracemalloc.get_traced_memory()[1] < 3 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+async def test_large_bodies_share_a_limit_and_small_ones_pass(monkeypatch):
+    def request(mebibytes):
+        async def chunks():
+            for _ in range(mebibytes):
+                yield b" " * 2**20
+
+        return SimpleNamespace(content_length=None, content=SimpleNamespace(iter_any=chunks))
+
+    async def length(mebibytes):
+        async with held.read(request(mebibytes)) as body:
+            return len(body) >> 20
+
+    monkeypatch.setattr(bodies, "MAX_HELD_MIB", 4)
+    held = bodies.Bodies()
+    async with held.read(request(4)):
+        with pytest.raises(bodies.Busy):
+            await length(2)
+        assert await length(1) == 1
+    assert await length(4) == 4

@@ -1,5 +1,6 @@
 """`berth extender` as a process, called as kube-scheduler calls it."""
 
+import gzip
 import http.client
 import ssl
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 
 from scheduler.cli import extender as command
 from scheduler.errors import InputError
-from scheduler.extender.service import MAX_BODY_MIB
+from scheduler.extender.bodies import MAX_BODY_MIB
 from scheduler.kube.resources import WATCHED
 from scheduler.sandbox import wait_until
 from tests.builders import node, obj, pod
@@ -84,6 +85,9 @@ def test_the_protocol_with_only_list_and_watch(box):
         assert extender.metric("berth_extender_reservations") == extender.metric("berth_extender_vetoes_total") == 1
 
         assert call(extender, "/scheduler/filter", b"{")[0] == 400
+        assert call(extender, "/scheduler/filter", b"not gzip", headers={"Content-Encoding": "gzip"})[0] == 400
+        bomb = gzip.compress(b" " * 2**20) * (MAX_BODY_MIB + 1)
+        assert call(extender, "/scheduler/filter", bomb, headers={"Content-Encoding": "gzip"})[0] == 413
         too_long = {"Content-Length": str(MAX_BODY_MIB * 2**20 + 1)}
         assert call(extender, "/scheduler/filter", b"{}", headers=too_long) == (
             413,
