@@ -37,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BerthError as error:
         print(f"berth: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError:
+        print("berth: out of memory", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     except OSError as error:  # Such as a full disk.

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import orjson
 import yaml
 
+from scheduler.documents.memory import memory_limits
 from scheduler.documents.text import printable
 from scheduler.documents.yaml_values import parse_yaml
 from scheduler.errors import InputError
@@ -34,8 +35,12 @@ def read_documents(path: StrPath) -> list[Any]:
 
     `Unquoted` scalars are left for the caller's schema to decide.
     """
-    text = _read_text(path)
-    return _parse_json(text, path) or _parse_yaml(text, path)
+    try:
+        text = _read_text(path)
+        return _parse_json(text, path) or _parse_yaml(text, path)
+    except MemoryError:
+        pass  # The error is made once the traceback has let go of what was read.
+    raise file_error(path, "too large for the memory that is free; leave out what scheduling does not use")
 
 
 def file_error(path: StrPath, problem: str) -> InputError:
@@ -50,8 +55,7 @@ def _read_text(path: StrPath) -> str:
             data = _read_bytes(sys.stdin.buffer, path)
         else:
             with open(path, "rb") as file:
-                _check_size(os.fstat(file.fileno()).st_size, path)
-                data = _read_bytes(file, path)
+                data = _read_bytes(file, path, os.fstat(file.fileno()).st_size)
     except OSError as error:
         raise file_error(path, error.strerror or str(error)) from error
     try:
@@ -63,17 +67,18 @@ def _read_text(path: StrPath) -> str:
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
-def _read_bytes(file: BinaryIO, path: StrPath) -> bytearray:
+def _read_bytes(file: BinaryIO, path: StrPath, known_size: int = 0) -> bytearray:
+    """A pipe has no known size, and may have no end."""
+    # The bytes, their text and its values each need about as much again.
+    limit = min([MAX_BYTES, *(each // 3 for each in memory_limits())])
     data = bytearray()
-    while chunk := file.read(_CHUNK_BYTES):
+    while (size := max(known_size, len(data))) <= limit:
+        if not (chunk := file.read(_CHUNK_BYTES)):
+            return data
         data += chunk
-        _check_size(len(data), path)
-    return data
-
-
-def _check_size(size: int, path: StrPath) -> None:
     if size > MAX_BYTES:
         raise file_error(path, f"larger than the limit of {MAX_BYTES >> 30} GiB; split it into several files")
+    raise file_error(path, f"larger than the limit of {limit >> 20:,} MiB, which is a third of the memory here")
 
 
 def _parse_json(text: str, path: StrPath) -> list[Any]:

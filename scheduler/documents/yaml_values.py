@@ -15,6 +15,8 @@ from scheduler.documents.scalars import read_scalar
 MAX_DEPTH = 200
 ALIAS_ALLOWANCE = 1_000_000  # Values that aliases may add to any file,
 ALIAS_RATIO = 100  # and for each value that the file spells out.
+ALIAS_TEXT_ALLOWANCE = 64_000_000  # Likewise in characters, since one value can be a long text.
+ALIAS_TEXT_RATIO = 20
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TEXT_TAGS = ("tag:yaml.org,2002:str", "!")
@@ -28,6 +30,7 @@ class _Open:
     value: Any
     anchor: str | None = None
     values_before: int = 0
+    characters_before: int = 0
     height: int = 1
     key: Any = None  # The key that awaits its value.
     merged: list[dict[str, Any]] = field(factory=list)
@@ -37,18 +40,20 @@ def parse_yaml(text: str) -> list[Any]:
     """Every document, empty ones as None. Raises yaml.YAMLError."""
     loader = _Loader(text)
     try:
-        return _Builder().build(loader)
+        return _Builder(len(text)).build(loader)
     finally:
         loader.dispose()
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, length: int) -> None:
         self._documents: list[Any] = []
         self._open = [_Open(self._documents)]
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # The value, its size and its height.
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # The value, its values, characters and height.
         self._written = 0
         self._aliased = 0
+        self._characters = 0  # Written and aliased.
+        self._most_characters = ALIAS_TEXT_ALLOWANCE + ALIAS_TEXT_RATIO * length
 
     def build(self, loader: Any) -> list[Any]:
         while event := loader.get_event():
@@ -68,9 +73,10 @@ class _Builder:
     def _scalar(self, event: Any) -> None:
         self._written += 1
         parent, value = self._open[-1], event.value
+        self._characters += len(value)
         is_typed = not event.style if event.tag is None else event.tag not in _TEXT_TAGS
         if event.anchor:
-            self._anchors[event.anchor] = (read_scalar(value) if is_typed else value, 1, 0)
+            self._anchors[event.anchor] = (read_scalar(value) if is_typed else value, 1, len(value), 0)
         if parent.key is None and type(parent.value) is dict:
             self._add(_MERGE if is_typed and value == "<<" else value, event)
         else:
@@ -78,7 +84,7 @@ class _Builder:
 
     def _start(self, value: Any, event: Any) -> None:
         self._check_depth(1, event)
-        self._open.append(_Open(value, event.anchor, self._written + self._aliased))
+        self._open.append(_Open(value, event.anchor, self._written + self._aliased, self._characters))
         self._written += 1
 
     def _end(self, event: Any) -> None:
@@ -87,18 +93,22 @@ class _Builder:
             for key, value in source.items():
                 done.value.setdefault(key, value)
         if done.anchor:
-            self._anchors[done.anchor] = (done.value, self._written + self._aliased - done.values_before, done.height)
+            size = self._written + self._aliased - done.values_before
+            self._anchors[done.anchor] = (done.value, size, self._characters - done.characters_before, done.height)
         self._open[-1].height = max(self._open[-1].height, done.height + 1)
         self._add(done.value, event)
 
     def _alias(self, event: Any) -> None:
         if event.anchor not in self._anchors:
             raise _problem(f"alias *{event.anchor} names no complete value before it", event)
-        value, size, height = self._anchors[event.anchor]
+        value, size, characters, height = self._anchors[event.anchor]
         self._check_depth(height, event)
         self._aliased += size
         if self._aliased > (limit := ALIAS_ALLOWANCE + ALIAS_RATIO * self._written):
             raise _problem(f"aliases expand to more than {limit:,} values", event)
+        self._characters += characters
+        if self._characters > self._most_characters:
+            raise _problem(f"aliases expand to more than {self._most_characters:,} characters", event)
         self._open[-1].height = max(self._open[-1].height, height + 1)
         self._add(value, event)
 

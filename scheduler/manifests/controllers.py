@@ -216,7 +216,8 @@ def _with_labels(template: Object, labels: dict[str, str]) -> Object:
 
 
 def _template_hash(owner: Object, collisions: int = 0) -> str:
-    return made_up_suffix(json.dumps([owner["spec"]["template"], collisions], sort_keys=True), 10)
+    # In pieces, since a template that names one text many times is far larger as JSON than in memory.
+    return made_up_suffix(json.JSONEncoder(sort_keys=True).iterencode([owner["spec"]["template"], collisions]), 10)
 
 
 CONTROLLERS: dict[GroupKind, Callable[[Object, OwnerIndex], Shortfall | None]] = {

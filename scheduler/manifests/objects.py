@@ -1,7 +1,7 @@
 """Identity and ownership of API objects."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -92,9 +92,11 @@ def made_up_uid(*identity: str) -> str:
     return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
 
 
-def made_up_suffix(seed: str, length: int = 5) -> str:
-    digest = hashlib.sha256(seed.encode()).digest()
-    return "".join([_NAME_LETTERS[byte % len(_NAME_LETTERS)] for byte in digest[:length]])
+def made_up_suffix(seed: str | Iterator[str], length: int = 5) -> str:
+    digest = hashlib.sha256()
+    for piece in [seed] if isinstance(seed, str) else seed:
+        digest.update(piece.encode())
+    return "".join([_NAME_LETTERS[byte % len(_NAME_LETTERS)] for byte in digest.digest()[:length]])
 
 
 def after_newest(objects: Iterable[Object]) -> str:

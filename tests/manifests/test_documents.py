@@ -1,6 +1,8 @@
 import codecs
 import io
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -9,6 +11,7 @@ from scheduler.documents.scalars import resolve_types
 from scheduler.errors import InputError
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 8}]\n" for n in range(30))
+LONG = "x" * 1_000_000
 ALIAS_CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(300))
 
 
@@ -51,6 +54,9 @@ def test_standard_input(monkeypatch):
         pytest.param("a.yaml", ALIAS_CHAIN, "nested more than 200 levels", id="deep through aliases"),
         pytest.param("a.json", '{"a":' * 200_000, "nested too many levels", id="deep JSON"),
         pytest.param("a.yaml", BOMB, "aliases expand to more than", id="alias bomb"),
+        pytest.param("a.yaml", f"[&a {LONG}, {'*a, ' * 3000}]", "more than .* characters", id="one long text"),
+        pytest.param("a.yaml", f"[&a {LONG}, {'{*a : 1}, ' * 3000}]", "more than .* characters", id="as a key"),
+        pytest.param("a.yaml", f"[&a {{k: {LONG}}}, {'{<<: *a}, ' * 3000}]", "more than .* characters", id="merged"),
         pytest.param("a.yaml", "&a [*a]", r"alias \*a names no complete value", id="cycle"),
         pytest.param("a.yaml", "a: {{ .Values.a }}", "render the template", id="template"),
         pytest.param("a.yaml", "a:\n\tb: 1", "line 2, column 1: .*not tabs", id="tab"),
@@ -72,6 +78,21 @@ def test_a_bad_character_is_found_on_its_own_line(write, encoding):
     """In UTF-16, one byte of U+4E0A is that of a line feed."""
     with pytest.raises(InputError, match="line 2: not UTF-"):
         read_documents(write("a: 上上上\n\ud800: 1\n".encode(encoding, "surrogatepass")))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        pytest.param("head -c 2000000000 /dev/zero", "a third of the memory", id="longer than memory"),
+        pytest.param("""(echo '{"a":['; yes '{},' | head -c 16000000; echo '1]}')""", "too large", id="dense"),
+    ],
+)
+def test_standard_input_is_refused_before_memory_ends_the_process(source, message):
+    script = "from scheduler.documents.reading import read_documents; read_documents('-')"
+    command = f'{source} | (ulimit -v 200000; {sys.executable} -c "{script}")'
+    last_line = subprocess.run(command, shell=True, capture_output=True, text=True).stderr.splitlines()[-1]
+    assert "InputError: standard input: " in last_line
+    assert message in last_line
 
 
 def test_a_file_over_the_limit_is_not_read(write):
