@@ -88,8 +88,12 @@ def test_a_bad_character_is_found_on_its_own_line(write, encoding):
     ],
 )
 def test_standard_input_is_refused_before_memory_ends_the_process(source, message):
-    script = "from scheduler.documents.reading import read_documents; read_documents('-')"
-    command = f'{source} | (ulimit -v 200000; {sys.executable} -c "{script}")'
+    script = (
+        "import psutil, resource; from scheduler.documents.reading import read_documents;"
+        "cap = psutil.Process().memory_info().vms * 3 // 2 + 2**26;"
+        "resource.setrlimit(resource.RLIMIT_AS, (cap, cap)); read_documents('-')"
+    )
+    command = f'{source} | OPENBLAS_NUM_THREADS=1 {sys.executable} -c "{script}"'
     last_line = subprocess.run(command, shell=True, capture_output=True, text=True).stderr.splitlines()[-1]
     assert "InputError: standard input: " in last_line
     assert message in last_line
