@@ -1,15 +1,18 @@
-"""Split replicas over targets, such as clusters or node pools, as KubeFed's replica planner does."""
+"""Split replicas over targets, such as clusters or node pools, evenly or as KubeFed's replica planner does."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from attrs import frozen
 
 from predicates.model.sharing import NONE, FrozenMap
+from predicates.snapshot.arrays import Ints
+from predicates.turns import UNLIMITED, Turns, name_hashes
 
 ANY_TARGET = "*"
+METHODS = ("kubefed", "even")
 
-_MAX_COUNT = 2**31 - 1
 _FIELDS = ("minReplicas", "maxReplicas", "weight")
 
 
@@ -27,8 +30,8 @@ class Plan:
 
 
 def parse_count(value: object, path: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= _MAX_COUNT:
-        raise ValueError(f"{path} must be a whole number from 0 to {_MAX_COUNT}, not {value!r}")
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= UNLIMITED:
+        raise ValueError(f"{path} must be a whole number from 0 to {UNLIMITED}, not {value!r}")
     return value
 
 
@@ -52,6 +55,12 @@ def parse_preferences(raw: Any, path: str) -> FrozenMap[Preference]:
     return FrozenMap(preferences)
 
 
+def limits_of(preferences: Iterable[Preference]) -> Ints:
+    """Three rows: the minimums, the maximums and the weights."""
+    rows = [(each.minimum, UNLIMITED if each.maximum is None else each.maximum, each.weight) for each in preferences]
+    return np.array(rows, np.int64).reshape(-1, 3).T
+
+
 def plan(
     total: int,
     preferences: Mapping[str, Preference],
@@ -61,11 +70,52 @@ def plan(
     capacity: Mapping[str, int] = NONE,
     rebalance: bool = False,
     tie_key: str = "",
+    method: str = "kubefed",
 ) -> Plan:
     """A target with no capacity given has no limit. `tie_key` varies which of equal targets gets an odd replica."""
     wishes = {name: wish for name in targets if (wish := preferences.get(name) or preferences.get(ANY_TARGET))}
+    deal = _deal_evenly if method == "even" else _deal_as_kubefed
+    replicas, overflow = deal(total, wishes, current, capacity, rebalance, tie_key)
+    if not rebalance:
+        remaining = total - sum(replicas.values())
+        overflow = {name: min(count, remaining) for name, count in overflow.items() if remaining}
+    return Plan({name: replicas.get(name, 0) for name in targets}, overflow)
+
+
+def _deal_evenly(
+    total: int,
+    wishes: Mapping[str, Preference],
+    current: Mapping[str, int],
+    capacity: Mapping[str, int],
+    rebalance: bool,
+    tie_key: str,
+) -> tuple[dict[str, int], dict[str, int]]:
+    names = sorted(wishes)
+    minimum, maximum, weight = limits_of(wishes[name] for name in names)
+    turns = Turns(minimum, maximum, weight, name_hashes(names), tie_key)
+    room = np.array([min(capacity.get(name, UNLIMITED), UNLIMITED) for name in names], np.int64)
+    held = np.minimum(np.array([current.get(name, 0) for name in names], np.int64), room)
+    overflow = np.zeros_like(room)
+    # As in KubeFed, overflow is what a target is short of in the round in which it fills up.
+    while True:
+        shares = turns.shares(total, held, keep=not rebalance, capacity=np.where(overflow > 0, room, UNLIMITED))
+        if not (shares > room).any():
+            break
+        overflow += np.maximum(shares - room, 0)
+    short = {name: count for name, count in zip(names, overflow.tolist(), strict=True) if count}
+    return dict(zip(names, shares.tolist(), strict=True)), short
+
+
+def _deal_as_kubefed(
+    total: int,
+    wishes: Mapping[str, Preference],
+    current: Mapping[str, int],
+    capacity: Mapping[str, int],
+    rebalance: bool,
+    tie_key: str,
+) -> tuple[dict[str, int], dict[str, int]]:
     order = sorted(wishes, key=lambda name: (-wishes[name].weight, _fnv1(name + tie_key), name))
-    replicas, credit, overflow = dict.fromkeys(targets, 0), dict.fromkeys(order, 0), {}
+    replicas, credit, overflow = dict.fromkeys(order, 0), dict.fromkeys(order, 0), {}
     remaining = total
 
     def within_maximum(name: str, count: int) -> int:
@@ -100,10 +150,7 @@ def plan(
             remaining -= granted - replicas[name]
             replicas[name] = granted
         active = still_active
-
-    if not rebalance:
-        overflow = {name: min(count, remaining) for name, count in overflow.items() if remaining}
-    return Plan(replicas, overflow)
+    return replicas, overflow
 
 
 def _fnv1(text: str) -> int:

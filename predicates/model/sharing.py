@@ -36,9 +36,9 @@ NONE: FrozenMap[Any] = FrozenMap()
 _clearers: list[Callable[[], None]] = []
 
 
-def remembered(function: Callable[..., T]) -> Callable[..., T]:
+def remembered(function: Callable[..., T], entries: int = 16384) -> Callable[..., T]:
     """Cache a pure function of values that come and go with workloads, until `forget_all`."""
-    cached = lru_cache(maxsize=16384)(function)
+    cached = lru_cache(maxsize=entries)(function)
     _clearers.append(cached.cache_clear)
     return cached
 

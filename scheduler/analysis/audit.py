@@ -8,7 +8,8 @@ from attrs import define, evolve, field, frozen
 
 from predicates.groups import peers as groups
 from predicates.groups.peers import Group
-from predicates.groups.pool_split import SPLIT, PoolCounts, PoolSplit, SplitShare
+from predicates.groups.pool_split import PoolSplit, SplitShare
+from predicates.groups.pools import SPLIT
 from predicates.model.nodes import HOSTNAME, ZONE, Node
 from predicates.model.pods import Pod
 from predicates.model.selectors import label_in
@@ -192,9 +193,11 @@ def _risks(audited: GroupAudit, group: Group, zones: int) -> Iterator[str]:
 
 
 def _audit_split(namespace: str, name: str, share: SplitShare, cluster: Snapshot) -> SplitAudit:
-    pools, key = PoolCounts(share, cluster, incoming=0), share.split.topology_key
-    # Not the pools's own counts, which take in nominees that may never arrive.
-    held = Counter(_node_of(pod, cluster).labels.get(key) for pod in cluster.pods.select(share.peers))
-    counts = {pool: held[pool] for pool in pools.names}
-    targets = {pool: pools.targets[pool] for pool in pools.names}
-    return SplitAudit(namespace, name, key, counts, targets, held.total() - sum(counts.values()))
+    pools = share.pools(cluster)
+    by_code = cluster.pods.count(share.peers).per_domain(pools.column)
+    held = pools.counts(by_code)
+    # Of the plans that differ only in their ties, this is the closest to where the pods are.
+    shares = pools.turns.shares(max(share.total, int(held.sum())), held)
+    names = sorted((pools.name(pool), pool) for pool in range(pools.size))
+    counts, targets = ({label: int(figures[pool]) for label, pool in names} for figures in (held, shares))
+    return SplitAudit(namespace, name, share.split.topology_key, counts, targets, int(by_code.sum() - held.sum()))

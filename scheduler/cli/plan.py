@@ -7,7 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 from collections.abc import Sequence
 
-from predicates.planner import ANY_TARGET
+from predicates.planner import ANY_TARGET, METHODS
 from scheduler.cli.output import Page, as_json
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.documents.reading import file_error
@@ -27,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-f", "--filename", action="append", required=True, metavar="FILE", help="a ReplicaSchedulingPreference, or -")
     add("-o", "--output", choices=("text", "json"), default="text")
+    add("--method", choices=METHODS, default="kubefed", help="how shares are rounded (default: kubefed)")
     add = parser.add_argument_group("offline").add_argument
     add("--clusters", type=_names, action="extend", metavar="A,B", help="default: those that the preference names")
     add("--current", type=_counts, action="extend", default=[], metavar="A=3,B=1", help="replicas now (default: 0)")
@@ -58,7 +59,7 @@ def _run_offline(args: Namespace, preference: ReplicaPreference) -> None:
         _check_distinct([name for name, _ in pairs], flag)
         if unknown := [name for name, _ in pairs if name not in clusters]:
             raise InputError(f"{flag} names {unknown[0]}, which is not one of the clusters ({', '.join(clusters)})")
-    _report(preference, propose(preference, clusters, dict(args.current), dict(args.capacity)), args.output)
+    _report(preference, propose(preference, clusters, dict(args.current), dict(args.capacity), args.method), args)
 
 
 def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
@@ -77,23 +78,34 @@ def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
     with asyncio.Runner() as runner:
         members = runner.run(read_fleet(args.kubeconfig, args.context, preference.namespace, preference.name))
         rooms = {member.context: ClusterCapacity(policy, member.objects, member.deployment) for member in members}
-        proposal = propose_by_trial(preference, rooms)
-        _report(preference, proposal, args.output)
+        proposal = propose_by_trial(preference, rooms, args.method)
+        _report(preference, proposal, args)
         if args.apply:
             runner.run(scale_fleet(members, proposal.plan.replicas))
 
 
-def _report(preference: ReplicaPreference, proposal: Proposal, output: str) -> None:
+def _report(preference: ReplicaPreference, proposal: Proposal, args: Namespace) -> None:
     replicas, overflow = proposal.plan.replicas, proposal.plan.overflow
     if absent := [name for name in preference.clusters if name != ANY_TARGET and name not in replicas]:
         log.warning("The preference names clusters that were not given: %s", ", ".join(absent))
     if unplaced := preference.total - sum(replicas.values()):
         log.warning("%d of %d replicas have no place within these weights and limits", unplaced, preference.total)
-    if output == "json":
+    if args.method == "kubefed":
+        _warn_of_empty_clusters(preference, proposal)
+    if args.output == "json":
         print(as_json({"plan": replicas, "overflow": overflow}))
     else:
         _print_table(preference, proposal)
     sys.stdout.flush()
+
+
+def _warn_of_empty_clusters(preference: ReplicaPreference, proposal: Proposal) -> None:
+    replicas = proposal.plan.replicas
+    even = propose(preference, list(replicas), proposal.current, proposal.capacity, "even").plan.replicas
+    # With fewer replicas than clusters, the methods may only choose different ones to leave empty.
+    if sum(map(bool, even.values())) > sum(map(bool, replicas.values())):
+        empty = ", ".join(name for name, count in replicas.items() if even[name] and not count)
+        log.warning("KubeFed's method leaves %s empty; --method even would not", empty)
 
 
 def _print_table(preference: ReplicaPreference, proposal: Proposal) -> None:

@@ -19,7 +19,11 @@ class Proposal:
 
 
 def propose(
-    preference: ReplicaPreference, clusters: Sequence[str], current: Mapping[str, int], capacity: Mapping[str, int]
+    preference: ReplicaPreference,
+    clusters: Sequence[str],
+    current: Mapping[str, int],
+    capacity: Mapping[str, int],
+    method: str,
 ) -> Proposal:
     result = plan(
         preference.total,
@@ -29,18 +33,19 @@ def propose(
         capacity=capacity,
         rebalance=preference.rebalance,
         tie_key=preference.tie_key,
+        method=method,
     )
     return Proposal(result, current, capacity)
 
 
-def propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, ClusterCapacity]) -> Proposal:
+def propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, ClusterCapacity], method: str) -> Proposal:
     """Try each cluster at its planned size, and plan again around those that fall short.
 
     One trial at the total would not do: a quorum or a split allows each node more, the more replicas there are.
     """
     current, capacity = {name: room.running for name, room in rooms.items()}, dict[str, int]()
     while True:
-        proposal = propose(preference, list(rooms), current, capacity)
+        proposal = propose(preference, list(rooms), current, capacity, method)
         planned = proposal.plan.replicas
         short = {name: fit for name, room in rooms.items() if (fit := room.fitting(planned[name])) < planned[name]}
         if not short:

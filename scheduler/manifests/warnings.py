@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from predicates.groups.peers import GROUP, POLICY, REPLICAS
-from predicates.groups.pool_split import SPLIT
+from predicates.groups.pools import SPLIT
 from scheduler.manifests.controllers import CONTROLLERS
 from scheduler.manifests.objects import (
     Key,

@@ -105,6 +105,13 @@ def test_drift_counts_the_pods_that_would_have_to_move(berth, hosts, drift):
     assert (audited["drift"], len(result["findings"])) == (drift, min(drift, 1))
 
 
+@pytest.mark.parametrize("hosts", ["a1 a2 b1 c1", "a1 b1 b2 c1", "a1 b1 c1 c1", "a1 a2 b1 b2"])
+def test_no_way_of_breaking_a_tie_is_drift(berth, hosts):
+    split = json.dumps({"topologyKey": ZONE, "pools": {"*": {"weight": 1}}})
+    result = berth("audit", NODES + placed(hosts, 4, "ReplicaSet", annotations={"berth/split": split}), "-o=json").json
+    assert result["splits"][0]["drift"] == ("c1" not in hosts)
+
+
 @pytest.mark.parametrize(
     ("annotations", "words"),
     [

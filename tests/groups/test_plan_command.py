@@ -58,6 +58,14 @@ def test_no_entries_means_an_even_split_and_other_objects_are_passed_over(run):
     assert run(text, "--clusters", "a, b")["plan"] == {"a": 2, "b": 2}
 
 
+def test_kubefeds_method_warns_where_it_leaves_a_cluster_empty(run, caplog):
+    assert sorted(run(preference(9, EVEN), "--clusters=a,b,c,d", "--method=even")["plan"].values()) == [2, 2, 2, 3]
+    run(preference(2, EVEN), "--clusters=a,b,c,d")
+    assert not caplog.text
+    assert sorted(run(preference(9, EVEN), "--clusters=a,b,c,d")["plan"].values()) == [0, 3, 3, 3]
+    assert "empty; --method even would not" in caplog.text
+
+
 def test_what_cannot_be_placed_is_reported(run, caplog):
     result = run(preference(9, {"a": {"weight": 1}, "typo": {}}), "--clusters=a", "--capacity=a=4")
     assert result == {"plan": {"a": 4}, "overflow": {"a": 5}}

@@ -1,10 +1,15 @@
+from collections import Counter
+from fractions import Fraction
+from functools import partial
 from random import Random
 
 import pytest
 
-from predicates.planner import Plan, Preference, plan
+from predicates.planner import METHODS, Plan, Preference, plan
 
 EVEN = {"*": Preference(weight=1)}
+
+even = partial(plan, method="even")
 
 
 @pytest.mark.parametrize(
@@ -23,8 +28,9 @@ EVEN = {"*": Preference(weight=1)}
         ),
     ],
 )
-def test_plans(total, preferences, options, expected):
-    assert plan(total, preferences, ["a", "b"], **options) == expected
+@pytest.mark.parametrize("method", METHODS)
+def test_plans(total, preferences, options, expected, method):
+    assert plan(total, preferences, ["a", "b"], method=method, **options) == expected
 
 
 def test_workloads_differ_in_who_gets_the_odd_replica():
@@ -37,15 +43,15 @@ def random_preference(random):
     return Preference(minimum, random.choice([None, minimum + random.randint(0, 20)]), random.choice([0, 1, 1, 2, 7]))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_invariants(seed):
-    random = Random(seed)
-    for _ in range(400):
+@pytest.mark.parametrize("method", METHODS)
+def test_invariants(method):
+    random = Random(0)
+    for _ in range(1000):
         targets = list("abcde"[: random.randint(0, 5)])
         preferences = {name: random_preference(random) for name in "abcde*" if random.random() < 0.7}
         current, capacity = ({name: random.randint(0, 20) for name in targets if random.random() < 0.5} for _ in "12")
         total, rebalance = random.choice([random.randint(0, 60), 2**31 - 1]), random.random() < 0.5
-        options = {"capacity": capacity, "rebalance": rebalance}
+        options = {"capacity": capacity, "rebalance": rebalance, "method": method}
         result = plan(total, preferences, targets, current=current, **options)
         replicas = result.replicas
 
@@ -78,3 +84,52 @@ def test_a_multiple_of_the_weights_is_split_exactly():
         preferences = {name: Preference(weight=weight) for name, weight in weights.items()}
         replicas = plan(times * sum(weights.values()), preferences, weights).replicas
         assert replicas == {name: times * weight for name, weight in weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("total", "current", "expected"), [(9, [0] * 4, [2, 2, 2, 3]), (4, [0] * 3, [1, 1, 2]), (20, [20] * 3, [6, 7, 7])]
+)
+def test_even_shares_leave_nobody_empty(total, current, expected):
+    current = dict(zip("abcd", current, strict=False))
+    assert sorted(even(total, EVEN, current, current=current).replicas.values()) == expected
+
+
+def test_the_excess_goes_first():
+    assert even(9, EVEN, "abc", current={"a": 4, "b": 3, "c": 5}).replicas == {"a": 3, "b": 3, "c": 3}
+    assert even(6, {"a": Preference(), **EVEN}, "ab", current={"a": 4, "b": 4}).replicas == {"a": 2, "b": 4}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_further_replica_takes_the_earliest_turn_and_moves_no_other(seed):
+    random = Random(seed)
+    for _ in range(30):
+        wishes = {name: random_preference(random) for name in "abcde"}
+        current, capacity = ({name: random.randint(0, 90) for name in wishes if random.random() < 0.5} for _ in "12")
+        options = {"current": current, "capacity": capacity, "rebalance": random.random() < 0.5, "tie_key": str(seed)}
+        start = random.choice([0, 0, 150, 10**9])
+        before = even(start, wishes, wishes, **options).replicas
+
+        def turn(name, wishes=wishes, options=options, count=0):
+            wish, moves = wishes[name], options["rebalance"] or count >= options["current"].get(name, 0)
+            if count >= min(options["capacity"].get(name, 2**31), 2**31 if wish.maximum is None else wish.maximum):
+                return (3,)
+            if count < wish.minimum:
+                return 0, Fraction(2 * count + 1, wish.minimum)
+            if moves and not wish.weight:
+                return (3,)
+            return 1 + moves, not wish.weight, Fraction(2 * (count - wish.minimum) + 1, wish.weight or 1)
+
+        for total in range(start + 1, start + 30):
+            after = even(total, wishes, wishes, **options).replicas
+            turns = {name: turn(name, count=count) for name, count in before.items()}
+            due = [name for name in turns if turns[name] == min(turns.values()) != (3,)]
+            assert after in ([before | {name: before[name] + 1} for name in due] or [before])
+            before = after
+
+
+@pytest.mark.parametrize("names", [("blue", "green"), "abc", ("zone-1", "zone-2", "zone-3", "zone-4")])
+def test_many_small_workloads_favour_no_target(names):
+    totals = Counter()
+    for index in range(200 * len(names)):
+        totals.update(even(1, EVEN, names, tie_key=f"default/svc{index}").replicas)
+    assert all(160 < totals[name] < 240 for name in names)

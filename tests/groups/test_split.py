@@ -1,8 +1,11 @@
+import tracemalloc
 from collections import Counter
+from cProfile import Profile
 from datetime import UTC, datetime
 
 import pytest
 
+from predicates.groups.pools import parse_split
 from predicates.planner import parse_preferences, plan
 from scheduler.analysis.simulation import simulate
 from tests.builders import node, pod, replica, workload
@@ -110,20 +113,100 @@ def test_deletion_costs_keep_the_split_at_every_size(preferences):
     placed = world.run()
     last_to_go = sorted(placed, key=lambda name: -int(world.placement(name).annotations[COST]))
     for size in range(41):
-        expected = plan(size, parse_preferences(preferences, "pools"), ["fixed", "spot"]).replicas
+        expected = plan(size, parse_preferences(preferences, "pools"), ["fixed", "spot"], method="even").replicas
         assert Counter(placed[name] for name in last_to_go[:size]) == Counter(expected)
 
 
 @pytest.mark.parametrize("weights", [(1, 1, 1), (1, 2, 3), (1, 1, 1, 1, 1), (5, 1, 1, 3)])
-def test_over_many_pools_deletion_costs_keep_the_ratio_wherever_it_can_be_exact(weights):
+def test_over_many_pools_the_split_holds_at_every_size_on_the_way_up_and_down(weights):
     by_pool = dict(zip("abcde", weights, strict=False))
     world = pools(**dict.fromkeys(by_pool, 40))
-    deploy(world, 4 * sum(weights), split({name: {"weight": weight} for name, weight in by_pool.items()}))
+    wishes = {name: {"weight": weight, "minReplicas": weight % 3} for name, weight in by_pool.items()}
+    deploy(world, 30, split(wishes))
     placed = world.run()
     last_to_go = sorted(placed, key=lambda name: -int(world.placement(name).annotations[COST]))
-    for times in range(1, 5):
-        left = Counter(placed[name] for name in last_to_go[: times * sum(weights)])
-        assert left == {name: times * weight for name, weight in by_pool.items()}
+    assert last_to_go == list(placed)
+    for size in range(31):
+        expected = plan(size, parse_preferences(wishes, ""), by_pool, tie_key="default/web", method="even").replicas
+        assert Counter(placed[name] for name in last_to_go[:size]) == Counter(expected)
+
+
+def test_workloads_differ_in_which_pool_gets_the_odd_replica():
+    world = pools(blue=99, green=99)
+    for index in range(24):
+        deployment = workload("Deployment", f"svc{index}", 1)
+        deploy(world, 1, split({"*": {"weight": 1}}), revision=f"svc{index}-1", deployment=deployment)
+    assert spread(world)["blue"] in range(6, 19)
+
+
+@pytest.mark.parametrize(("together", "expected"), [(False, {"fixed": 2, "spot": 2}), (True, {"spot": 4})])
+def test_a_maximum_can_count_every_revision(together, expected):
+    world = pools(fixed=20, spot=20)
+    annotations = split({"fixed": {"weight": 9, "maxReplicas": 2}, "spot": {"weight": 1}}, maxAcrossRevisions=together)
+    deploy(world, 4, annotations)
+    old = [name for name, pool in world.run().items() if pool == "fixed"]
+    owner = deploy(world, 4, annotations, revision="web-2", deployment=world.get("web", "Deployment"))
+    assert spread(world) == expected
+    world.delete(old[0])
+    world.apply(replica(owner, "next"))
+    assert spread(world) == {"fixed" if together else "spot": 1}
+
+
+def test_costs_that_the_first_release_set_stay_in_order():
+    world = pools(a=20, b=20, c=20)
+    owner = deploy(world, 9, split({"*": {"weight": 1}}), pods=3)
+    for pool, costs in {"a": (-1, -4), "b": (-2, -4), "c": (-3, -5)}.items():
+        for cost in costs:
+            old = replica(owner, f"{pool}{cost}", on=pool)
+            old["metadata"]["annotations"] = old["metadata"]["annotations"] | {COST: str(cost)}
+            world.apply(old)
+    placed = world.run()
+    assert sorted(placed.values()) == ["a", "b", "c"]
+    assert sorted(world.placement(name).annotations[COST] for name in placed) == ["-7", "-8", "-9"]
+
+
+def calls_to_place(nodes, replicas, wishes):
+    """Calls stand in for time, which a test cannot measure well."""
+    world = pools(**{f"n{index}": 999 for index in range(nodes)})
+    deploy(world, 1, split(wishes), revision="warm", deployment=workload("Deployment", "warm", 1))
+    world.run()
+    deploy(world, replicas, split(wishes, spillAfter="1m"))
+    with Profile() as profile:
+        assert len(world.run()) == replicas
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_a_decision_makes_no_call_for_each_pool_or_peer():
+    wishes = {"*": {"weight": 1, "maxReplicas": 500}}
+    assert calls_to_place(1000, 20, wishes) < 1.5 * calls_to_place(10, 20, wishes)
+    assert calls_to_place(4, 400, wishes) < 4.2 * calls_to_place(4, 100, wishes)
+
+
+@pytest.mark.parametrize("names", [["*"], [f"n{index}" for index in range(100)]], ids=["star", "named"])
+def test_many_full_pools_give_one_reason(names):
+    world = pools(**{f"n{index}": 4 for index in range(100)})
+    deploy(world, 101, split({name: {"weight": 1, "maxReplicas": 1} for name in names}))
+    assert len(spread(world)) == 100
+    (refusal,) = world.refusals.values()
+    assert "available: 100 node(s) were in a pool of berth/split, which has its maxReplicas." in refusal.message
+
+
+def test_the_largest_figures_give_valid_costs():
+    world, most = pools(a=2, b=2), 2**31 - 1
+    wishes = {"a": {"weight": 1}, "b": {"weight": most - 1}, "c": {"weight": most, "minReplicas": 10**8}}
+    deploy(world, 4, split(wishes, spillAfter="1s") | {"berth/replicas": "999999999"})
+    placed = world.run() | world.run(after=2)
+    assert list(placed.values()) == ["b", "b", "a", "a"]
+    assert all(-(2**31) < int(world.placement(name).annotations[COST]) < 0 for name in placed)
+
+
+def test_long_annotations_are_not_kept():
+    tracemalloc.start()
+    for index in range(200):
+        parse_split(split({f"pool-{index}": {}})["berth/split"] + " " * 200_000)
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 5 * 2**20
 
 
 def test_spilled_replicas_are_the_first_to_go():
@@ -177,6 +260,9 @@ def test_pods_without_a_controller_name_their_peers_and_their_number():
         (split(spillAfter="soon"), "spillAfter: "),
         (split(spillAfter=120), "spillAfter: "),
         (split(spillAfter="-1m"), "spillAfter must not be negative"),
+        (split(maxAcrossRevisions="yes"), "maxAcrossRevisions must be true or false"),
+        (split(dict.fromkeys(range(5001))), "pools has over 5000 entries"),
+        ({"berth/split": '{"topologyKey": ' + "[" * 1020 + "]" * 1020 + "}"}, ""),
         (split({}), "pools must map each name"),
         (split({"spot": 3}), "pools.spot must be an object"),
         (split({"spot": {"weight": -1}}), "pools.spot.weight must be a whole number"),
