@@ -1,5 +1,6 @@
 """Nodes, their taints, and the tolerations that answer them."""
 
+import re
 from functools import lru_cache
 from sys import intern
 
@@ -12,6 +13,13 @@ from predicates.model.sharing import FrozenMap, Json, Labels, shared
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+def comparable(text: str) -> int | None:
+    """A value as the operators Gt and Lt read it: an int64 in its shortest spelling."""
+    return int(text) if _DECIMAL.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 @frozen(cache_hash=True)
@@ -36,11 +44,14 @@ class Toleration:
     effect: str
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value))
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            value, bound = comparable(taint.value), comparable(self.value)
+            if value is None or bound is None:
+                return False
+            return value > bound if self.operator == "Gt" else value < bound
+        return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
 
 
 @frozen(cache_hash=True)
@@ -66,6 +77,7 @@ class Node:
     unschedulable: bool
     allocatable: FrozenMap[int]
     image_bytes: FrozenMap[int]
+    features: frozenset[str]  # Those that its kubelet declares.
 
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
@@ -96,6 +108,11 @@ def _allocatable(raw: Json) -> FrozenMap[int]:
     return FrozenMap({name: min(amount(name, parse_millis(text)), MAX_AMOUNT) for name, text in raw.items()})
 
 
+@shared
+def _features(raw: list[str] | None) -> frozenset[str]:
+    return frozenset(raw or ())
+
+
 @lru_cache(maxsize=256)
 def _images(sizes: tuple[tuple[str, int], ...]) -> FrozenMap[int]:
     return FrozenMap({intern(name): size for name, size in sizes})
@@ -114,4 +131,5 @@ def parse_node(raw: Json) -> Node:
         image_bytes=_images(
             tuple((name, item.get("sizeBytes", 0)) for item in images for name in item.get("names") or ())
         ),
+        features=_features(status.get("declaredFeatures")),
     )

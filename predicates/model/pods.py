@@ -5,6 +5,7 @@ from sys import intern
 
 from attrs import fields_dict, frozen
 
+from predicates.model import releases
 from predicates.model.constraints import (
     AffinityTerm,
     NodePreference,
@@ -14,6 +15,7 @@ from predicates.model.constraints import (
     parse_spread,
 )
 from predicates.model.disks import DISK_SOURCES, Attachable, Disk, parse_attachable, parse_disks
+from predicates.model.features import needed_features
 from predicates.model.meta import Owner, parse_annotations, parse_labels, parse_owner, parse_time
 from predicates.model.nodes import Tolerations, parse_tolerations
 from predicates.model.requests import Requests, is_sidecar, parse_requests
@@ -46,6 +48,8 @@ class Template:
     affinity_terms: tuple[AffinityTerm, ...]
     spread: tuple[SpreadConstraint, ...]
     images: tuple[str, ...]
+    volume_images: tuple[str, ...]
+    features: tuple[str, ...]  # Those that its node must declare.
     ports: tuple[HostPort, ...]
     disks: tuple[Disk, ...]
     attachables: tuple[Attachable, ...]
@@ -107,7 +111,8 @@ _NODE_NAME_INDEX = list(fields_dict(Pod)).index("node_name")
 _template = remembered(Template)
 
 
-def parse_pod(raw: Json) -> Pod:
+def parse_pod(raw: Json, release: int = releases.DEFAULT) -> Pod:
+    """The release matters only to a pod that is on a node, and is being resized."""
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
     namespace, labels = intern(metadata["namespace"]), parse_labels(metadata)
     terminating = metadata.get("deletionTimestamp") is not None
@@ -129,7 +134,7 @@ def parse_pod(raw: Json) -> Pod:
         labels=labels,
         annotations=parse_annotations(metadata),
         owner=parse_owner(metadata),
-        template=_parse_template(spec, status, namespace, labels),
+        template=_parse_template(spec, status, namespace, labels, release),
         claims=_claims(spec, metadata),
         scheduler_name=intern(spec.get("schedulerName") or "default-scheduler"),
         node_name=intern(spec.get("nodeName") or ""),
@@ -147,17 +152,19 @@ def parse_pod(raw: Json) -> Pod:
     )
 
 
-def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels) -> Template:
+def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels, release: int) -> Template:
     apps, inits = spec.get("containers") or [], spec.get("initContainers") or []
-    affinity = spec.get("affinity") or {}
-    inline = [volume for volume in spec.get("volumes") or () if not DISK_SOURCES.isdisjoint(volume)]
+    containers, affinity, volumes = inits + apps, spec.get("affinity") or {}, spec.get("volumes") or ()
+    inline = [volume for volume in volumes if not DISK_SOURCES.isdisjoint(volume)]
     return _template(
-        parse_requests(spec, status),
+        parse_requests(spec, status, release),
         parse_tolerations(spec.get("tolerations")),
         parse_node_preference(spec.get("nodeSelector"), affinity.get("nodeAffinity")),
         parse_affinity_terms(affinity, namespace),
         parse_spread(spec.get("topologySpreadConstraints"), labels),
-        tuple([container.get("image", "") for container in inits + apps]),
+        tuple([container.get("image", "") for container in containers]),
+        tuple([volume["image"].get("reference", "") for volume in volumes if "image" in volume]),
+        needed_features(spec, containers),
         # A plain init container has exited by the time that the pod serves, so upstream ignores its ports.
         _ports([*filter(is_sidecar, inits), *apps]),
         tuple([disk for volume in inline for disk in parse_disks(volume)]),

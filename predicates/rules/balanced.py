@@ -1,11 +1,12 @@
 """Prefer the node whose resources would be used most evenly."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from predicates.model.pods import Pod
+from predicates.model.releases import Since
 from predicates.model.sharing import NONE
 from predicates.rule import MAX_SCORE, Rule, Sees
 from predicates.rules.resources import CPU_AND_MEMORY, is_scored
@@ -13,7 +14,12 @@ from predicates.snapshot.arrays import Ints, Rows, at_most
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
-Needs = tuple[tuple[str, int], ...]
+_HALF = MAX_SCORE // 2
+
+
+class Needs(NamedTuple):
+    amounts: tuple[tuple[str, int], ...]
+    by_change: bool
 
 
 class NodeResourcesBalancedAllocation(Rule[Needs]):
@@ -28,21 +34,33 @@ class NodeResourcesBalancedAllocation(Rule[Needs]):
     def want(self, pod: Pod, cluster: Snapshot) -> Needs | None:
         needs = [(resource, pod.requests.get(resource, 0)) for resource in self._resources]
         # A pod that asks for nothing changes no balance, and would otherwise pile onto one node.
-        return tuple([need for need in needs if is_scored(*need)]) if any(amount for _, amount in needs) else None
+        if not any(amount for _, amount in needs):
+            return None
+        return Needs(
+            tuple([need for need in needs if is_scored(*need)]), cluster.release >= Since.BALANCE_SCORES_CHANGE
+        )
 
     def score(self, want: Needs, cluster: Snapshot, rows: Rows) -> Ints:
-        nodes, sizes, fractions, complete = cluster.nodes, [], [], True
-        for resource, needed in want:
-            size, everywhere = nodes.allocatable(resource, rows), nodes.all_have(resource)
-            used = cluster.load.requested(resource, rows) + needed
-            fractions.append(at_most(used / (size if everywhere else np.maximum(size, 1)), 1.0))
-            sizes.append(size)
-            complete &= everywhere
-        if complete and len(want) == 2:
-            deviation = abs(fractions[0] - fractions[1]) / 2
-        else:
-            deviation = _deviation(np.array(fractions), np.array(sizes) > 0)
-        return np.asarray((1 - deviation) * MAX_SCORE, np.int64)
+        after = _balance(want.amounts, cluster, rows)
+        if not want.by_change:
+            return after
+        before = _balance([(resource, 0) for resource, _ in want.amounts], cluster, rows)
+        return _HALF + (_HALF + after - before) // 2
+
+
+def _balance(added: Sequence[tuple[str, int]], cluster: Snapshot, rows: Rows) -> Ints:
+    nodes, sizes, fractions, complete = cluster.nodes, [], [], True
+    for resource, needed in added:
+        size, everywhere = nodes.allocatable(resource, rows), nodes.all_have(resource)
+        used = cluster.load.requested(resource, rows) + needed
+        fractions.append(at_most(used / (size if everywhere else np.maximum(size, 1)), 1.0))
+        sizes.append(size)
+        complete &= everywhere
+    if complete and len(added) == 2:
+        deviation = abs(fractions[0] - fractions[1]) / 2
+    else:
+        deviation = _deviation(np.array(fractions), np.array(sizes) > 0)
+    return np.asarray((1 - deviation) * MAX_SCORE, np.int64)
 
 
 def _deviation(fractions: np.ndarray[Any, Any], present: np.ndarray[Any, Any]) -> Any:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from predicates.model import storage, workloads
+from predicates.model import releases, storage, workloads
 from predicates.model.meta import parse_labels
 from predicates.model.nodes import Node
 from predicates.model.pods import Pod
@@ -47,6 +47,7 @@ class Snapshot:
         self.workloads = Workloads()
         self.namespaces: Store[Labels] = Store()
         self.budgets: SelectingStore[Budget] = SelectingStore(lambda budget: budget.selector)
+        self.release = releases.DEFAULT  # The minor version of Kubernetes whose scores and totals to give.
         self.now = 0.0  # Seconds since the epoch, as the caller last gave them.
         self.placed: dict[str, Pod] = {}  # By UID, including the pods whose node is absent.
         self._on_missing_node: dict[str, dict[str, Pod]] = {}

@@ -82,6 +82,7 @@ _NODE_STATUS = {
     "capacity": quantities,
     "allocatable": quantities,
     "conditions": pod.CONDITIONS,
+    "declaredFeatures": texts,
     "images": list_of(record({"names": texts, "sizeBytes": integer(0, INT64_MAX)})),
 }
 _VOLUME_SPEC = {
@@ -181,7 +182,12 @@ _ALL = (
         allowedTopologies=list_of(record({"matchLabelExpressions": list_of(_TOPOLOGY_LABEL)})),
     ),
     _kind("CSINode", _STORAGE, namespaced=False, spec=record({"drivers": list_of(_NODE_DRIVER)})),
-    _kind("CSIDriver", _STORAGE, namespaced=False, spec=record({"storageCapacity": boolean})),
+    _kind(
+        "CSIDriver",
+        _STORAGE,
+        namespaced=False,
+        spec=record({"storageCapacity": boolean, "preventPodSchedulingIfMissing": boolean}),
+    ),
     _kind(
         "CSIStorageCapacity",
         _STORAGE,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from predicates.model.nodes import comparable
 from scheduler.documents.checks import (
     INT32_MAX,
     INT64_MAX,
@@ -122,6 +123,8 @@ _CONTAINER = record(
         "resources": _RESOURCES,
         "ports": list_of(_PORT),
         "restartPolicy": one_of("Always", "OnFailure", "Never"),
+        "restartPolicyRules": list_of(record({"action": text})),
+        "volumeMounts": list_of(record({"bindMountOptions": texts})),
     },
     required=("name",),
 )
@@ -133,6 +136,8 @@ def _toleration_is_coherent(toleration: dict[str, Any]) -> None:
         fail("must be empty with operator Exists", ".value")
     if not exists and not toleration.get("key"):
         fail("must be Exists when there is no key", ".operator")
+    if toleration.get("operator") in ("Gt", "Lt") and comparable(toleration.get("value", "")) is None:
+        fail("must be a whole number, with no + or leading zero, for operators Gt and Lt", ".value")
 
 
 TOLERATIONS = list_of(
@@ -140,7 +145,7 @@ TOLERATIONS = list_of(
         {
             "key": text,
             "value": text,
-            "operator": one_of("Equal", "Exists", ""),
+            "operator": one_of("Equal", "Exists", "Gt", "Lt", ""),
             "effect": one_of(*EFFECTS, ""),
             "tolerationSeconds": integer(-INT64_MAX, INT64_MAX),
         },
@@ -163,6 +168,7 @@ POD_SPEC = record(
         "priority": PRIORITY,
         "preemptionPolicy": PREEMPTION_POLICY,
         "hostNetwork": boolean,
+        "hostUsers": boolean,
         "volumes": list_of(_VOLUME),
         "schedulingGates": _NAMED,
         "resourceClaims": _NAMED,
@@ -184,5 +190,7 @@ POD_STATUS = record(
         "containerStatuses": _CONTAINER_STATUSES,
         "initContainerStatuses": _CONTAINER_STATUSES,
         "resize": text,
+        "resources": _RESOURCES,
+        "allocatedResources": quantities,
     }
 )

@@ -98,7 +98,7 @@ def test_generated_names_are_distinct_and_repeatable(read):
         (pod("p", resources={"requests": {"cpu": -1}}), "resources.requests[cpu]: must not be negative"),
         (pod("p", resources={"limits": {"memory": "1GB"}}), "spec.containers[0].resources.limits[memory]: must be a"),
         (pod("p", resources={"cpu": 1}), "resources.cpu: belongs under requests or limits"),
-        (pod("p", tolerations=[{"key": "a", "operator": "exists"}]), "must be Equal or Exists, not 'exists'"),
+        (pod("p", tolerations=[{"key": "a", "operator": "exists"}]), "must be Equal, Exists, Gt or Lt, not 'exists'"),
         (pod("p", topologySpreadConstraints=[{"maxSkew": 1}]), "Constraints[0].topologyKey: is required"),
         (pod("p", {"namespace": "n"}, priority=1.5), "Pod n/p: spec.priority: must be a whole number"),
         (pod("p", {"deletionTimestamp": "soon"}), "metadata.deletionTimestamp: must be a time"),
