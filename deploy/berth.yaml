@@ -243,9 +243,7 @@ spec:
       priorityClassName: berth
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        runAsNonRoot: true  # The image names its user. OpenShift would refuse one named here.
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
@@ -304,3 +302,27 @@ spec:
           httpGet: {path: /readyz, port: http}
           periodSeconds: 5
           timeoutSeconds: 5
+---
+# Source: berth/templates/flowschema.yaml
+# Only kube-system's accounts get this level by default. Without it, a renewal waits in one queue with the binds.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-leader-election
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 100  # That of the default scheduler's Lease.
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: berth, namespace: "berth"}
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      namespaces: ["berth"]
+      verbs: [create, get, list, update, watch]

@@ -45,6 +45,7 @@ class Elector:
         self._announced = ""
         self._decided = asyncio.Event()
         self._news = asyncio.Event()
+        self._renewals: list[asyncio.Future[None]] = []  # Asked for, and not yet made.
         self._campaign: asyncio.Task[None] | None = None
 
     @property
@@ -68,6 +69,14 @@ class Elector:
         await self._decided.wait()
         self.check()
 
+    async def renew(self) -> None:
+        """Renew ahead of time, and wait until a write that began after this call is stored. Raises LeadershipLost."""
+        self.check()
+        self._renewals.append(renewal := asyncio.get_running_loop().create_future())
+        self._news.set()
+        await renewal
+        self.check()
+
     async def run(self) -> None:
         """Stand by, then lead. Raises LeadershipLost, or returns after `release`. Cancelling releases nothing."""
         if self._candidate.finished:
@@ -80,6 +89,7 @@ class Elector:
                 raise
         finally:
             self._decided.set()
+            self._answer(len(self._renewals))
 
     async def release(self) -> bool:
         """Stop leading and free the Lease if it is still ours; say whether we did. Finish all writes first."""
@@ -176,17 +186,30 @@ class Elector:
         while self.leading:
             since_renewal = timing.renew_deadline - self._time_left()
             pause = timing.retry_period - since_renewal if renewed else timing.retry_period / 8
-            await asyncio.sleep(min(pause, self._time_left()))
+            self._news.clear()
+            if not (renewed and self._renewals):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(pause, self._time_left())):
+                        await self._news.wait()
             if self.leading:
+                asked = len(self._renewals)
                 renewed = await self._try_claim(min(timeout, self._time_left()), read_first=not renewed)
+                self._answer(asked if renewed else 0)
         self._announce()
         self.check()
+
+    def _answer(self, count: int) -> None:
+        for renewal in self._renewals[:count]:
+            if not renewal.done():
+                renewal.set_result(None)
+        del self._renewals[:count]
 
     async def _try_claim(self, timeout: float, *, read_first: bool) -> bool:
         try:
             async with asyncio.timeout(timeout):
                 if read_first:
-                    self._observe(await self._store.get())
+                    with suppress(LeaseStoreError):  # A server that throttles us may still let the write through.
+                        self._observe(await self._store.get())
                 if (spec := self._candidate.claim(_now(), datetime.now(UTC))) is None:
                     return False
                 await self._write(spec)

@@ -24,6 +24,10 @@ leaderElection:
   renewDeadline: 10s
   retryPeriod: 2s
 
+# Gives requests for the Lease the API server's priority level `leader-election`, so that throttling cannot cost it.
+flowSchema:
+  create: true
+
 clientConnection:
   qps: 500
   burst: 1000

@@ -10,7 +10,7 @@ from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.errors import InputError
 from scheduler.extender.service import run_extender
 from scheduler.kube.credentials import connect
-from scheduler.service.process import run_service
+from scheduler.service.process import run_service, unless_stopped
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,8 +29,9 @@ def run(args: Namespace) -> None:
     engine = policy.engine(every_pod=True)
 
     async def serve(stop: asyncio.Event) -> None:
-        connection = await connect(args.kubeconfig or policy.config.kubeconfig, args.context, args.master)
-        await run_extender(engine, connection, args.listen_address, tls, stop)
+        login = connect(args.kubeconfig or policy.config.kubeconfig, args.context, args.master)
+        if connection := await unless_stopped(stop, login):
+            await run_extender(engine, connection, args.listen_address, tls, stop)
 
     run_service(serve)
 

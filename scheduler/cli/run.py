@@ -12,7 +12,7 @@ from scheduler.config.loading import Config
 from scheduler.daemon.replica import Election, Settings, run_replica
 from scheduler.errors import InputError
 from scheduler.kube.credentials import connect
-from scheduler.service.process import run_service
+from scheduler.service.process import run_service, unless_stopped
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,9 @@ def run(args: Namespace) -> None:
     async def serve(stop: asyncio.Event) -> None:
         if timing and namespace:
             _check_lease(namespace, name)  # Before credentials are needed, where it can be.
-        connection = await connect(args.kubeconfig or config.kubeconfig, args.context, args.master)
+        login = connect(args.kubeconfig or config.kubeconfig, args.context, args.master)
+        if not (connection := await unless_stopped(stop, login)):
+            return
         election = Election(namespace or connection.namespace, name, timing) if timing else None
         if election:
             _check_lease(election.namespace, name)

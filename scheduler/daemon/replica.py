@@ -61,7 +61,7 @@ async def run_replica(engine: Engine, connection: Connection, settings: Settings
         async with AsyncExitStack() as stack:
             # Separate pools, so that neither a renewal nor a watch ever queues behind binds.
             reads = await stack.enter_async_context(Client(connection))
-            lease_client = await stack.enter_async_context(Client(connection, connections=4))
+            lease_client = await stack.enter_async_context(Client(connection, connections=4, patient=False))
             replica = _Replica(engine, settings, reads, lease_client)
             guard = replica.elector.check if replica.elector else None
             writer = Client(

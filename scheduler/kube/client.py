@@ -1,6 +1,7 @@
 """Requests to the API server, each with a deadline and a failure that says whether it may have been applied."""
 
 import asyncio
+import socket
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -14,7 +15,8 @@ from yarl import URL
 
 from scheduler import __version__
 from scheduler.kube.credentials import Connection, Credentials
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.decoding import decode
+from scheduler.kube.errors import ApiError, OutcomeUnknown, RequestError, Unreachable
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -24,6 +26,8 @@ READ_TIMEOUT_SECONDS = 60.0
 WRITE_TIMEOUT_SECONDS = 15.0
 CONNECT_TIMEOUT_SECONDS = 10.0
 MAX_THROTTLED_RETRIES = 10  # As in client-go.
+# A peer that has vanished is noticed in 30 s, however long its watch was to last. macOS has its own name for the first.
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
@@ -33,6 +37,7 @@ class Client:
 
     `guard` raises to forbid a write. It runs after every wait, in the step that hands the bytes to the socket.
     A timeout bounds each attempt and the time spent obeying Retry-After, but not the wait for our own limits.
+    A client that is not `patient` leaves Retry-After to its caller.
     """
 
     def __init__(
@@ -43,15 +48,17 @@ class Client:
         burst: int = 1,
         connections: int = 32,
         guard: Callable[[], object] | None = None,
+        patient: bool = True,
     ) -> None:
         self.connection = connection
+        self._patient = patient
         self._limiter = _RateLimiter(qps, burst) if qps else None
         self._slots = asyncio.Semaphore(connections)
         self._guard = guard
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket),
             headers={"User-Agent": f"berth/{__version__}", "Accept": JSON, "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_SECONDS),
@@ -87,7 +94,10 @@ class Client:
 
     @asynccontextmanager
     async def stream(self, path: str, params: Mapping[str, str | int]) -> AsyncIterator[aiohttp.StreamReader]:
-        """A GET whose body is read as it comes, with no deadline. It does not count against `connections`."""
+        """A GET whose body is read as it comes, with no deadline. It does not count against `connections`.
+
+        It is never retried, since its caller must know at once that it is seeing nothing.
+        """
         response, _ = await self._request("GET", self._url(path, params), CONNECT_TIMEOUT_SECONDS, streaming=True)
         try:
             yield response.content
@@ -122,13 +132,15 @@ class Client:
                 reloaded = True
                 self.connection.reject(credentials)
                 continue
+            error = _refusal(response, content, is_write=body is not None)
             pause = response.headers.get("Retry-After", "")
-            if status == 429 and pause.isdecimal() and retries < MAX_THROTTLED_RETRIES:
-                retries, waited = retries + 1, waited + int(pause)
-                if waited < timeout:
-                    await asyncio.sleep(int(pause))
+            if pause.isdecimal() and (status == 429 or (status >= 500 and body is None)):
+                error.retry_after = int(pause[:9])
+                retries, waited = retries + 1, waited + error.retry_after
+                if self._patient and not streaming and retries <= MAX_THROTTLED_RETRIES and waited < timeout:
+                    await asyncio.sleep(error.retry_after)
                     continue
-            raise _refusal(response, content, is_write=body is not None)
+            raise error
 
     async def _attempt(
         self,
@@ -139,13 +151,16 @@ class Client:
         timeout: float,
         streaming: bool,
     ) -> tuple[aiohttp.ClientResponse, bytes]:
+        headers = credentials.headers
+        if self.connection.compression and body is None and not streaming:  # A gateway might hold a watch back.
+            headers += (("Accept-Encoding", "gzip"),)
         try:
             async with asyncio.timeout(timeout):
                 response = await self._session.request(
                     method,
                     url,
                     data=body,
-                    headers=credentials.headers,
+                    headers=headers,
                     ssl=credentials.tls,
                     server_hostname=self.connection.tls_server_name,
                     allow_redirects=False,
@@ -156,6 +171,15 @@ class Client:
                 kind = OutcomeUnknown if body is not None and body.sent else Unreachable
                 raise kind(f"{method} {url.with_query(None)}: {describe(error)}") from error
         raise body.veto
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 class _Response(aiohttp.ClientResponse):
@@ -232,17 +256,20 @@ def describe(error: BaseException) -> str:
 
 def _decode(content: bytes) -> dict[str, Any] | None:
     try:
-        reply = orjson.loads(content)
-    except orjson.JSONDecodeError:
+        reply = decode(content)
+    except ValueError:
         return None
     return reply if isinstance(reply, dict) else None
 
 
-def _refusal(response: aiohttp.ClientResponse, content: bytes, *, is_write: bool) -> Exception:
+def _refusal(response: aiohttp.ClientResponse, content: bytes, *, is_write: bool) -> RequestError:
     status = _decode(content) or {}
     reason = str(status.get("reason") or (response.reason or "").replace(" ", ""))
     message = " ".join(str(status.get("message") or content[:200].decode(errors="replace")).split()) or "no message"
     if 400 <= response.status < 500:
-        return ApiError(response.status, reason, message)
+        details = status.get("details")
+        causes = (details.get("causes") if isinstance(details, dict) else None) or ()
+        fields = tuple(cause["field"] for cause in causes if isinstance(cause, dict) and "field" in cause)
+        return ApiError(response.status, reason, message, fields)
     kind = OutcomeUnknown if is_write and response.status >= 500 else Unreachable
     return kind(f"{response.method} {response.url.with_query(None)}: {message} ({response.status} {reason})")

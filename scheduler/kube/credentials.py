@@ -6,6 +6,8 @@ import logging
 import ssl
 import tempfile
 import time
+from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,14 +16,16 @@ from attrs import frozen
 
 from scheduler.errors import InputError
 from scheduler.kube.errors import Unreachable
-from scheduler.kube.exec_plugin import run_plugin
+from scheduler.kube.exec_plugin import is_interactive, run_plugin
 from scheduler.kube.kubeconfig import Target, find_target
 from scheduler.kube.routing import choose_proxy, parse_url
+from scheduler.kube.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
 REREAD_SECONDS = 60.0  # How often token and certificate files are read again, as in client-go.
 RELOAD_PAUSE_SECONDS = 1.0  # After a reload that did not help, so that a storm of 401s is not a storm of plugins.
+_BRIEF_RELOAD_SECONDS = 0.1  # Enough to read files.
 
 
 @frozen(repr=False)
@@ -44,19 +48,27 @@ class Connection:
         self.namespace = target.namespace
         self.proxy = choose_proxy(url, cluster.get("proxy-url"))
         self.tls_server_name: str | None = cluster.get("tls-server-name") if url.scheme == "https" else None
+        self.compression = not cluster.get("disable-compression")
         self._target = target
-        self._lock = asyncio.Lock()
+        self._tokens = Tokens(target)
+        self._reloading: asyncio.Task[InputError | None] | None = None
         self._current: Credentials
         self._tls_material: tuple[bytes, bytes, bytes] | None = None
         self._reload_at = self._expires_at = self._paused_until = 0.0
 
     async def credentials(self) -> Credentials:
-        """What to send now. While one caller renews credentials that are still good, the others do not wait."""
-        now = time.monotonic()
-        if now >= self._reload_at and not (self._lock.locked() and now < self._expires_at):
-            async with self._lock:
-                if time.monotonic() >= self._reload_at:
-                    await self._reload()
+        """What to send now. Raises Unreachable.
+
+        A reload is a task of its own, because a plugin may be slow and the caller may be renewing the Lease. Nobody
+        waits for it while the old credentials are good, and a caller that gives up does not end it.
+        """
+        if time.monotonic() < self._reload_at:
+            return self._current
+        if (reloading := self._reloading) is None or reloading.done():
+            reloading = self._reloading = asyncio.create_task(self._reload(), name="credentials")
+            await asyncio.wait([reloading], timeout=_BRIEF_RELOAD_SECONDS)
+        if time.monotonic() >= self._expires_at and (error := await asyncio.shield(reloading)):
+            raise Unreachable(f"cannot renew the credentials: {error}") from error
         return self._current
 
     def reject(self, refused: Credentials) -> None:
@@ -70,10 +82,13 @@ class Connection:
         cluster, user = self._target.cluster, self._target.user
         authority = _pem(cluster, "certificate-authority")
         certificate, key = _pem(user, "client-certificate"), _pem(user, "client-key")
-        authorization = await _authorization(user)
+        loop = asyncio.get_running_loop()
+        async with _login(loop, self._target.provider_entry):
+            authorization = await self._tokens.header()
         lifetime, reload_in = float("inf"), REREAD_SECONDS
-        if "exec" in user and not authorization:
-            issued = await run_plugin(user["exec"], _describe(cluster, authority))
+        if "exec" in user and not (authorization or (certificate and key)):  # As in client-go.
+            async with _login(loop, "terminal") if is_interactive(user["exec"]) else nullcontext():
+                issued = await run_plugin(user["exec"], _describe(cluster, authority))
             authorization = issued.token and f"Bearer {issued.token}"
             if issued.certificate:
                 certificate, key = issued.certificate, issued.key
@@ -90,18 +105,25 @@ class Connection:
         now = time.monotonic()
         self._reload_at, self._expires_at = now + reload_in, now + lifetime
 
-    async def _reload(self) -> None:
+    async def _reload(self) -> InputError | None:
         before = self._current
         try:
             await self.load()
         except InputError as error:
             self._reload_at = time.monotonic() + RELOAD_PAUSE_SECONDS
-            if time.monotonic() >= self._expires_at:
-                raise Unreachable(f"cannot renew the credentials: {error}") from error
-            log.warning("Cannot renew the credentials, so the old ones stay in use: %s", error)
+            if time.monotonic() < self._expires_at:
+                log.warning("Cannot renew the credentials, so the old ones stay in use: %s", error)
+            return error
         finally:
             if self._current == before:
                 self._paused_until = time.monotonic() + RELOAD_PAUSE_SECONDS
+        return None
+
+
+@cache
+def _login(loop: asyncio.AbstractEventLoop, shared: object) -> asyncio.Lock:
+    """Contexts are read side by side, but may share a terminal, or a refresh token that works once."""
+    return asyncio.Lock()
 
 
 async def connect(kubeconfig: str | None, context: str | None, master: str | None) -> Connection:
@@ -113,38 +135,6 @@ async def connect(kubeconfig: str | None, context: str | None, master: str | Non
     except InputError as error:
         raise InputError(f"{target.origin}: {error}") from error
     return connection
-
-
-async def _authorization(user: dict[str, Any]) -> str:
-    """The header for a token, a token file, a password or an auth-provider. Nothing is written back to the file."""
-    if not user.keys() & {"token", "tokenFile", "username", "auth-provider"}:
-        return ""
-    # Imported late: the library loads some 800 model modules.
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
-
-    provider = user.get("auth-provider", {}).get("name", "oidc")
-    if provider not in ("oidc", "gcp"):
-        raise InputError(f"auth-provider {provider!r} is not supported; use its exec plugin")
-    # As in client-go, a token file outranks a token, and both outrank a plugin.
-    ignored = ("exec", "token") if "tokenFile" in user else ("exec",)
-    config = {
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": {"server": ""}}],  # The loader insists on one.
-        "users": [{"name": "only", "user": {key: value for key, value in user.items() if key not in ignored}}],
-    }
-    try:
-        loader = KubeConfigLoader(config, active_context="only")
-        await asyncio.wait_for(loader.load_and_set(Configuration()), 30)
-    except Exception as error:  # The library raises many kinds, and their messages can quote the user's entry.
-        if isinstance(error, OSError) and error.filename:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-        source = f"auth-provider {provider}" if "auth-provider" in user else "the user's entry"
-        raise InputError(f"cannot get a token from {source} ({type(error).__name__})") from None
-    scheme, _, secret = getattr(loader, "token", "").partition(" ")
-    if not secret.strip():
-        raise InputError(f"tokenFile {user['tokenFile']} is empty" if "tokenFile" in user else "the user has no secret")
-    return f"{scheme} {secret.strip()}"
 
 
 def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
@@ -193,6 +183,7 @@ def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> s
     except (ssl.SSLError, ValueError) as error:
         raise InputError("certificate-authority holds no PEM certificate") from error
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default refuses cluster CAs that Go accepts.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go also trusts an intermediate that is given as the CA.
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

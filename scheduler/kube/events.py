@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from attrs import define
 
 from predicates.model.pods import Pod
+from scheduler.documents.text import printable
 from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
@@ -153,7 +154,7 @@ class EventSink:
             "type": event.type,
             "reason": event.reason,
             "action": event.action,
-            "note": event.note.encode()[:_MAX_NOTE_BYTES].decode(errors="ignore"),
+            "note": printable(event.note[:_MAX_NOTE_BYTES]).encode()[:_MAX_NOTE_BYTES].decode(errors="ignore"),
             "reportingController": event.controller,
             "reportingInstance": self._instance,
             "regarding": event.regarding.reference(),

@@ -1,6 +1,6 @@
 """Run a kubeconfig's credential plugin.
 
-kubernetes_asyncio's runner has no timeout, leaves the process behind when cancelled and passes no cluster information.
+kubernetes_asyncio's runner hides stderr, leaves the process behind when cancelled and passes no cluster information.
 """
 
 import asyncio
@@ -16,8 +16,6 @@ from attrs import frozen
 
 from scheduler.errors import InputError
 
-TIMEOUT_SECONDS = 30.0
-
 
 @frozen(repr=False)
 class Issued:
@@ -25,6 +23,10 @@ class Issued:
     certificate: bytes
     key: bytes
     lifetime_seconds: float
+
+
+def is_interactive(plugin: dict[str, Any]) -> bool:
+    return plugin.get("interactiveMode") != "Never" and os.isatty(0)
 
 
 async def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> Issued:
@@ -35,15 +37,14 @@ async def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> Issued:
         environment = {str(item["name"]): str(item["value"]) for item in plugin.get("env") or ()}
     except (KeyError, TypeError):
         raise InputError("exec needs a command and an apiVersion, and each env entry a name and a value") from None
-    if plugin.get("interactiveMode") == "Always":
-        raise InputError(f"exec plugin {command} needs a terminal (interactiveMode: Always), and Berth gives it none")
-    spec = {"interactive": False} | ({"cluster": cluster} if plugin.get("provideClusterInfo") else {})
+    interactive = is_interactive(plugin)
+    if plugin.get("interactiveMode") == "Always" and not interactive:
+        raise InputError(f"exec plugin {command} needs a terminal (interactiveMode: Always), and stdin is not one")
+    spec = {"interactive": interactive} | ({"cluster": cluster} if plugin.get("provideClusterInfo") else {})
     request = {"apiVersion": version, "kind": "ExecCredential", "spec": spec}
     environment["KUBERNETES_EXEC_INFO"] = orjson.dumps(request).decode()
     try:
-        output = await _run(command, arguments, environment)
-    except TimeoutError:
-        raise InputError(f"exec plugin {command} did not finish in {TIMEOUT_SECONDS:g}s") from None
+        output = await _run(command, arguments, environment, interactive=interactive)
     except OSError as error:
         hint = " ".join(str(plugin.get("installHint") or "").split())
         raise InputError(f"cannot run exec plugin {command}: {error.strerror}" + (hint and f"; {hint}")) from error
@@ -55,29 +56,27 @@ async def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> Issued:
         ) from None
 
 
-async def _run(command: str, arguments: list[str], environment: dict[str, str]) -> bytes:
+async def _run(command: str, arguments: list[str], environment: dict[str, str], *, interactive: bool) -> bytes:
+    """As in client-go it has our stderr and no time limit, since it may be waiting for someone to log in."""
     process = await asyncio.create_subprocess_exec(
         command,
         *arguments,
         env=os.environ | environment,
-        stdin=DEVNULL,
+        stdin=None if interactive else DEVNULL,
         stdout=PIPE,
-        stderr=PIPE,
-        start_new_session=True,
+        start_new_session=not interactive,  # Only our own process group may read the terminal.
     )
     try:
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            output, complaint = await process.communicate()
+        output, _ = await process.communicate()
     except BaseException:
-        # Plugins are often scripts, whose children would keep the pipes open.
+        # Plugins are often scripts, whose children would keep the pipe open.
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+            (os.kill if interactive else os.killpg)(process.pid, signal.SIGKILL)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.communicate(), 1)
         raise
     if process.returncode:
-        last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2][:300]
-        raise InputError(f"exec plugin {command} exited with {process.returncode}" + (last_line and f": {last_line}"))
+        raise InputError(f"exec plugin {command} exited with {process.returncode}")
     return output
 
 

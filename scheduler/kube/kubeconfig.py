@@ -1,6 +1,8 @@
 """Find the cluster and the user as kubectl does. No message here may quote a credential."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,59 @@ _TYPES: dict[str, type] = {
     **dict.fromkeys(("server", "proxy-url", "tls-server-name", "cluster", "user", "namespace", "as", "as-uid"), str),
     **dict.fromkeys(("exec", "auth-provider", "as-user-extra"), dict),
     "as-groups": list,
-    "insecure-skip-tls-verify": bool,
+    **dict.fromkeys(("insecure-skip-tls-verify", "disable-compression"), bool),
 }
 _TYPE_NAMES = {str: "a string", dict: "a mapping", list: "a list", bool: "true or false"}
+
+
+_OIDC_TOKENS = ("id-token", "refresh-token")
+_FILE = "(file)"  # Where an entry came from, under a key that no kubeconfig has.
+
+
+class _Loader(yaml.CSafeLoader):
+    """As in Go, tabs may indent JSON, and a date stays text."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+
+
+@frozen
+class ProviderEntry:
+    """Where a user's OIDC tokens are kept."""
+
+    file: Path
+    user: str
+
+    def read(self) -> dict[str, Any]:
+        """Empty if they are no longer there."""
+        try:
+            kept = self._within(_read(self.file))
+        except InputError:
+            return {}
+        return {key: kept[key] for key in _OIDC_TOKENS if key in kept}
+
+    def write(self, tokens: dict[str, Any]) -> None:
+        """Replace the file in one step, so that a failure cannot damage it. Raises InputError."""
+        config, file = _read(self.file), self.file.resolve()
+        self._within(config).update({key: tokens[key] for key in _OIDC_TOKENS})
+        try:
+            file.open("r+").close()  # A file that was made read-only is not to be replaced either.
+            with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+                fresh = Path(folder, file.name)
+                fresh.write_bytes(yaml.safe_dump(config, sort_keys=False, encoding="utf-8", allow_unicode=True))
+                shutil.copymode(file, fresh)
+                fresh.replace(file)
+        except OSError as error:
+            raise InputError(f"cannot write kubeconfig {self.file}: {error.strerror}") from error
+
+    def _within(self, config: dict[str, Any]) -> dict[str, Any]:
+        try:
+            entry = next(item for item in config["users"] if str(item["name"]) == self.user)
+            if isinstance(kept := entry["user"]["auth-provider"]["config"], dict):
+                return kept
+        except (StopIteration, KeyError, TypeError):
+            pass
+        raise InputError(f"kubeconfig {self.file} no longer has the auth-provider of user {self.user!r}")
 
 
 @frozen(repr=False)
@@ -33,6 +85,7 @@ class Target:
     user: dict[str, Any]
     namespace: str
     origin: str
+    provider_entry: ProviderEntry | None = None
 
 
 def find_target(kubeconfig: str | None, context: str | None, master: str | None) -> Target:
@@ -52,8 +105,11 @@ def find_target(kubeconfig: str | None, context: str | None, master: str | None)
         names = _entry(entries, "context", chosen, origin)
         cluster = _entry(entries, "cluster", names.get("cluster", ""), origin)
         user = _entry(entries, "user", names["user"], origin) if "user" in names else {}
-        return Target(cluster | override, user, names.get("namespace") or _own_namespace(), origin)
-    if not kubeconfig and _in_cluster():
+        provider = user.get("auth-provider", {})
+        refreshes = provider.get("name") == "oidc" and isinstance(provider.get("config"), dict)
+        kept = ProviderEntry(user[_FILE], names["user"]) if refreshes else None
+        return Target(cluster | override, user, names.get("namespace") or _own_namespace(), origin, kept)
+    if not kubeconfig and in_cluster():
         user = {"tokenFile": str(SERVICE_ACCOUNT / "token")}
         return Target(_own_cluster() | override, user, _own_namespace(), "in-cluster configuration")
     if master:
@@ -63,7 +119,7 @@ def find_target(kubeconfig: str | None, context: str | None, master: str | None)
     raise InputError(f"no kubeconfig at {', '.join(wanted)}, and not running in a cluster; pass --kubeconfig")
 
 
-def _in_cluster() -> bool:
+def in_cluster() -> bool:
     return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
 
 
@@ -85,7 +141,7 @@ def _own_cluster() -> dict[str, Any]:
 
 
 def _own_namespace() -> str:
-    if not _in_cluster():
+    if not in_cluster():
         return "default"
     try:
         return os.environ.get("POD_NAMESPACE") or (SERVICE_ACCOUNT / "namespace").read_text().strip() or "default"
@@ -115,7 +171,7 @@ def _is_entry(item: object, kind: str) -> bool:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        config = yaml.safe_load(file.read_bytes()) or {}
+        config = yaml.load(file.read_bytes(), _Loader) or {}
     except OSError as error:
         raise InputError(f"cannot read kubeconfig {file}: {error.strerror}") from error
     except (yaml.YAMLError, ValueError) as error:
@@ -132,7 +188,7 @@ def _read(file: Path) -> dict[str, Any]:
 def _resolve_paths(entry: dict[str, Any], file: Path) -> dict[str, Any]:
     """A path is relative to the file that names it."""
     folder = file.absolute().parent
-    entry = {key: value for key, value in entry.items() if value not in (None, "")}
+    entry = {key: value for key, value in entry.items() if value not in (None, "")} | {_FILE: file.absolute()}
     for key in _FILE_KEYS:
         if isinstance(entry.get(key), str):
             entry[key] = str(folder / entry[key])

@@ -4,7 +4,8 @@
       ^              ├─ cut, silence, 429, 5xx ─────> stale; back off; watch again from the same version
       └──────────────┴─ 410, version from the future: stale; back off
 
-An optional resource that is absent or forbidden is fresh and empty, and is probed until that changes.
+An optional resource that is absent or forbidden is fresh and empty, and is probed until that changes: often while it
+is wanted, and otherwise seldom.
 """
 
 import asyncio
@@ -15,16 +16,18 @@ from contextlib import aclosing
 from typing import Any, Protocol
 
 from scheduler.kube.client import Client
-from scheduler.kube.errors import ApiError, Unreachable
+from scheduler.kube.errors import ApiError, RequestError, Unreachable
 from scheduler.kube.listing import is_absent, versioned_pages
-from scheduler.kube.resources import Resource
+from scheduler.kube.resources import NODE, POD, Resource
 from scheduler.kube.retry import pauses
-from scheduler.kube.watch import CannotResume, Event, Watch, open_watch
+from scheduler.kube.watch import CannotResume, Event, Silent, Watch, open_watch
 
 log = logging.getLogger(__name__)
 
 SLICE_SECONDS = 0.005  # Any task's work between yields. Short, because each takes a slice in every turn of the loop.
 PROBE_SECONDS = 3.0
+IDLE_PROBE_SECONDS = 120.0
+_MAX_RETRY_AFTER_SECONDS = 60
 # A resumed watch answers 200 before it sends the missed events, or the 410. It is trusted once it has gone quiet,
 # or on a busy cluster once it has run for a while.
 QUIET_SECONDS = 0.1
@@ -42,16 +45,29 @@ class Sink(Protocol):
 
 
 class Reflector:
-    """`fresh` is False from any known failure until the sink has caught up; `on_state` is told of each flip."""
+    """`fresh` is False from any known failure until the sink has caught up; `on_state` is told of each flip.
 
-    def __init__(self, client: Client, resource: Resource, sink: Sink, on_state: Callable[[], object]) -> None:
+    `problem` is the last failure, while it is not fresh. `wanted` says whether an absent resource is worth a probe.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        sink: Sink,
+        on_state: Callable[[], object],
+        wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
         self.resource = resource
         self.fresh = False
+        self.problem = ""
         self.interruptions = 0
+        self.silences = 0
         self.last_heard = 0.0
         self._client = client
         self._sink = sink
         self._on_state = on_state
+        self._wanted = wanted
         self._version = ""  # Empty when a list is due.
         self._absent = False
         self._forbidden_since: float | None = None
@@ -118,7 +134,9 @@ class Reflector:
         try:
             async with cutoff:
                 self._cutoff = cutoff
-                async with open_watch(self._client, self.resource.path(), params) as watch:
+                # Every decision rests on pods and nodes, so their watches prove often that they are alive.
+                short = self.resource in (POD, NODE)
+                async with open_watch(self._client, self.resource.path(), params, short=short) as watch:
                     self._heard()
                     self._forbidden_since = None
                     if not self.fresh:
@@ -186,13 +204,18 @@ class Reflector:
             self._absent = True
             self._sink.retain(set())
         self._set_fresh(True)
+        due = time.monotonic() + IDLE_PROBE_SECONDS
         await asyncio.sleep(PROBE_SECONDS)
+        while not self._wanted() and time.monotonic() < due:  # noqa: ASYNC110
+            await asyncio.sleep(PROBE_SECONDS / 10)
 
-    async def _recover(self, error: Exception) -> None:
+    async def _recover(self, error: RequestError) -> None:
         if isinstance(error, CannotResume) or _status(error) == 410 or "Too large resource version" in str(error):
             self._version = ""
+        self.silences += isinstance(error, Silent)
+        self.problem = str(error)
         self._set_fresh(False)
-        delay = next(self._pauses)
+        delay = max(next(self._pauses), min(error.retry_after, _MAX_RETRY_AFTER_SECONDS))
         step = "watching" if self._version else "listing"
         log.warning("Cannot follow %s, %s again in %.1fs: %s", self.resource, step, delay, error)
         await asyncio.sleep(delay)
@@ -201,6 +224,8 @@ class Reflector:
         self.last_heard = asyncio.get_running_loop().time()
 
     def _set_fresh(self, fresh: bool) -> None:
+        if fresh:
+            self.problem = ""
         if fresh != self.fresh:
             self.fresh = fresh
             if not fresh:

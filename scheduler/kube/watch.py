@@ -2,18 +2,21 @@
 
 import asyncio
 import random
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
-import orjson
 
 from scheduler.kube.client import TRANSPORT_ERRORS, Client, describe
+from scheduler.kube.decoding import decode
 from scheduler.kube.errors import ApiError, Unreachable
 
+WATCH_SECONDS = (300, 600)  # As in client-go.
 # Bookmarks are not guaranteed, but the end of a watch is. Short watches let us tell a quiet one from a dead one.
-WATCH_SECONDS = (20, 30)
+SHORT_WATCH_SECONDS = (20, 30)
+IDLE_SECONDS = 25.0  # Load balancers cut a connection that is idle for a little longer, which is no failure.
 GRACE_SECONDS = 5.0
 MAX_EVENT_BYTES = 64 << 20  # Far above what etcd stores; it only stops a stream that has no line ends.
 
@@ -24,6 +27,10 @@ class CannotResume(Unreachable):
     """Watching again from the same version would fail again."""
 
 
+class Silent(Unreachable):
+    """The connection is open, but the watch has not even ended when it should have."""
+
+
 class Watch:
     """Lines are split here because aiohttp's `readline` fails on large objects."""
 
@@ -31,6 +38,7 @@ class Watch:
         self._content = content
         self._silence_seconds = silence_seconds
         self._partial = bytearray()
+        self._heard_at = time.monotonic()
         self.ended = False
 
     async def read(self) -> Iterator[Event]:
@@ -39,9 +47,12 @@ class Watch:
             async with asyncio.timeout(self._silence_seconds):
                 chunk = await self._content.readany()
         except TimeoutError:
-            raise Unreachable(f"the watch was silent for {self._silence_seconds:g}s") from None
+            raise Silent(f"the watch was silent for {time.monotonic() - self._heard_at:.0f}s") from None
         except TRANSPORT_ERRORS as error:
-            raise Unreachable(f"the watch was cut: {describe(error)}") from error
+            if self._partial or time.monotonic() - self._heard_at < IDLE_SECONDS:
+                raise Unreachable(f"the watch was cut: {describe(error)}") from error
+            chunk = b""
+        self._heard_at = time.monotonic()
         if not chunk:
             if self._partial:
                 raise CannotResume("the watch ended with something that is not an event")
@@ -57,9 +68,11 @@ class Watch:
 
 
 @asynccontextmanager
-async def open_watch(client: Client, path: str, params: Mapping[str, str | int]) -> AsyncIterator[Watch]:
+async def open_watch(
+    client: Client, path: str, params: Mapping[str, str | int], *, short: bool = False
+) -> AsyncIterator[Watch]:
     """Opening and reading raise ApiError or Unreachable; so does an ERROR event, when its turn comes."""
-    seconds = random.randint(*WATCH_SECONDS)
+    seconds = random.randint(*(SHORT_WATCH_SECONDS if short else WATCH_SECONDS))
     query = {**params, "watch": "true", "timeoutSeconds": seconds}
     async with client.stream(path, query) as content:
         yield Watch(content, seconds + GRACE_SECONDS)
@@ -67,7 +80,7 @@ async def open_watch(client: Client, path: str, params: Mapping[str, str | int])
 
 def _parse(line: bytes) -> Event:
     try:
-        event = orjson.loads(line)
+        event = decode(line)
         kind, obj = event["type"], event["object"]
         if kind != "ERROR":
             if not obj["metadata"]["resourceVersion"]:

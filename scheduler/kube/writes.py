@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from predicates.model.pods import Pod
+from scheduler.documents.text import printable
 from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_MERGE_PATCH, Client
 from scheduler.kube.errors import ApiError
@@ -26,7 +27,10 @@ Object = dict[str, Any]
 
 def is_gone(error: ApiError) -> bool:
     """Whether a write was refused because the pod is deleted, or another has its name."""
-    return error.status == 404 or (error.status in (409, 422) and "uid" in error.message.lower())
+    if error.message.startswith("admission webhook"):  # It chooses its own status and words.
+        return False
+    namesake = "UID in precondition" in error.message or "the UID in the precondition" in error.message
+    return error.status == 404 or (error.status == 409 and namesake) or "metadata.uid" in error.fields
 
 
 async def read_pod(client: Client, pod: Pod) -> Object | None:
@@ -68,7 +72,7 @@ async def write_sync_token(client: Client, pod: Pod, token: str) -> Object | Non
 
 async def report_unscheduled(client: Client, pod: Pod, reason: str, message: str, nominated_node: str) -> Object:
     """The version keeps a slow report from landing on a pod that has been bound since."""
-    condition: Object = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+    condition: Object = {"type": "PodScheduled", "status": "False", "reason": reason, "message": printable(message)}
     if pod.unscheduled is None:
         condition["lastTransitionTime"] = _now()
     if pod.generation:

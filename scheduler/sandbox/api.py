@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 import orjson
 import urllib3
 
+from scheduler.kube.decoding import decode
 from scheduler.sandbox.waiting import SandboxError
 
 Object = dict[str, Any]
@@ -76,7 +77,7 @@ class Api:
         """Any request. Returns parsed JSON, or text if the answer is not JSON."""
         with self._open(method, path, body, content_type) as response:
             is_json = response.headers.get("Content-Type", "").startswith("application/json")
-            return orjson.loads(response.data) if is_json else response.data.decode()
+            return decode(response.data) if is_json else response.data.decode()
 
     def create(self, obj: Object) -> Object:
         """Create an object, with its `status` if it has one. `apiVersion` may be left out."""
@@ -127,7 +128,7 @@ class Api:
         query = urlencode({"watch": 1, "fieldSelector": fields, "resourceVersion": since, "timeoutSeconds": seconds})
         with self._open("GET", f"{self.path(kind, namespace=namespace)}?{query}") as response:
             for line in response:
-                event = orjson.loads(line)
+                event = decode(line)
                 if event["type"] == "ERROR":
                     raise ApiError(event["object"]["code"], f"watch of {kind}: {event['object']['message']}")
                 yield event["type"], event["object"]

@@ -13,6 +13,7 @@ _KINDS = (
     *("VolumeAttachment", "CSIStorageCapacity", "CSINode", "CSIDriver", "StorageClass", "Node", "PriorityClass"),
     *("RuntimeClass", "Lease", "ClusterRoleBinding", "ClusterRole", "RoleBinding", "Role"),
     "CustomResourceDefinition",
+    *("FlowSchema", "PriorityLevelConfiguration"),
 )
 
 
@@ -38,6 +39,7 @@ def _is_leftover(obj: Object) -> bool:
     return not (
         (kind == "Namespace" and "deletionTimestamp" in meta)  # It lingers for seconds, but admits nothing new.
         or "kubernetes.io/bootstrapping" in labels
+        or "apf.kubernetes.io/autoupdate-spec" in meta.get("annotations", {})
         or (kind == "Namespace" and meta["name"] in SYSTEM_NAMESPACES)
         or (kind == "PriorityClass" and meta["name"].startswith("system-"))
         or (kind, meta.get("namespace"), meta["name"]) == ("Service", "default", "kubernetes")

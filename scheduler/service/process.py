@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client import disable_created_metrics
 
@@ -13,6 +13,8 @@ from scheduler.errors import BerthError
 from scheduler.service.garbage import collect_now_and_then, keep_collections_short
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
@@ -38,6 +40,18 @@ def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -
         raise first_error(expected) from None
     finally:
         gc.freeze()  # Or the interpreter spends seconds on a last collection of a large snapshot.
+
+
+async def unless_stopped(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
+    """The work's result, or None if `stop` is set first, which cancels it."""
+    working, waiting = asyncio.create_task(work), asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        working.cancel()
+        waiting.cancel()
+        await asyncio.wait([working, waiting])
+    return None if working.cancelled() else working.result()
 
 
 def first_error(group: BaseException) -> BaseException:

@@ -71,6 +71,19 @@ def test_existing_objects_can_stand_in_for_the_charts():
     assert "PriorityClass" not in {kind for kind, _ in objects}
 
 
+def test_no_user_is_named_where_openshift_chooses_one():
+    assert "runAs" not in json.dumps(list(rendered().values())).replace("runAsNonRoot", "")
+    assert "\nUSER 65532:65532\n" in (ROOT / "Dockerfile").read_text()
+    for flags, named in [([], True), (["--api-versions=security.openshift.io/v1"], False)]:
+        manifest = helm("template", "berth", CHART, *flags, values={"extender": EXTENDER}).stdout
+        assert ("runAsUser" in manifest, "kube-scheduler" in manifest) == (named, True)
+
+
+@pytest.mark.parametrize(("value", "made"), [(None, True), ({"create": True}, True), ({"create": False}, False)])
+def test_the_flow_schema_can_be_left_out(value, made):
+    assert (("FlowSchema", "berth-leader-election") in rendered({"flowSchema": value})) == made
+
+
 def test_monitoring_objects_find_this_release():
     switches = dict.fromkeys(("serviceMonitor", "prometheusRule", "dashboard"), True)
     objects = rendered({"monitoring": switches | {"labels": {"team": "a"}}}, release="blue")

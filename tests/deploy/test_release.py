@@ -2,6 +2,9 @@
 
 import json
 import re
+import socket
+from datetime import datetime, timedelta
+from itertools import count
 
 import pytest
 import yaml
@@ -154,3 +157,54 @@ def test_the_extender_serves_its_own_kube_scheduler(box, install, tmp_path):
     assert sorted(placements(box).values()) == ["n1", "n2"]
     assert box.api.get("Lease", "berth-extender", home)["spec"]["holderIdentity"]
     assert "forbidden" not in scheduler.log() + extender.process.log()
+
+
+def test_the_lease_is_kept_while_the_account_is_throttled(box, install, tmp_path):
+    home = install({"leaderElection": {"leaseDuration": "4s", "renewDeadline": "3s", "retryPeriod": "500ms"}})
+    kubelet = Kubelet(box, home, "scheduler", tmp_path)
+    box.api.create(node("n1"))
+    berth = kubelet.start_berth(kubelet.spec["containers"][0])
+    berth.wait_for_log("Scheduling pods")
+
+    # The level has one seat, and a bind keeps it for as long as a webhook that never answers is waited for.
+    limited = {"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
+    level = {"type": "Limited", "limited": limited}
+    box.api.create({"kind": "PriorityLevelConfiguration", "metadata": {"name": "narrow"}, "spec": level})
+    everything = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
+    subject = {"kind": "ServiceAccount", "serviceAccount": {"name": "berth", "namespace": home}}
+    rules = [{"subjects": [subject], "resourceRules": [everything]}]
+    flow = {"priorityLevelConfiguration": {"name": "narrow"}, "matchingPrecedence": 150, "rules": rules}
+    box.api.create({"kind": "FlowSchema", "metadata": {"name": "narrow"}, "spec": flow})
+
+    def rejected():
+        lines = re.findall(
+            r"^apiserver_flowcontrol_rejected_requests_total.*\n", box.api.request("GET", "/metrics"), re.M
+        )
+        return {sample.labels["flow_schema"] for sample in samples("".join(lines))}
+
+    def renewed_at():
+        berth.process.check_running()
+        return datetime.fromisoformat(box.api.get("Lease", "berth", home)["spec"]["renewTime"])
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hook = {
+            "name": "silent.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{silent.getsockname()[1]}"},
+            "rules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+            ],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        box.api.create({"kind": "ValidatingWebhookConfiguration", "metadata": {"name": "silent"}, "webhooks": [hook]})
+        names = (f"p{number}" for number in count())
+        wait_until(lambda: box.api.create(pod(next(names))) and "narrow" in rejected(), "throttling", interval=0.1)
+        box.api.create_all([pod(next(names)) for _ in range(20)])
+        start = renewed_at()
+        wait_until(lambda: renewed_at() - start > timedelta(seconds=4), "renewals past the deadline", interval=0.2)
+        assert "berth-leader-election" not in rejected()
+        assert "the Lease:" not in berth.process.log()
+
+        box.api.delete("FlowSchema", "berth-leader-election")
+        assert berth.process.wait(60) == 1
+        assert "lost the Lease" in berth.process.log()

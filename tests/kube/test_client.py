@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import time
 
 import pytest
@@ -7,7 +8,9 @@ from scheduler.kube.access import Need, missing_permissions
 from scheduler.kube.client import MERGE_PATCH
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.resources import DEPLOYMENT, LEASE, NODE, POD
+from tests import builders as build
 from tests.kube.support import account, client_for, until
+from tests.kube.test_credentials import config_for
 from tests.proxy import Proxy
 
 
@@ -89,6 +92,34 @@ async def test_retry_after_is_obeyed_within_bounds(proxy, client):
             await create(client)
         assert len(rule.hits) == attempts
         rule.remove()
+
+
+async def test_a_read_obeys_retry_after_on_a_server_error_unless_the_client_is_impatient(proxy, client):
+    proxy.when(times=1).answer(503, retry_after=1)
+    await client.get(NODE.path())
+    first, second = proxy.requests
+    assert second.time - first.time >= 0.99
+    rule = proxy.when().answer(429, retry_after=1)
+    async with client_for(proxy.kubeconfig, patient=False) as impatient:
+        with pytest.raises(ApiError) as refused:
+            await impatient.get(NODE.path())
+    assert (len(rule.hits), refused.value.retry_after) == (1, 1)
+
+
+@pytest.mark.parametrize(("disabled", "encoding"), [(False, "gzip"), (True, None)])
+async def test_a_large_list_is_compressed_unless_that_is_disabled(box, tmp_path, disabled, encoding):
+    box.api.create(build.pod("p", annotations={"large": "x" * 200_000}))
+    async with client_for(config_for(box, tmp_path, disable_compression=disabled)) as client:
+        response, _ = await client._request("GET", client._url(POD.path()), 60)
+        assert response.headers.get("Content-Encoding") == encoding
+        assert len((await client.get(POD.path()))["items"][0]["metadata"]["annotations"]["large"]) == 200_000
+
+
+async def test_the_kernel_probes_an_idle_connection(client):
+    async with client.stream(NODE.path(), {"watch": "true", "resourceVersion": "0"}) as content:
+        connection = content._protocol.transport.get_extra_info("socket")
+        assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == 5
 
 
 async def test_the_rate_limit_spaces_what_exceeds_the_burst(proxy):

@@ -3,13 +3,17 @@ import base64
 import json
 import os
 import shutil
+import ssl
+import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from yarl import URL
 
 from scheduler.errors import InputError
-from scheduler.kube import credentials, exec_plugin, kubeconfig
+from scheduler.kube import credentials, kubeconfig
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import connect
 from scheduler.kube.errors import ApiError, Unreachable
@@ -136,11 +140,9 @@ async def test_a_wrong_kubeconfig_gets_one_line_and_no_secret(tmp_path, content,
 
 @pytest.mark.parametrize(
     ("script", "cause"),
-    [("sleep 20", "did not finish"), ("echo log in >&2; exit 3", "exited with 3: log in"), ("echo x", "did not print")],
+    [("exit 3", "exited with 3"), ("echo x", "did not print")],
 )
-async def test_a_broken_plugin(tmp_path, monkeypatch, script, cause):
-    if "sleep" in script:
-        monkeypatch.setattr(exec_plugin, "TIMEOUT_SECONDS", 0.2)
+async def test_a_broken_plugin(tmp_path, script, cause):
     with pytest.raises(InputError, match=cause):
         await connect(write_config(tmp_path / "config", user=plugin(tmp_path, script)), None, None)
 
@@ -299,3 +301,34 @@ def test_proxy_environment(monkeypatch, server, no_proxy, proxied):
 async def test_a_wrong_master_is_not_blamed_on_the_kubeconfig(box):
     with pytest.raises(InputError, match=r"^--master"):
         await connect(str(box.kubeconfig), None, "ftp://127.0.0.1")
+
+
+async def test_json_may_be_indented_with_tabs(tmp_path):
+    path = tmp_path / "config"
+    write_config(path, name="tabs")
+    path.write_text(json.dumps(json.loads(path.read_text()), indent="\t"))
+    assert (await connect(str(path), None, None)).server.endswith("/tabs")
+
+
+async def test_an_intermediate_certificate_can_be_the_authority(tmp_path):
+    def certify(name, extension, signer=None):
+        command = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={name} -keyout {name}.key -out {name}.crt"
+        signing = f"-CA {signer}.crt -CAkey {signer}.key" if signer else ""
+        subprocess.run(
+            f"{command} -addext {extension} {signing}".split(), cwd=tmp_path, check=True, capture_output=True
+        )
+
+    async def version(request):
+        return web.json_response({"major": "1"})
+
+    certify("root", "keyUsage=keyCertSign")
+    certify("middle", "keyUsage=keyCertSign", "root")
+    certify("server", "subjectAltName=IP:127.0.0.1", "middle")
+    tls, app = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.Application()
+    tls.load_cert_chain(tmp_path / "server.crt", tmp_path / "server.key")
+    app.router.add_get("/version", version)
+    server = TestServer(app, host="127.0.0.1")
+    await server.start_server(ssl=tls)
+    cluster = {"server": f"https://127.0.0.1:{server.port}", "certificate-authority": "middle.crt"}
+    async with server, client_for(write_config(tmp_path / "config", cluster=cluster)) as client:
+        assert await client.get("/version") == {"major": "1"}

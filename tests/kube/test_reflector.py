@@ -1,5 +1,6 @@
 import asyncio
 import math
+import re
 import time
 from contextlib import asynccontextmanager
 
@@ -135,7 +136,7 @@ async def test_a_410_in_mid_watch_relists(box, proxy, client):
 
 
 async def test_a_clean_end_stays_fresh_but_silence_does_not(box, proxy, client, monkeypatch):
-    monkeypatch.setattr(watch, "WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(watch, "SHORT_WATCH_SECONDS", (1, 1))
     monkeypatch.setattr(watch, "GRACE_SECONDS", 1)
     async with mirrored(client) as mirror:
         await until(lambda: len(proxy.seen(watch=True)) == 2)
@@ -143,7 +144,35 @@ async def test_a_clean_end_stays_fresh_but_silence_does_not(box, proxy, client, 
         await until(proxy.silence_watches)
         add_nodes(box, "a")
         await until(lambda: mirror.flips == [[], None, ["a"]])
-        assert mirror.lists == 1
+        assert (mirror.lists, mirror.reflector.silences) == (1, 1)
+
+
+async def test_a_long_watch_that_is_cut_for_being_idle_is_no_failure(box, proxy, client, monkeypatch):
+    monkeypatch.setattr(watch, "IDLE_SECONDS", 0.2)
+    async with mirrored(client, resources.VOLUME) as mirror:
+        await until(proxy.open_watches)
+        await asyncio.sleep(0.5)
+        proxy.cut_watches()
+        await until(lambda: len(proxy.seen(watch=True)) == 2)
+        assert mirror.flips == [[]]
+    assert all(300 <= int(re.search(r"timeoutSeconds=(\d+)", each.path)[1]) <= 600 for each in proxy.seen(watch=True))
+
+
+async def test_a_refused_watch_is_stale_while_it_obeys_retry_after(proxy, client):
+    rule = proxy.when(watch=True, times=1).answer(503, retry_after=1)
+    async with mirrored(client) as mirror:
+        await until(lambda: mirror.flips == [[], None, []])
+    assert proxy.requests[2].time - rule.hits[0].time >= 0.99
+
+
+async def test_an_absent_resource_is_probed_only_while_it_is_wanted(proxy, client):
+    mirror, answers = Mirror(client, POD_GROUP), [True] + [False] * 20
+    reflecting = Reflector(client, POD_GROUP, mirror, lambda: None, lambda: bool(answers) and answers.pop())
+    async with running(reflecting.run()):
+        await until(lambda: len(answers) < 10)
+        assert len(proxy.requests) == 1
+        await until(lambda: len(proxy.requests) == 2)
+        assert not answers
 
 
 async def test_restart_drops_even_a_watch_that_never_opened(box, proxy, client):

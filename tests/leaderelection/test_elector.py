@@ -179,3 +179,30 @@ async def test_never_leads_beside_a_real_kube_scheduler(box, proxy, start):
     await until(lambda: rival.poll() is not None)
     assert second.leading
     assert spec(box)["holderIdentity"] == "second"
+
+
+async def test_a_renewal_can_be_asked_for_and_carries_the_stores_marks(box, proxy, start):
+    elector = await start("first", Timing(600, 400, 12))
+    await elector.acquired()
+    held = proxy.when("PUT", times=1).hold()
+    early = asyncio.create_task(elector.renew())
+    await until(lambda: held.hits)
+    elector.store.labels["marked"] = "yes"
+    late = asyncio.create_task(elector.renew())
+    await asyncio.sleep(0)
+    held.release()
+    await asyncio.wait_for(late, 10)
+    assert early.done()
+    assert box.api.get("Lease", NAME)["metadata"]["labels"] == {"marked": "yes"}
+    box.api.patch("Lease", NAME, {"spec": {"holderIdentity": "other"}})
+    with pytest.raises(LeadershipLost, match="other took the Lease"):
+        await asyncio.wait_for(elector.renew(), 10)
+
+
+async def test_a_refused_read_does_not_stop_a_renewal(proxy, start):
+    elector = await start("first", PATIENT)
+    await elector.acquired()
+    reads = proxy.when("GET").answer(429)
+    proxy.when("PUT", times=2).answer(429)
+    await until(lambda: reads.hits)
+    await asyncio.wait_for(elector.renew(), 10)

@@ -28,9 +28,7 @@ template:
     {{- end }}
     enableServiceLinks: false
     securityContext:
-      runAsNonRoot: true
-      runAsUser: 65532
-      runAsGroup: 65532
+      runAsNonRoot: true  # The image names its user. OpenShift would refuse one named here.
       seccompProfile: {type: RuntimeDefault}
     {{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "tolerations" }}
     {{- if $value }}

@@ -28,6 +28,10 @@ spec:
       - name: kube-scheduler
         image: {{ .Values.extender.kubeSchedulerImage | quote }}
         {{- include "berth.containerSecurity" . | nindent 8 }}
+          {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+          runAsUser: 65532  # This image would run as root. OpenShift chooses a user itself.
+          runAsGroup: 65532
+          {{- end }}
         resources:
           {{- toYaml .Values.extender.kubeSchedulerResources | nindent 10 }}
         volumeMounts:

@@ -1,0 +1,75 @@
+"""The Authorization header for a token, a token file, a password or an auth-provider."""
+
+import asyncio
+import logging
+from typing import Any
+
+from scheduler.errors import InputError
+from scheduler.kube.kubeconfig import ProviderEntry, Target
+
+log = logging.getLogger(__name__)
+
+_REFRESH_SECONDS = 30.0
+
+
+class Tokens:
+    def __init__(self, target: Target) -> None:
+        self._user, self._entry = target.user, target.provider_entry
+        self._in_file = self._entry.read() if self._entry else {}
+
+    async def header(self) -> str:
+        """Empty if the user has none of these. Raises InputError."""
+        user = self._user
+        if not user.keys() & {"token", "tokenFile", "username", "auth-provider"}:
+            return ""
+        # Imported late: the library loads some 800 model modules.
+        from kubernetes_asyncio.client import Configuration
+        from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+        provider = user.get("auth-provider", {}).get("name", "oidc")
+        if provider not in ("oidc", "gcp"):
+            raise InputError(f"auth-provider {provider!r} is not supported; use its exec plugin")
+        persister = None
+        if entry := self._entry:
+            self._take_newer(entry)
+            persister = lambda _: self._save(entry)  # noqa: E731
+        # As in client-go, a token file outranks a token, and both outrank a plugin.
+        ignored = ("exec", "token") if "tokenFile" in user else ("exec",)
+        config = {
+            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+            "clusters": [{"name": "only", "cluster": {"server": ""}}],  # The loader insists on one.
+            "users": [{"name": "only", "user": {key: value for key, value in user.items() if key not in ignored}}],
+        }
+        try:
+            loader = KubeConfigLoader(config, active_context="only", config_persister=persister)
+            await asyncio.wait_for(loader.load_and_set(Configuration()), _REFRESH_SECONDS)
+        except Exception as error:  # The library raises many kinds, and their messages can quote the user's entry.
+            if isinstance(error, OSError) and error.filename:
+                raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+            source = f"auth-provider {provider}" if "auth-provider" in user else "the user's entry"
+            raise InputError(f"cannot get a token from {source} ({type(error).__name__})") from None
+        scheme, _, secret = getattr(loader, "token", "").partition(" ")
+        if not secret.strip():
+            raise InputError(
+                f"tokenFile {user['tokenFile']} is empty" if "tokenFile" in user else "the user has no secret"
+            )
+        return f"{scheme} {secret.strip()}"
+
+    @property
+    def _held(self) -> dict[str, Any]:
+        """The library refreshes the tokens in this mapping."""
+        held: dict[str, Any] = self._user["auth-provider"]["config"]
+        return held
+
+    def _take_newer(self, entry: ProviderEntry) -> None:
+        """A refresh token may work only once, so one that kubectl has saved since replaces ours."""
+        if (in_file := entry.read()) and in_file != self._in_file:
+            self._in_file = in_file
+            self._held.update(in_file)
+
+    def _save(self, entry: ProviderEntry) -> None:
+        try:
+            entry.write(self._held)
+            self._in_file = entry.read()
+        except InputError as error:
+            log.warning("Cannot save the refreshed tokens, so you may have to log in again: %s", error)
