@@ -34,7 +34,7 @@ class Wants:
         for stage, outcome in zip(stages, extracted, strict=True):
             if isinstance(outcome, Result):
                 self.results.append(outcome)
-            elif outcome is not None and stage.filters and self.rejection is None:
+            elif outcome is not None and stage.rejects and self.rejection is None:
                 self.rejection = (stage, outcome)
         self.filters = [result for result in self.results if result.stage.refuses]
         self.narrowers = [result for result in self.results if result.stage.narrows]

@@ -2,99 +2,86 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
+from predicates.evaluation.view import view
 from predicates.model.pods import Pod
+from predicates.model.sharing import NONE
 from predicates.rule import MAX_SCORE, Note, Reason, Refusals, Rule, implements
 from predicates.snapshot.arrays import Ints, Rows, row_array, row_count
-from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
-# Any one of these declarations allows the attribute. The first is the one to suggest.
-_ALLOWED_BY = {
-    "load": (Change.NODE_PODS, Change.ALL_PODS),
-    "pods": (Change.ALL_PODS,),
-    "nominees": (Change.ALL_PODS,),
-    "storage": (Change.STORAGE,),
-    "workloads": (Change.WORKLOADS,),
-    "namespaces": (Change.NAMESPACES,),
-    "budgets": (Change.BUDGETS,),
-}
-
-
-class _Declared:
-    """The snapshot without the parts that a rule has not declared, on which its cached results would go stale."""
-
-    def __init__(self, cluster: Snapshot, hidden: Mapping[str, Change]) -> None:
-        self._cluster, self._hidden = cluster, hidden
-        self.nodes = cluster.nodes
-
-    def __getattr__(self, name: str) -> object:
-        if name in self._hidden:
-            raise TypeError(f"it reads cluster.{name}, so its `reads` must include Change.{self._hidden[name].name}")
-        return getattr(self._cluster, name)
+_OPTIONAL = ("filter", "narrow", "score", "reserve", "unreserve", "changes_at", "detail", "topology_key")
 
 
 def guarded(kind: type[Rule[Any]]) -> type[Rule[Any]]:
-    """A subclass whose methods raise where the original returns something of the wrong type or length."""
-    hidden = {name: needs[0] for name, needs in _ALLOWED_BY.items() if not any(kind.reads & need for need in needs)}
+    """A rule that passes the public methods on to the user's, so that none of its other names can clash with ours."""
+    absent = {name: getattr(Rule, name) for name in _OPTIONAL if not implements(kind, name)}
+    return type(kind.__name__, (_Guarded,), {"name": kind.name, "reads": kind.reads, "kind": kind, **absent})
 
-    def declared(cluster: Snapshot) -> Snapshot:
-        return cast(Snapshot, _Declared(cluster, hidden))
 
-    def extract(self: Rule[Any], pod: Pod, cluster: Snapshot) -> Any:
-        want = kind.want(self, pod, declared(cluster))
+class _Guarded(Rule[Any]):
+    """Raises where the user's rule returns something of the wrong type or length."""
+
+    kind: ClassVar[type[Rule[Any]]]
+
+    def __init__(self, args: Mapping[str, Any] = NONE) -> None:
+        super().__init__(args)
+        self._rule = self.kind(args)
+
+    def want(self, pod: Pod, cluster: Snapshot) -> Any:
+        want = self._rule.want(pod, view(cluster, self.reads))
         try:
             hash(want)
         except TypeError as error:
             raise TypeError(f"a want must be hashable, so use tuples and frozensets ({error})") from error
         return want
 
-    def filter_rows(self: Rule[Any], want: Any, cluster: Snapshot, rows: Rows) -> Refusals:
-        refusals: object = kind.filter(self, want, declared(cluster), _own(rows))
+    def filter(self, want: Any, cluster: Snapshot, rows: Rows) -> Refusals:
+        refusals: object = self._rule.filter(want, view(cluster, self.reads), _own(rows))
         if not isinstance(refusals, Mapping) or not all(isinstance(reason, Reason) for reason in refusals):
             raise TypeError("filter must return a dict from Reason to an array of booleans")
         return {reason: _array("filter", mask, row_count(rows), bool) for reason, mask in refusals.items()}
 
-    def narrow(self: Rule[Any], want: Any, cluster: Snapshot, rows: Rows) -> Any:
-        keep = kind.narrow(self, want, declared(cluster), _own(rows))
-        return None if keep is None else _array("narrow", keep, row_count(rows), bool)
+    def narrow(self, want: Any, cluster: Snapshot, feasible: Rows) -> Any:
+        keep = self._rule.narrow(want, view(cluster, self.reads), _own(feasible))
+        return None if keep is None else _array("narrow", keep, row_count(feasible), bool)
 
-    def score(self: Rule[Any], want: Any, cluster: Snapshot, rows: Rows) -> Any:
-        scores = kind.score(self, want, declared(cluster), _own(rows))
+    def score(self, want: Any, cluster: Snapshot, rows: Rows) -> Any:
+        scores = self._rule.score(want, view(cluster, self.reads), _own(rows))
         return None if scores is None else _array("score", scores, row_count(rows), np.int64)
 
-    def normalize(self: Rule[Any], scores: Ints) -> Any:
-        scaled = _array("normalize", kind.normalize(self, scores.copy()), len(scores), np.int64)
+    def normalize(self, scores: Ints) -> Any:
+        scaled = _array("normalize", self._rule.normalize(scores.copy()), len(scores), np.int64)
         if scaled.min() < 0 or scaled.max() > MAX_SCORE:
             raise ValueError(
                 f"scores must end between 0 and {MAX_SCORE}, but run from {scaled.min()} to {scaled.max()}"
             )
         return scaled
 
-    def returning(method: str, is_valid: Callable[[object], bool], name: str) -> Callable[..., object]:
-        def checked(*args: object) -> object:
-            answer = getattr(kind, method)(*args)
-            if not (answer is None or is_valid(answer)):
-                raise TypeError(f"{method} must return {name} or None, not {answer!r:.80}")
-            return answer
+    def reserve(self, want: Any, cluster: Snapshot, pod: Pod, row: int) -> Any:
+        note = self._rule.reserve(want, view(cluster, self.reads), pod, row)
+        return _checked("reserve", note, _is_note, "a Note of strings")
 
-        return checked
+    def unreserve(self, want: Any, cluster: Snapshot, pod: Pod) -> None:
+        self._rule.unreserve(want, view(cluster, self.reads), pod)
 
-    checks = {
-        "want": extract,
-        "filter": filter_rows,
-        "narrow": narrow,
-        "score": score,
-        "reserve": returning("reserve", _is_note, "a Note of strings"),
-        "changes_at": returning("changes_at", _is_time, "a time"),
-        "detail": returning("detail", _is_text, "a string"),
-        "topology_key": returning("topology_key", _is_text, "a string"),
-    }
-    overridden = {name: check for name, check in checks.items() if implements(kind, name)}
-    return type(kind.__name__, (kind,), {"name": kind.name, "elementwise": False, "normalize": normalize, **overridden})
+    def changes_at(self, want: Any) -> Any:
+        return _checked("changes_at", self._rule.changes_at(want), _is_time, "a time")
+
+    def detail(self, want: Any, cluster: Snapshot, row: int) -> Any:
+        return _checked("detail", self._rule.detail(want, view(cluster, self.reads), row), _is_text, "a string")
+
+    def topology_key(self, want: Any) -> Any:
+        return _checked("topology_key", self._rule.topology_key(want), _is_text, "a string")
+
+
+def _checked(method: str, answer: object, is_valid: Callable[[object], bool], name: str) -> object:
+    if not (answer is None or is_valid(answer)):
+        raise TypeError(f"{method} must return {name} or None, not {answer!r:.80}")
+    return answer
 
 
 def _own(rows: Rows) -> Ints:

@@ -40,7 +40,8 @@ class Verdict:
     @property
     def key(self) -> Hashable:
         """Equal for pods that get the same verdict now, and will after any change."""
-        varying = tuple([result.want for result in self.results if result.stage.sees_labels])
+        # A result is one rule's, so equal wants of two rules stay apart.
+        varying = tuple([(result.stage, result.want) for result in self.results if result.stage.sees_labels])
         return self._pipeline, self._class_key, self.pod.priority, varying, self.rejection
 
     def feasible(self) -> Rows:

@@ -12,7 +12,7 @@ import numpy as np
 
 from predicates.rule import Reason, Refusals, Rule, Sees, implements
 from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_count
-from predicates.snapshot.changes import ROW_LOCAL, Change
+from predicates.snapshot.changes import POD_ARRIVED, ROW_LOCAL, Change
 from predicates.snapshot.cluster import Snapshot
 
 NEVER = -1
@@ -28,8 +28,11 @@ class Stage:
         self.refuses, self.narrows, self.reserves = (
             filters and implements(type(rule), method) for method in ("filter", "narrow", "reserve")
         )
+        # A rule that only scores has no filter for a profile to switch off, so its want may always refuse the pod.
+        self.rejects = filters or not implements(type(rule), "filter", "narrow", "reserve")
         self.sees_labels, self.sees_pod = rule.sees is not Sees.TEMPLATE, rule.sees is Sees.POD
         self.reads = int(rule.reads | Change.NODE)  # Any rule is asked again about a new node.
+        self.wakes = self.reads | (POD_ARRIVED if rule.reads & Change.NODE_PODS and rule.arrivals_may_help else 0)
         self.reads_beyond_row = self.reads & ~ROW_LOCAL
         self.reads_pods = bool(rule.reads & (Change.NODE_PODS | Change.ALL_PODS))
         self.spans_nodes = bool(rule.reads & (Change.ALL_NODES | Change.ALL_PODS))

@@ -21,6 +21,7 @@ def _rivals(port: HostPort) -> list[Hashable]:
 class NodePorts(Rule[Ports]):
     reads = Change.NODE_PODS
     sees = Sees.TEMPLATE
+    arrivals_may_help = False
     REFUSAL = Reason("node(s) didn't have free ports for the requested pod ports", preemption_may_help=True)
 
     def want(self, pod: Pod, cluster: Snapshot) -> Ports | None:

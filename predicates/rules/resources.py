@@ -44,6 +44,7 @@ class NodeResourcesFit(Rule[Requests]):
     reads = Change.NODE | Change.NODE_PODS
     sees = Sees.TEMPLATE
     elementwise = True
+    arrivals_may_help = False
 
     def __init__(self, args: Mapping[str, Any] = NONE) -> None:
         super().__init__(args)

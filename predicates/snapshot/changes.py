@@ -8,7 +8,7 @@ from predicates.snapshot.arrays import Amounts, Rows
 
 
 class Change(IntFlag):
-    """What a rule reads. It decides when cached results go stale and when a parked pod is looked at again."""
+    """What a rule reads. It decides when cached results go stale and when an unschedulable pod is checked again."""
 
     NODE = 1  # The node being judged: `cluster.nodes`, one row at a time.
     NODE_PODS = 2  # The pods on the node being judged: `cluster.load`.
@@ -25,6 +25,8 @@ NODE_CHANGED = int(Change.NODE | Change.ALL_NODES)
 POD_CHANGED = int(Change.NODE_PODS | Change.ALL_PODS)
 ROW_LOCAL = int(Change.NODE | Change.NODE_PODS)
 OBJECTS = int(Change.STORAGE | Change.WORKLOADS | Change.NAMESPACES | Change.BUDGETS)
+# One more pod on a node. It makes no room there, so it wakes fewer pods than NODE_PODS does.
+POD_ARRIVED = 1 << 30
 _NODE_PODS = int(Change.NODE_PODS)
 
 

@@ -57,9 +57,9 @@ def own_rule(verdict: Verdict, diagnosis: Diagnosis) -> str | None:
 
 def helpful_changes(diagnosis: Diagnosis) -> int:
     """A node is refused at least until something changes that the rule blamed for it reads."""
-    reads = diagnosis.rejection[0].reads if diagnosis.rejection else 0
+    reads = diagnosis.rejection[0].wakes if diagnosis.rejection else 0
     for stage, _, _ in diagnosis.entries:
-        reads |= stage.reads
+        reads |= stage.wakes
     return reads
 
 
@@ -75,9 +75,9 @@ def active_filters(verdict: Verdict) -> list[Result]:
 
 def relevant_changes(verdict: Verdict) -> int:
     """Wider than `helpful_changes`: where pods may be evicted or seated otherwise, the unblamed rules matter too."""
-    reads = verdict.rejection[0].reads if verdict.rejection else 0
+    reads = verdict.rejection[0].wakes if verdict.rejection else 0
     for result in active_filters(verdict):
-        reads |= result.stage.reads
+        reads |= result.stage.wakes
     return reads
 
 

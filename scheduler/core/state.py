@@ -12,7 +12,7 @@ from predicates.model.nodes import Node, parse_node
 from predicates.model.pods import Pod, parse_pod
 from predicates.model.sharing import Json
 from predicates.rule import RuleError
-from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change
+from predicates.snapshot.changes import NODE_CHANGED, POD_ARRIVED, POD_CHANGED, Change
 from predicates.snapshot.cluster import Snapshot, same_footprint
 from predicates.snapshot.stores import Key
 from scheduler.core.actions import Evict, Placement
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 VICTIMS_CHANGED = int(Change.NODE_PODS | Change.WORKLOADS)  # After these, preemption may find what it did not.
 
-_POD_ADDED = int(Change.ALL_PODS)  # One more pod on a node makes no room there.
+_POD_ADDED = int(Change.ALL_PODS) | POD_ARRIVED
 _STORAGE = int(Change.STORAGE)
 _PARSERS: dict[str, Callable[[Json], object]] = {"Pod": parse_pod, "Node": parse_node}
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)

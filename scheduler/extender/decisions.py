@@ -61,7 +61,9 @@ class Extender:
 
     @property
     def rules(self) -> set[str]:
-        return {stage.rule.name for each in self._filters.values() for stage in each.stages if stage.filters}
+        return {
+            stage.rule.name for each in self._filters.values() for stage in each.stages if stage.rejects
+        } - _KUBE_SCHEDULERS
 
     def advance(self, now: float) -> None:
         """Move the clock. Call it only while the watches are in step: a timeout must not outrun a bind's echo."""

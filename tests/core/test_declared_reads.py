@@ -4,23 +4,14 @@ from collections import defaultdict
 
 import pytest
 
-from predicates import Change, Rule
+from predicates import Rule
+from predicates.evaluation.view import DECLARATIONS, is_declared
 from predicates.rule import Reason, Sees
 from predicates.snapshot.arrays import row_count
 from scheduler.core.engine import Engine
 from scheduler.core.profiles import BUILT_IN
 from tests.core.churn import objects
 
-NEEDS = {
-    "nodes": Change.NODE,
-    "load": Change.NODE_PODS,
-    "pods": Change.ALL_PODS,
-    "nominees": Change.ALL_PODS,
-    "storage": Change.STORAGE,
-    "workloads": Change.WORKLOADS,
-    "namespaces": Change.NAMESPACES,
-    "budgets": Change.BUDGETS,
-}
 PLACEMENT = {"nodes", "load", "pods", "nominees", "now"}
 POD_FIELDS = {
     # A pod's key appears only in the refusal of an ephemeral claim, whose name already makes the class its own.
@@ -63,7 +54,7 @@ def undeclared(rule, engines):
                 reason for reason in alone if alone[reason][0]
             }
     faults = {
-        name for name in seen["want"] | seen["judging"] if name in NEEDS and NEEDS[name] not in rule.reads | Change.NODE
+        name for name in seen["want"] | seen["judging"] if name in DECLARATIONS and not is_declared(name, rule.reads)
     }
     if rule.sees is not Sees.POD:  # Its want is kept for the class, and extracted again only when objects change.
         faults |= seen["want"] & PLACEMENT | seen["pod"] - POD_FIELDS[rule.sees]

@@ -79,6 +79,11 @@ def wanting(function):
         (array(filter=lambda *_: {NO: True}), "one value for each of its 2 nodes"),
         (array(filter=lambda *_: {NO: [0, 1]}), "must return booleans"),
         (array(filter=lambda _, want, cluster, rows: {NO: cluster.load.requested("cpu", rows) > 0}), "NODE_PODS"),
+        (array(want=lambda _, pod, cluster: wish(pod) and len(cluster.placed)), "must include Change.ALL_PODS"),
+        (array(want=lambda _, pod, cluster: wish(pod) and cluster.remove_pod("x")), "cluster.remove_pod is not"),
+        (array(want=lambda _, pod, cluster: wish(pod) and cluster.nodes.remove("n1")), "cluster.nodes.remove is not"),
+        (array(want=lambda _, pod, cluster: wish(pod) and setattr(cluster, "now", 0)), "may not set cluster.now"),
+        (array(reserve=lambda _, want, cluster, pod, row: cluster.load), "must include Change.NODE_PODS"),
         (array(narrow=lambda *_: [True]), "narrow must return one value"),
         (array(score=lambda *_: [0, 200]), "run from 0 to 200"),
         (array(score=lambda *_: [0, np.inf]), "finite numbers"),
@@ -114,3 +119,9 @@ def test_arithmetic_in_place_leaves_the_snapshot_alone():
     cluster = with_rule(Careless, node("n1", cpu=4), pod("resident", cpu=2, on="n1"), wishing("p", cpu=1))
     assert cluster.run() == {"p": "n1"}
     assert cluster.fits(pod("last", cpu=1)) == ["n1"]
+
+
+def test_a_rules_own_helpers_may_have_any_name():
+    rule = array(shortfall=lambda self: 2, filter=lambda self, *_: {NO: [self.shortfall() == 2, False]})
+    cluster = with_rule(rule, node("n1"), node("n2"), wishing("p"))
+    assert cluster.explain("p").node_name == "n2"
