@@ -10,12 +10,16 @@ from attrs import frozen
 
 from benchmarks import clusters
 from benchmarks.clusters import REPLICA_SETS, Rules, Size
-from scheduler.core.actions import Bind
+from predicates.kinds import KINDS
+from scheduler.core.actions import Bind, finish
 from scheduler.core.engine import Engine
 from scheduler.errors import BerthError
+from scheduler.kube.parsing import put_of
 from scheduler.sandbox import Object
 
 DECISIONS = "decisions"
+
+_KINDS = {kind.key: kind for kind in KINDS}
 
 Objects = Callable[[Size], Iterator[Object]]
 
@@ -98,16 +102,16 @@ def load(case: Case, size: Size) -> Engine:
     for objects in (map(clusters.node, range(nodes)), _residents(nodes, case.residents_per_node), case.backlog(size)):
         for obj in objects:
             obj["metadata"].setdefault("uid", obj["metadata"]["name"])
-            engine.state.apply(obj["kind"], obj)
+            engine.observe(put_of(_KINDS[obj["kind"]], obj))
     return engine
 
 
 def decisions_per_second(engine: Engine) -> float:
-    backlog = len(engine.queue.entries)
+    backlog = len(engine.pending())
     gc.collect()
     gc.freeze()  # As the daemon does with a large snapshot.
     started = time.process_time()
-    placed = sum(isinstance(action, Bind) for _ in range(backlog) for action in engine.step(0))
+    placed = sum(isinstance(each.actions[0], Bind) for _ in range(backlog) if (each := finish(engine.step(0))))
     seconds = time.process_time() - started
     gc.unfreeze()
     if placed != backlog:

@@ -1,11 +1,13 @@
 """What a rule is. Berth's own rules and users' rules have the same form."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 from attrs import frozen
+from numpy.typing import NDArray
 
 from predicates.model.pods import Pod
 from predicates.model.sharing import NONE
@@ -31,6 +33,9 @@ NOT_NAMED = Reason("node(s) didn't satisfy plugin(s) [NodeAffinity]")
 
 # For each reason, a mask over the rows that were asked about. A node may have several reasons.
 Refusals = Mapping[Reason, Mask]
+
+# How much of a resource is taken on each of these nodes.
+Requested = Callable[[str, Rows], Ints]
 
 
 @frozen
@@ -122,6 +127,21 @@ class Rule(Generic[W]):
     def idle(self, want: W, cluster: Snapshot) -> bool:
         """True if the filter refuses nothing and removing pods cannot change that. It only saves preemption time."""
         return False
+
+    def filter_amounts(self, want: W, cluster: Snapshot, rows: Rows, requested: Requested) -> Refusals | None:
+        """For a filter that sees nothing of other pods but their requests: its answer were these amounts taken.
+
+        Held room and preemption can then judge every node at once. Any other rule returns None.
+        """
+        return None
+
+    def nominees_in_play(self, want: W, cluster: Snapshot) -> Iterable[Pod]:
+        """At least the nominees whose arrival could make the filter refuse their node. Each costs a what-if."""
+        return cluster.nominees
+
+    def shortfall(self, want: W, cluster: Snapshot, rows: Rows) -> NDArray[np.float64] | None:
+        """How far each of these refused nodes is from passing, so that `berth explain` can show the nearest."""
+        return None
 
     def topology_key(self, want: W) -> str | None:
         """The node label over whose values the rule counts pods, so that the extender can reserve one of them."""

@@ -1,17 +1,31 @@
 """The engine with no API server, on a clock that the test moves."""
 
+from predicates.kinds import kind_of
 from scheduler.analysis.explanation import explain_each
-from scheduler.core.actions import Bind, Evict, Refuse
+from scheduler.core.actions import Bind, Evict, Refuse, finish
 from scheduler.core.engine import Engine
-from scheduler.core.queue.pending import ACTIVE
+from scheduler.core.inputs import BindFailed
 from scheduler.core.settings import ProfileSettings
+from scheduler.kube.parsing import delete_of, put_of
 
-_CLUSTER_WIDE = {"Node", "Namespace", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"}
+
+def observe(engine, verb, obj):
+    """`verb` is "apply" or "delete"."""
+    if kind := kind_of(obj):
+        metadata = {"namespace": "default"} if kind.namespaced else {}
+        change = put_of if verb == "apply" else delete_of
+        engine.observe(change(kind, obj | {"metadata": metadata | obj["metadata"]}))
 
 
-def _addressed(obj):
-    kind = "VolcanoPodGroup" if "volcano" in obj["apiVersion"] else obj["kind"]
-    return kind, obj if kind in _CLUSTER_WIDE else obj | {"metadata": {"namespace": "default"} | obj["metadata"]}
+def due_actions(engine, now):
+    """Decide all that is due."""
+    engine.advance(now)
+    for _ in range(100_000):
+        if (due := engine.next_step_at()) is None or due > now:
+            return
+        if decision := finish(engine.step(now)):
+            yield from decision.actions
+    raise AssertionError("the engine never comes to rest")
 
 
 class Offline:
@@ -19,7 +33,9 @@ class Offline:
 
     def __init__(self, *objects, **options):
         self.engine = Engine(**({"seed": 0} | options))
+        self.state, self.queue = self.engine._state, self.engine._queue
         self.now = 1000.0
+        self.engine.advance(self.now)
         self.refusals = {}  # The latest for each pod that is still pending, by name.
         self.evicted = []
         self._objects = {}
@@ -28,34 +44,31 @@ class Offline:
     def apply(self, *objects):
         for obj in objects:
             self._objects[obj["kind"], obj["metadata"]["name"]] = obj
-            self.engine.state.apply(*_addressed(obj))
+            observe(self.engine, "apply", obj)
 
     def get(self, name, kind="Pod"):
         return self._objects[kind, name]
 
     def delete(self, name, kind="Pod"):
-        self.engine.state.delete(*_addressed(self._objects.pop((kind, name))))
+        observe(self.engine, "delete", self._objects.pop((kind, name)))
 
     def run(self, *, after=0.0):
         """Move the clock, decide all that is due, and return the new placements by pod name."""
         self.now += after
         placed = {}
-        while True:
-            actions = [action for action in self.engine.step(self.now) if action]
-            for action in actions:
-                if isinstance(action, Bind):
-                    for placement in action.placements:
-                        placed[placement.pod.name] = placement.node_name
-                        self.refusals.pop(placement.pod.name, None)
-                elif isinstance(action, Refuse):
-                    self.refusals[action.pod.name] = action
-                elif isinstance(action, Evict):
-                    self.evicted += [victim.name for victim in action.victims]
-            if not actions and not self.engine.queue.sizes[ACTIVE]:
-                return placed
+        for action in due_actions(self.engine, self.now):
+            if isinstance(action, Bind):
+                for placement in action.placements:
+                    placed[placement.pod.name] = placement.node_name
+                    self.refusals.pop(placement.pod.name, None)
+            elif isinstance(action, Refuse):
+                self.refusals[action.pod.name] = action
+            elif isinstance(action, Evict):
+                self.evicted += [victim.name for victim in action.victims]
+        return placed
 
     def placement(self, name):
-        return self.engine.state.assumed[self.get(name)["metadata"]["uid"]]
+        return self.state.assumed[self.get(name)["metadata"]["uid"]]
 
     def nominations(self):
         """Each nominee's node, by pod name."""
@@ -69,11 +82,11 @@ class Offline:
 
     def forget(self, name):
         """Its bind failed."""
-        self.engine.state.forget([self.placement(name)], self.now)
+        self.engine.report(BindFailed([self.placement(name)]))
 
     def explain(self, name):
-        self.engine.cluster.now = self.now
-        waiting = self.engine.queue.entries[self.get(name)["metadata"]["uid"]].pod
+        self.engine.advance(self.now)
+        waiting = self.engine.unbound(self.get(name)["metadata"]["uid"])
         (explanation,) = explain_each(self.engine, [waiting])
         return explanation
 
@@ -81,9 +94,9 @@ class Offline:
         """The names of the nodes that would take this pod, judged alone."""
         name = pod["metadata"]["name"]
         self.apply(pod)
-        rows = self.explain(name).feasible
+        names = self.explain(name).evidence.feasible
         self.delete(name)
-        return sorted(self.engine.cluster.nodes[row].name for row in rows)
+        return sorted(names)
 
 
 def with_rule(rule, *objects):

@@ -1,7 +1,7 @@
 """Why nodes refused a pod, counted and worded as kube-scheduler does."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,9 +11,13 @@ from predicates.snapshot.arrays import Mask
 
 
 def summary(nodes: int, counts: Mapping[str, int]) -> str:
+    return f"0/{nodes} nodes are available: {counted_reasons(counts)}"
+
+
+def counted_reasons(counts: Mapping[str, int], worded: Callable[[str], str] = str) -> str:
     # Upstream sorts the entries as strings, so "10 ..." comes before "2 ...".
-    entries = sorted(f"{count} {text}" for text, count in counts.items() if count)
-    return f"0/{nodes} nodes are available: {', '.join(entries)}."
+    entries = sorted((str(count), text) for text, count in counts.items() if count)
+    return f"{', '.join(f'{count} {worded(text)}' for count, text in entries)}."
 
 
 class Diagnosis:

@@ -1,15 +1,17 @@
 """Rules + snapshot + pod -> verdict."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from functools import partial
 from random import Random
 
 import numpy as np
 
 from predicates.evaluation.diagnosis import Diagnosis
 from predicates.evaluation.equivalence import EquivalenceCache, class_key
+from predicates.evaluation.held_room import Refusal, held_room
 from predicates.evaluation.results import Result, Stage
 from predicates.model.pods import Pod
-from predicates.rule import Note, Reason, Refusals, RuleError, blaming
+from predicates.rule import Note, Refusals, RuleError, blaming
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
 from predicates.snapshot.cluster import Snapshot
 
@@ -46,6 +48,7 @@ class Verdict:
 
     def feasible(self) -> Rows:
         """The nodes that pass every filter, with and without their nominees."""
+        self._held = []
         if self.rejection:
             return slice(0, 0)
         refused: Mask | None = None
@@ -96,23 +99,20 @@ class Verdict:
                 raise RuleError(stage.rule, error) from error
         return weighted
 
-    def choose(self, feasible: Rows, random: Random) -> int:
+    def best(self, feasible: Rows, random: Random) -> int:
         """The row of the best of these nodes, with ties broken by chance."""
-        feasible = self.narrow(feasible)
         scores = self.scores(feasible, deciding_only=True) if row_count(feasible) > 1 else {}
-        return pick_best(feasible, scores.values(), random)
+        return _pick_best(feasible, scores.values(), random)
 
-    def refusal_at(self, row: int, among: Iterable[Result] | None = None) -> tuple[Stage, list[Reason]] | None:
+    def refusal_at(self, row: int, among: Iterable[Result] | None = None) -> Refusal | None:
         """The first filter that refuses one node as it stands. This reads no cache, so it is right in a what-if.
 
         `among` limits which filters are asked, unless the node has nominees, which may bring any filter into play.
         """
         if self.rejection:
             return self.rejection[0], [self.rejection[1]]
-        if nominated := self.nominated_pods(row):
-            with self.cluster.what_if(row, add=nominated):
-                if refusal := self._first_refusal(row, self.filters):
-                    return refusal
+        if refusal := self._refusal_with_nominees(row, self.filters):
+            return refusal
         # A nominee may never arrive, so the pod must not depend on it either.
         return self._first_refusal(row, self.filters if among is None else among)
 
@@ -141,7 +141,7 @@ class Verdict:
         if failure:
             raise failure
 
-    def _first_refusal(self, row: int, results: Iterable[Result]) -> tuple[Stage, list[Reason]] | None:
+    def _first_refusal(self, row: int, results: Iterable[Result]) -> Refusal | None:
         rows = slice(row, row + 1)
         for result in results:
             stage = result.stage
@@ -155,27 +155,19 @@ class Verdict:
 
     def nominated_pods(self, row: int) -> list[Pod]:
         """The node's nominees that this pod must leave room for."""
-        cluster, pod = self.cluster, self.pod
-        return [
-            nominee
-            for nominee in cluster.nominees.on(cluster.nodes[row].name)
-            if nominee.priority >= pod.priority and nominee.uid != pod.uid and nominee.uid not in cluster.placed
-        ]
+        nominees = self.cluster.nominees
+        return [other for other in nominees.on(self.cluster.nodes[row].name) if nominees.bars(other, self.pod)]
+
+    def _refusal_with_nominees(self, row: int, results: Iterable[Result]) -> Refusal | None:
+        if not (nominated := self.nominated_pods(row)):
+            return None
+        with self.cluster.what_if(row, add=nominated):
+            return self._first_refusal(row, results)
 
     def _refuse_held_room(self, refused: Mask | None) -> Mask | None:
-        size = len(self.cluster.nodes)
         watchful = [result for result in self.filters if result.stage.reads_pods]
-        held: dict[Stage, dict[Reason, Mask]] = {}
-        for name in self.cluster.nominees.by_node:
-            row = self.cluster.nodes.row_of(name)
-            if row is None or (refused is not None and refused[row]) or not (nominated := self.nominated_pods(row)):
-                continue
-            with self.cluster.what_if(row, add=nominated):
-                refusal = self._first_refusal(row, watchful)
-            if refusal:
-                masks = held.setdefault(refusal[0], {})
-                for reason in refusal[1]:
-                    masks.setdefault(reason, np.zeros(size, bool))[row] = True
+        ask = partial(self._refusal_with_nominees, results=watchful)
+        held = held_room(self.pod, self.cluster, watchful, refused, ask)
         self._held = list(held.items())
         for masks in held.values():
             for mask in masks.values():
@@ -183,7 +175,7 @@ class Verdict:
         return refused
 
 
-def pick_best(feasible: Rows, scores: Iterable[Ints], random: Random) -> int:
+def _pick_best(feasible: Rows, scores: Iterable[Ints], random: Random) -> int:
     total: Ints | None = None
     for part in scores:
         total = part if total is None else total + part

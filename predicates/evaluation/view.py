@@ -87,7 +87,7 @@ class _View:
         return self._target[key]
 
     def __iter__(self) -> Iterator[object]:
-        return iter(self._target)
+        yield from self._target
 
     def __contains__(self, item: object) -> bool:
         return item in self._target

@@ -7,6 +7,7 @@ from attrs import frozen
 
 from predicates.groups import peers as groups
 from predicates.groups.peers import Group
+from predicates.groups.tidb import tidb_component
 from predicates.model.constraints import NodePreference
 from predicates.model.nodes import Tolerations
 from predicates.model.pods import Pod
@@ -88,7 +89,7 @@ class HighAvailability(Rule[QuorumMember]):
         if not isinstance(group, Group):
             return group
         if group.replicas is None:
-            source = "its TidbCluster or StatefulSet" if groups.tidb_component(pod) else "its controller"
+            source = "its TidbCluster or StatefulSet" if tidb_component(pod) else "its controller"
             return Reason(
                 f"the number of replicas of {group.name} is unknown, and the {group.policy} policy needs it "
                 f"from {source} or from the annotation {groups.REPLICAS}"
@@ -152,6 +153,9 @@ class HighAvailability(Rule[QuorumMember]):
             warning=f"{group.topology_key}={domains.column.values[code]} now holds {domains.held[code] + 1} members of "
             f"{group.name}, over the {group.policy} cap of {domains.cap} for {want.replicas} replicas: {excuse}"
         )
+
+    def nominees_in_play(self, want: QuorumMember, cluster: Snapshot) -> list[Pod]:
+        return []  # The filter counts them itself.
 
     def topology_key(self, want: QuorumMember) -> str:
         return want.group.topology_key

@@ -4,10 +4,19 @@ import re
 
 from attrs import frozen
 
+from predicates.groups.tidb import (
+    COMPONENT,
+    INSTANCE,
+    TIDB_POLICIES,
+    among_first,
+    ordinal_of,
+    tidb_cluster,
+    tidb_component,
+)
 from predicates.model.nodes import HOSTNAME
 from predicates.model.pods import Pod
 from predicates.model.selectors import equal_to, label_in
-from predicates.model.workloads import TidbCluster, TidbComponent
+from predicates.model.workloads import TidbComponent
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import OWNER, PodQuery
@@ -18,8 +27,6 @@ ENFORCEMENT = "berth/ha-enforcement"
 GROUP = "berth/group"
 REPLICAS = "berth/replicas"
 
-_INSTANCE, _COMPONENT = "app.kubernetes.io/instance", "app.kubernetes.io/component"
-_TIDB_POLICIES = {"pd": "quorum", "tikv": "copies"}
 _LABEL_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
@@ -59,22 +66,8 @@ def desired_replicas(pod: Pod, cluster: Snapshot) -> int | Reason | None:
     return workload.replicas if workload else None
 
 
-def tidb_component(pod: Pod) -> str | None:
-    component = pod.labels.get(_COMPONENT)
-    if component not in ("pd", "tikv", "tidb") or _INSTANCE not in pod.labels:
-        return None
-    return component if pod.labels.get("app.kubernetes.io/managed-by", "tidb-operator") == "tidb-operator" else None
-
-
-def tidb_cluster(pod: Pod, cluster: Snapshot) -> TidbCluster | None:
-    # The instance label can be overridden, but pods are always named CLUSTER-COMPONENT-ORDINAL.
-    clusters = cluster.workloads.tidb_clusters
-    by_name = clusters.get(pod.name.rpartition(f"-{pod.labels[_COMPONENT]}-")[0], pod.namespace)
-    return by_name or clusters.get(pod.labels[_INSTANCE], pod.namespace)
-
-
 def policy_of(pod: Pod) -> str | None:
-    return pod.annotations.get(POLICY, _TIDB_POLICIES.get(tidb_component(pod) or ""))
+    return pod.annotations.get(POLICY, TIDB_POLICIES.get(tidb_component(pod) or ""))
 
 
 def group_of(pod: Pod, cluster: Snapshot) -> Group | Reason | None:
@@ -105,8 +98,8 @@ def group_of(pod: Pod, cluster: Snapshot) -> Group | Reason | None:
         if REPLICAS not in annotations and not _owner_speaks_for(pod, peers, cluster):
             replicas = None
     elif component:
-        name = f"{pod.labels[_INSTANCE]}-{component}"
-        peers = PodQuery(namespace, equal_to({_INSTANCE: pod.labels[_INSTANCE], _COMPONENT: component}), live_only=True)
+        name = f"{pod.labels[INSTANCE]}-{component}"
+        peers = PodQuery(namespace, equal_to({INSTANCE: pod.labels[INSTANCE], COMPONENT: component}), live_only=True)
         tidb = operated.components.get(component) if operated else None
         if tidb and tidb.replicas is not None and REPLICAS not in annotations:
             replicas = tidb.replicas + sum(member.replaced for member in tidb.failed)
@@ -142,8 +135,8 @@ def stands_in(peer: Pod, claims: frozenset[str], for_job: bool) -> bool:
 
 def is_desired(pod: Pod, group: Group, cluster: Snapshot) -> bool:
     if group.tidb and group.tidb.replicas is not None and group.replicas is not None:
-        return _among_first(pod, group.replicas, group.tidb)
-    owner, ordinal = cluster.workloads.find(pod.namespace, pod.owner), _ordinal(pod)
+        return among_first(pod, group.replicas, group.tidb)
+    owner, ordinal = cluster.workloads.find(pod.namespace, pod.owner), ordinal_of(pod)
     if owner is None or owner.kind != "StatefulSet" or ordinal is None:
         return True
     return owner.first_ordinal <= ordinal < owner.first_ordinal + owner.replicas
@@ -151,21 +144,8 @@ def is_desired(pod: Pod, group: Group, cluster: Snapshot) -> bool:
 
 def is_failover_replacement(pod: Pod, group: Group) -> bool:
     return bool(
-        group.tidb and group.tidb.replicas is not None and not _among_first(pod, group.tidb.replicas, group.tidb)
+        group.tidb and group.tidb.replicas is not None and not among_first(pod, group.tidb.replicas, group.tidb)
     )
-
-
-def _among_first(pod: Pod, replicas: int, tidb: TidbComponent) -> bool:
-    ordinal = _ordinal(pod)
-    if ordinal is None:
-        return True
-    skipped = sum(deleted < ordinal for deleted in tidb.deleted_ordinals)
-    return ordinal not in tidb.deleted_ordinals and ordinal - skipped < replicas
-
-
-def _ordinal(pod: Pod) -> int | None:
-    suffix = pod.name.rpartition("-")[2]
-    return int(suffix) if suffix.isdecimal() else None
 
 
 def is_job(pod: Pod) -> bool:

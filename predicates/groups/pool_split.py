@@ -120,6 +120,9 @@ class PoolSplit(Rule[SplitShare]):
         cost = take_cost(pod, row, pools, want.peers, cluster)
         return None if DELETION_COST in pod.annotations else Note({DELETION_COST: cost})
 
+    def nominees_in_play(self, want: SplitShare, cluster: Snapshot) -> list[Pod]:
+        return []  # The filter counts them itself.
+
     def topology_key(self, want: SplitShare) -> str:
         return want.split.topology_key
 

@@ -1,6 +1,6 @@
 """A tidb pod returns to its last node when that fits, so that load balancers need no change."""
 
-from predicates.groups.peers import tidb_cluster, tidb_component
+from predicates.groups.tidb import tidb_cluster, tidb_component
 from predicates.model.pods import Pod
 from predicates.model.selectors import NODE_NAME, label_in
 from predicates.rule import Rule

@@ -1,6 +1,6 @@
 """Inter-pod affinity and anti-affinity: the pod's own terms, and those of the pods already placed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from operator import and_, or_
 from typing import Any, NamedTuple
@@ -90,6 +90,13 @@ class InterPodAffinity(Rule[Affinity]):
 
     def idle(self, want: Affinity, cluster: Snapshot) -> bool:
         return not (want.own.companions or want.own.rivals or _repellers(want, cluster))
+
+    def nominees_in_play(self, want: Affinity, cluster: Snapshot) -> Iterator[Pod]:
+        for query in filter(None, (want.own.companions, *(query for query, _ in want.own.rivals))):
+            yield from cluster.nominees.matching(query)
+        for term, carriers in cluster.nominees.by_term.items():
+            if _forbids(term) and term.selector.matches(want.labels):
+                yield from carriers.values()
 
     def detail(self, want: Affinity, cluster: Snapshot, row: int) -> str | None:
         node, own = cluster.nodes[row], want.own

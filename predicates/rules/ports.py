@@ -30,6 +30,9 @@ class NodePorts(Rule[Ports]):
     def filter(self, want: Ports, cluster: Snapshot, rows: Rows) -> Refusals:
         return {self.REFUSAL: cluster.load.holding([rival for port in want for rival in _rivals(port)], rows)}
 
+    def nominees_in_play(self, want: Ports, cluster: Snapshot) -> list[Pod]:
+        return [pod for pod in cluster.nominees if pod.template.ports]
+
     def detail(self, want: Ports, cluster: Snapshot, row: int) -> str | None:
         for pod in cluster.load.pods_on(row):
             for held in pod.template.ports:

@@ -1,18 +1,19 @@
 """A pod's requests must fit, and the strategy says whether emptier or fuller nodes are better."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from predicates.model.requests import Requests
 from predicates.model.sharing import NONE
-from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
-from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, at_most
+from predicates.rule import MAX_SCORE, Reason, Refusals, Requested, Rule, Sees
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, at_most, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -61,12 +62,9 @@ class NodeResourcesFit(Rule[Requests]):
         return pod.template.requests
 
     def filter(self, want: Requests, cluster: Snapshot, rows: Rows) -> Refusals:
-        return self.shortages(want, cluster, rows, cluster.load.requested)
+        return self.filter_amounts(want, cluster, rows, cluster.load.requested)
 
-    def shortages(
-        self, want: Requests, cluster: Snapshot, rows: Rows, requested: Callable[[str, Rows], Ints]
-    ) -> Refusals:
-        """The filter, against any account of what is taken. Preemption passes what would be left."""
+    def filter_amounts(self, want: Requests, cluster: Snapshot, rows: Rows, requested: Requested) -> Refusals:
         refusals: dict[Reason, Mask] = {}
         for resource, needed in self._needs(want):
             allocatable = cluster.nodes.allocatable(resource, rows)
@@ -107,6 +105,13 @@ class NodeResourcesFit(Rule[Requests]):
             return None
         divisor = weights if isinstance(weights, int) else np.maximum(weights, 1)
         return total // divisor if self._shape is None else (2 * total + divisor) // (2 * divisor)  # Halves go up.
+
+    def shortfall(self, want: Requests, cluster: Snapshot, rows: Rows) -> NDArray[np.float64]:
+        lacking = np.zeros(row_count(rows))
+        for resource, needed in self._needs(want):
+            free = cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows)
+            lacking += np.maximum(needed - free, 0) / needed
+        return lacking
 
     def detail(self, want: Requests, cluster: Snapshot, row: int) -> str:
         rows, parts = slice(row, row + 1), []

@@ -122,6 +122,9 @@ class PodTopologySpread(Rule[Spread]):
     def idle(self, want: Spread, cluster: Snapshot) -> bool:
         return not want.hard
 
+    def nominees_in_play(self, want: Spread, cluster: Snapshot) -> list[Pod]:
+        return [pod for constraint in want.hard for pod in cluster.nominees.matching(constraint.peers)]
+
     def detail(self, want: Spread, cluster: Snapshot, row: int) -> str | None:
         for constraint in want.hard:
             key, domains = constraint.scope.topology_key, _domains(constraint.scope, cluster.nodes)

@@ -1,8 +1,10 @@
 """Bound volumes must be reachable from the node, and claims that wait for a pod must be satisfiable there."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from attrs import frozen
 
 from predicates.model.pods import Pod
 from predicates.model.selectors import NODE_NAME, NodeSelector, label_in
@@ -12,9 +14,27 @@ from predicates.rules.claims import usable_claim
 from predicates.snapshot.arrays import Mask, Rows, row_count, row_list
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
-from predicates.snapshot.storage import Promise, Storage
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
+
+
+@frozen
+class VolumeReservation:
+    """A claim will get this volume, or, with None, one provisioned for this node."""
+
+    change: ClassVar[Change] = Change.STORAGE
+
+    claim: Claim
+    volume: Volume | None
+    node_name: str
+    timeout_seconds: float
+
+    def takes(self) -> list[tuple[str, str]]:
+        return [("claim", self.claim.uid), *([("volume", self.volume.name)] if self.volume else [])]
+
+
+def bind_timeout_seconds(args: Mapping[str, Any]) -> float:
+    return float(args.get("bindTimeoutSeconds", 600))
 
 
 class Claims(NamedTuple):
@@ -67,10 +87,12 @@ class VolumeBinding(Rule[Claims]):
     def reserve(self, want: Claims, cluster: Snapshot, pod: Pod, row: int) -> None:
         if want.waiting:
             chosen, name = _choose_volumes(want.waiting, cluster, slice(row, row + 1)), cluster.nodes[row].name
-            cluster.promise(pod.uid, tuple(Promise(claim, chosen[claim].get(row), name) for claim in want.waiting))
+            timeout = bind_timeout_seconds(self.args)
+            reserved = [VolumeReservation(claim, chosen[claim].get(row), name, timeout) for claim in want.waiting]
+            cluster.reserve(pod.uid, VolumeReservation, reserved)
 
     def unreserve(self, want: Claims, cluster: Snapshot, pod: Pod) -> None:
-        cluster.promise(pod.uid, ())
+        cluster.reserve(pod.uid, VolumeReservation, ())
 
     def detail(self, want: Claims, cluster: Snapshot, row: int) -> str:
         for affinity in want.affinities:
@@ -80,13 +102,17 @@ class VolumeBinding(Rule[Claims]):
         return f"has no volume for {', '.join(claim.name for claim in want.waiting if not chosen[claim]) or 'a claim'}"
 
 
-def _selected_node(claim: Claim, storage: Storage) -> str | None:
+def _reservation_of(claim: Claim, cluster: Snapshot) -> VolumeReservation | None:
+    return cluster.reservations.taking(VolumeReservation, ("claim", claim.uid))
+
+
+def _selected_node(claim: Claim, cluster: Snapshot) -> str | None:
     """The node for which the claim's volume is being provisioned, or is about to be."""
-    promise = storage.promise_to(claim)
-    return promise.node_name if claim.selected_node is None and promise and not promise.volume else claim.selected_node
+    reserved = _reservation_of(claim, cluster) if claim.selected_node is None else None
+    return reserved.node_name if reserved and not reserved.volume else claim.selected_node
 
 
-def _candidates(claim: Claim, storage: Storage) -> list[Volume]:
+def _candidates(claim: Claim, cluster: Snapshot) -> list[Volume]:
     """The volumes that could serve the claim, smallest first. One that is already meant for it is the only choice."""
 
     def suits(volume: Volume) -> bool:
@@ -97,18 +123,18 @@ def _candidates(claim: Claim, storage: Storage) -> list[Volume]:
             and not volume.terminating
         )
 
-    for volume in storage.volumes.group((claim.namespace, claim.name)):
+    for volume in cluster.storage.volumes.group((claim.namespace, claim.name)):
         if volume.claim_ref and volume.claim_ref.names(claim) and suits(volume):
             return [volume]
-    if (promise := storage.promise_to(claim)) and promise.volume:
-        return [promise.volume]
+    if (reserved := _reservation_of(claim, cluster)) and reserved.volume:
+        return [reserved.volume]
     free = [
         volume
-        for volume in storage.volumes.group((claim.class_name,))
+        for volume in cluster.storage.volumes.group((claim.class_name,))
         if volume.available
         and suits(volume)
         and claim.access_modes <= volume.access_modes
-        and not storage.is_promised(volume)
+        and not cluster.reservations.taking(VolumeReservation, ("volume", volume.name))
         and (not claim.selector.requirements or claim.selector.matches(volume.labels))
     ]
     return sorted(free, key=lambda volume: (volume.size_bytes, volume.name))
@@ -120,10 +146,10 @@ def _choose_volumes(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) ->
     chosen: dict[Claim, dict[int, Volume]] = {claim: {} for claim in claims}
     taken: set[tuple[int, str]] = set()
     for claim in claims:
-        if _selected_node(claim, cluster.storage) is not None:
+        if _selected_node(claim, cluster) is not None:
             continue
         tried: dict[NodeSelector | None, int] = {}
-        for volume in _candidates(claim, cluster.storage):
+        for volume in _candidates(claim, cluster):
             # Of the volumes that reach the same nodes, no more can be needed than the pod has claims.
             tried[volume.affinity] = tried.get(volume.affinity, 0) + 1
             if tried[volume.affinity] > len(claims):
@@ -140,11 +166,11 @@ def _unsatisfied(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> tu
     nodes, storage = cluster.nodes, cluster.storage
     no_volume, no_space = np.zeros(row_count(rows), bool), np.zeros(row_count(rows), bool)
     for claim in claims:
-        if (selected := _selected_node(claim, storage)) is not None:
+        if (selected := _selected_node(claim, cluster)) is not None:
             no_volume |= ~nodes.matching(label_in(NODE_NAME, [selected]), rows)
     chosen = _choose_volumes(claims, cluster, rows)
     # A node reports the first claim that it cannot provision, and upstream tries those already under way first.
-    for claim in sorted(claims, key=lambda claim: _selected_node(claim, storage) is None):
+    for claim in sorted(claims, key=lambda claim: _selected_node(claim, cluster) is None):
         served = np.zeros(len(nodes), bool)
         served[list(chosen[claim])] = True
         needy = ~(served[rows] | no_volume | no_space)

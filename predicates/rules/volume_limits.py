@@ -37,6 +37,9 @@ class NodeVolumeLimits(Rule[Volumes]):
                 ]
         return {self.REFUSAL: refused}
 
+    def nominees_in_play(self, want: Volumes, cluster: Snapshot) -> list[Pod]:
+        return [pod for pod in cluster.nominees if pod.claims or pod.template.attachables]
+
     def detail(self, want: Volumes, cluster: Snapshot, row: int) -> str:
         excess = {volume.driver: _excess(want, volume.driver, cluster, row) for volume in want}
         return "; ".join(

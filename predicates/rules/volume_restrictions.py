@@ -45,3 +45,6 @@ class VolumeRestrictions(Rule[Exclusives]):
         taken = cluster.load.holding(rivals, rows)
         in_use = any(cluster.pods.uses_claim(want.namespace, name) for name in want.claims)
         return {self.DISK_TAKEN: taken, self.CLAIM_TAKEN: ~taken if in_use else np.zeros_like(taken)}
+
+    def nominees_in_play(self, want: Exclusives, cluster: Snapshot) -> list[Pod]:
+        return [pod for pod in cluster.nominees if pod.claims or pod.template.disks]

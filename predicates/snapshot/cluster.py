@@ -4,26 +4,28 @@ A pod counts from the moment it is put here with a node name, whether bound or o
 through the deletion and return of its node, and is in no index while the node is absent.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
-from predicates.model import releases, storage, workloads
-from predicates.model.meta import parse_labels
+from predicates.model import releases
 from predicates.model.nodes import Node
 from predicates.model.pods import Pod
-from predicates.model.sharing import Json, Labels
-from predicates.model.workloads import WORKLOAD_KINDS, Budget
+from predicates.model.sharing import Labels
+from predicates.model.workloads import Budget
 from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change, Versions
 from predicates.snapshot.load import Load
 from predicates.snapshot.node_counts import DenseCounts
 from predicates.snapshot.nodes import NodeTable
 from predicates.snapshot.nominees import Nominees
 from predicates.snapshot.pods import PodIndex
-from predicates.snapshot.storage import Promise, Storage
+from predicates.snapshot.reservations import R, Reservations
+from predicates.snapshot.storage import Storage
 from predicates.snapshot.stores import Key, SelectingStore, Store
 from predicates.snapshot.workloads import Workloads
+
+T = TypeVar("T")
 
 
 def same_footprint(old: Pod, new: Pod) -> bool:
@@ -31,6 +33,11 @@ def same_footprint(old: Pod, new: Pod) -> bool:
     return (old.node_name, old.template, old.labels, old.owner, old.terminating, old.priority, old.claims) == (
         (new.node_name, new.template, new.labels, new.owner, new.terminating, new.priority, new.claims)
     )
+
+
+def same_wants(old: Pod, new: Pod) -> bool:
+    """Whether an update leaves alone everything that rules read, as our own status patch does."""
+    return same_footprint(old, new) and old.annotations == new.annotations
 
 
 class Snapshot:
@@ -42,7 +49,8 @@ class Snapshot:
         self._dense = DenseCounts(self.nodes)
         self.load = Load(self._dense)
         self.pods = PodIndex(self._dense)
-        self.nominees = Nominees(self.versions)
+        self.nominees = Nominees(self.versions, self._dense)
+        self.reservations = Reservations()
         self.storage = Storage()
         self.workloads = Workloads()
         self.namespaces: Store[Labels] = Store()
@@ -53,7 +61,6 @@ class Snapshot:
         self._on_missing_node: dict[str, dict[str, Pod]] = {}
         self._departed: dict[str, Node] = {}  # Deleted nodes that pods were still on, as last seen.
         self._undo: list[Callable[[], object]] | None = None
-        self._kinds = self._other_kinds()
 
     def put_node(self, node: Node) -> bool:
         """Return whether anything changed: most updates of a node are heartbeats."""
@@ -61,6 +68,8 @@ class Snapshot:
         if row is not None and self.nodes[row] == node:
             return False
         self._dense.clear()
+        if row is None:
+            self.nominees.drop_columns()
         row = self.nodes.put(node)
         self.load.make_room(row + 1)
         for pod in self._on_missing_node.pop(node.name, {}).values():
@@ -73,6 +82,7 @@ class Snapshot:
         if row is None:
             return
         self._dense.clear()
+        self.nominees.drop_columns()
         displaced = {pod.uid: (pod, place) for place in (row, last) for pod in self.load.pods_on(place)}
         for pod, place in displaced.values():
             self._detach(pod, place)
@@ -102,6 +112,8 @@ class Snapshot:
                 self._leave(old)
             self._enter(pod)
         self.placed[pod.uid] = pod
+        if self.nominees.by_node:
+            self.nominees.set_placed(pod.uid, placed=True)
         self.versions.bump(POD_CHANGED, row)
 
     def remove_pod(self, uid: str) -> None:
@@ -109,29 +121,24 @@ class Snapshot:
             if self._undo is not None:
                 self._undo.append(partial(self.put_pod, pod))
             self._leave(pod)
+            self.nominees.set_placed(uid, placed=False)
 
-    def parse_object(self, kind: str, raw: Json) -> object:
-        """Read an object that is neither a pod nor a node. A kind that no rule reads gives None."""
-        return self._kinds[kind][1](raw) if kind in self._kinds else None
-
-    def put_object(self, kind: str, key: Key, value: object) -> int:
-        """Keep what `parse_object` gave, or remove it with None. Return the kinds of change made."""
-        if kind not in self._kinds:
-            return 0
-        store, _, change = self._kinds[kind]
+    def put_object(self, store: Store[T], key: Key, value: T | None, change: Change) -> int:
+        """Keep an object that is neither a pod nor a node, or remove it with None. Return the kinds of change made."""
         if not store.put(key, value):
             return 0
         self.versions.bump(int(change))
         return int(change)
 
-    def promise(self, pod_uid: str, promises: tuple[Promise, ...]) -> None:
-        """Hold volumes for a pod, or release them with an empty tuple."""
-        old = self.storage.promises_of(pod_uid)
-        if old or promises:
+    def reserve(self, pod_uid: str, kind: type[R], reservations: Sequence[R]) -> None:
+        """Replace a pod's reservations of one kind. With none, they are released."""
+        held = self.reservations.of(pod_uid)
+        old = [each for each in held if isinstance(each, kind)]
+        if old or reservations:
             if self._undo is not None:
-                self._undo.append(partial(self.promise, pod_uid, old))
-            self.storage.promise(pod_uid, promises)
-            self.versions.bump(int(Change.STORAGE))
+                self._undo.append(partial(self.reserve, pod_uid, kind, old))
+            self.reservations.put(pod_uid, (*(each for each in held if not isinstance(each, kind)), *reservations))
+            self.versions.bump(int(kind.change))
 
     @contextmanager
     def what_if(self, row: int, *, add: Collection[Pod] = (), remove: Collection[Pod] = ()) -> Iterator[None]:
@@ -150,7 +157,7 @@ class Snapshot:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Roll back, on leaving, every pod put or removed and every volume promised inside."""
+        """Roll back, on leaving, every pod put or removed and every reservation made inside."""
         outer = self._undo
         undo: list[Callable[[], object]] = []
         self._undo = undo
@@ -186,25 +193,3 @@ class Snapshot:
     def _detach(self, pod: Pod, row: int) -> None:
         self.load.remove(pod, row)
         self.pods.remove(pod)
-
-    def _other_kinds(self) -> dict[str, tuple[Store[Any], Callable[[Json], object], Change]]:
-        disks, groups = self.storage, self.workloads
-        return {
-            "Namespace": (self.namespaces, lambda raw: parse_labels(raw["metadata"]), Change.NAMESPACES),
-            "PodDisruptionBudget": (self.budgets, workloads.parse_budget, Change.BUDGETS),
-            "PersistentVolumeClaim": (disks.claims, storage.parse_claim, Change.STORAGE),
-            "PersistentVolume": (disks.volumes, storage.parse_volume, Change.STORAGE),
-            "StorageClass": (disks.classes, storage.parse_storage_class, Change.STORAGE),
-            "CSINode": (disks.attach_limits, storage.parse_attach_limits, Change.STORAGE),
-            "CSIDriver": (disks.publishes_capacity, storage.parse_publishes_capacity, Change.STORAGE),
-            "CSIStorageCapacity": (disks.capacities, storage.parse_capacity, Change.STORAGE),
-            "VolumeAttachment": (disks.attachments, storage.parse_attachment, Change.STORAGE),
-            "Service": (groups.services, workloads.parse_service, Change.WORKLOADS),
-            "PodGroup": (groups.pod_groups, workloads.parse_pod_group, Change.WORKLOADS),
-            "VolcanoPodGroup": (groups.volcano_pod_groups, workloads.parse_pod_group, Change.WORKLOADS),
-            "TidbCluster": (groups.tidb_clusters, workloads.parse_tidb_cluster, Change.WORKLOADS),
-            **{
-                kind: (groups.controllers[kind], partial(workloads.parse_workload, kind), Change.WORKLOADS)
-                for kind in WORKLOAD_KINDS
-            },
-        }

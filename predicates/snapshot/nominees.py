@@ -1,19 +1,31 @@
-"""Pending pods for which room is being made. They are in no index, and bar only pods of no higher priority."""
+"""Holds: pending pods for which room is kept on a node. They bar only pods of no higher priority.
+
+What they request is summed in columns, one set for each priority that has asked lately.
+"""
 
 from collections.abc import Collection, Iterator
 
+from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
+from predicates.snapshot.arrays import Amounts
 from predicates.snapshot.changes import Change, Versions
-from predicates.snapshot.pods import PodQuery
+from predicates.snapshot.node_counts import DenseCounts
+from predicates.snapshot.pods import PodIndex, PodQuery
+
+_MAX_PRIORITIES = 16
 
 
 class Nominees:
     """Each nominee is kept as it would be once placed, with its node name set."""
 
-    def __init__(self, versions: Versions) -> None:
-        self._versions = versions
+    def __init__(self, versions: Versions, dense: DenseCounts) -> None:
+        self._versions, self._nodes = versions, dense.nodes
         self._by_uid: dict[str, Pod] = {}
         self.by_node: dict[str, dict[str, Pod]] = {}
+        self.by_term: dict[AffinityTerm, dict[str, Pod]] = {}
+        self._index = PodIndex(dense)  # Only to select by labels, so every pod is given row 0.
+        self._placed: set[str] = set()  # Those that a trial has put on a node, and which count there instead.
+        self._held: dict[int, Amounts] = {}
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self._by_uid.values())
@@ -24,21 +36,65 @@ class Nominees:
     def on(self, node_name: str) -> Collection[Pod]:
         return self.by_node[node_name].values() if node_name in self.by_node else ()
 
-    def matching(self, query: PodQuery, besides_uid: str) -> list[Pod]:
-        return [pod for pod in self if pod.uid != besides_uid and query.selects_pod(pod)]
+    def matching(self, query: PodQuery, besides_uid: str = "") -> list[Pod]:
+        return [pod for pod in self._index.select(query) if pod.uid != besides_uid] if self._by_uid else []
+
+    def bars(self, nominee: Pod, pod: Pod) -> bool:
+        """Whether the pod must leave room for the nominee."""
+        return nominee.priority >= pod.priority and nominee.uid != pod.uid and nominee.uid not in self._placed
+
+    def held_against(self, priority: int) -> Amounts:
+        """What is requested, by resource and row, by the nominees that a pod of this priority must leave room for."""
+        if (held := self._held.get(priority)) is None:
+            if len(self._held) >= _MAX_PRIORITIES:
+                self._held.clear()
+            held = self._held[priority] = Amounts()
+            held.make_room(len(self._nodes))
+            for nominee in self:
+                if nominee.uid not in self._placed:
+                    self._charge(nominee, 1, {priority: held})
+        return held
 
     def put(self, pod: Pod, node_name: str) -> None:
         self.remove(pod.uid)
         nominee = self._by_uid[pod.uid] = pod.placed_on(node_name)
         self.by_node.setdefault(node_name, {})[pod.uid] = nominee
+        for term in nominee.template.affinity_terms:
+            self.by_term.setdefault(term, {})[pod.uid] = nominee
+        self._index.add(nominee, 0)
+        self._charge(nominee, 1, self._held)
         self._versions.bump(int(Change.ALL_PODS))
 
     def remove(self, uid: str) -> bool:
-        nominee = self._by_uid.pop(uid, None)
-        if nominee is None:
+        if uid not in self._by_uid:
             return False
+        self.set_placed(uid, placed=True)
+        self._placed.remove(uid)
+        nominee = self._by_uid.pop(uid)
         del self.by_node[nominee.node_name][uid]
         if not self.by_node[nominee.node_name]:
             del self.by_node[nominee.node_name]
+        for term in set(nominee.template.affinity_terms):
+            del self.by_term[term][uid]
+            if not self.by_term[term]:
+                del self.by_term[term]
+        self._index.remove(nominee)
         self._versions.bump(int(Change.ALL_PODS))
         return True
+
+    def set_placed(self, uid: str, *, placed: bool) -> None:
+        if uid in self._by_uid and placed != (uid in self._placed):
+            self._placed ^= {uid}
+            self._charge(self._by_uid[uid], -1 if placed else 1, self._held)
+
+    def drop_columns(self) -> None:
+        """They follow the nodes' rows, so none outlives a node's coming or going."""
+        self._held.clear()
+
+    def _charge(self, nominee: Pod, step: int, columns: dict[int, Amounts]) -> None:
+        row = self._nodes.row_of(nominee.node_name)
+        for priority, held in columns.items():
+            if row is not None and nominee.priority >= priority:
+                held["pods"][row] += step
+                for resource, amount in nominee.requests.items():
+                    held[resource][row] += step * amount

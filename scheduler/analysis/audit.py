@@ -10,6 +10,7 @@ from predicates.groups import peers as groups
 from predicates.groups.peers import Group
 from predicates.groups.pool_split import PoolSplit, SplitShare
 from predicates.groups.pools import SPLIT
+from predicates.groups.tidb import tidb_component
 from predicates.model.nodes import HOSTNAME, ZONE, Node
 from predicates.model.pods import Pod
 from predicates.model.selectors import label_in
@@ -106,7 +107,7 @@ class _Survey:
         self._seen: dict[Hashable, int] = Counter()
         alike: dict[Hashable, list[Pod]] = defaultdict(list)
         for pod in pods:
-            labels = pod.labels.get(groups.GROUP), groups.tidb_component(pod)
+            labels = pod.labels.get(groups.GROUP), tidb_component(pod)
             alike[pod.owner or pod.uid, pod.annotations, labels, bool(pod.claims)].append(pod)
         for pod, *others in alike.values():
             self._read(pod, 1 + len(others))

@@ -3,28 +3,24 @@
 import time
 from collections.abc import Iterable
 
-from predicates.model.pods import Pod, parse_pod
+from predicates.kinds import kind_of
+from predicates.model.pods import Pod
 from scheduler.core.engine import Engine
-from scheduler.kube.resources import WATCHED
+from scheduler.kube.parsing import put_of
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.objects import Object, api_group
-
-_KEYS = {(resource.group, resource.kind): resource.key for resource in WATCHED}
+from scheduler.manifests.objects import Object
 
 
 @collector_paused()
 def fill(engine: Engine, objects: Iterable[Object]) -> None:
     """Give the engine what the daemon's watches would."""
-    engine.cluster.now = time.time()
+    engine.advance(time.time())
     for obj in objects:
-        if key := _KEYS.get((api_group(obj["apiVersion"]), obj["kind"])):
-            engine.state.apply(key, obj)
+        if kind := kind_of(obj):
+            engine.observe(put_of(kind, obj))
 
 
 def waiting_pods(engine: Engine, objects: Iterable[Object]) -> list[Pod]:
-    """The pending pods of a filled engine, in the order given. Its queue lacks those that have scheduling gates."""
-    entries, gated = engine.queue.entries, engine.state.gated
-    pods = ((obj["metadata"]["uid"], obj) for obj in objects if obj["kind"] == "Pod")
-    return [
-        entries[uid].pod if uid in entries else parse_pod(obj) for uid, obj in pods if uid in entries or uid in gated
-    ]
+    """The pending pods of a filled engine, in the order given."""
+    pending = {pod.uid: pod for pod in engine.pending()}
+    return [pending[uid] for obj in objects if (uid := obj["metadata"]["uid"]) in pending and obj["kind"] == "Pod"]

@@ -1,13 +1,15 @@
 """Run the engine to the end with no API server: every bind succeeds, and every victim leaves at once."""
 
 from collections.abc import Callable
+from typing import assert_never
 
 from attrs import define, field
 
 from predicates.model.pods import Pod
-from scheduler.core.actions import Bind, Evict, Refuse
+from scheduler.core.actions import SCHEDULING_GATED, Bind, Evict, Refuse, finish
 from scheduler.core.engine import Engine
-from scheduler.core.queue.pending import ACTIVE
+from scheduler.core.inputs import Delete
+from scheduler.core.messages import GATED
 
 # Longer than any back-off or `spillAfter`, so that each round tries every pod that is left.
 _ROUND_SECONDS = 10 * 365 * 86400.0
@@ -18,7 +20,7 @@ class Simulation:
     """Pods are given as namespace/name."""
 
     placed: dict[str, str] = field(factory=dict)
-    unschedulable: dict[str, str] = field(factory=dict)
+    unschedulable: dict[str, Refuse] = field(factory=dict)
     preempted: list[Pod] = field(factory=list)
     warnings: list[str] = field(factory=list)
 
@@ -27,8 +29,9 @@ def simulate(engine: Engine, now: float, on_step: Callable[[Simulation], object]
     """Leave the placed pods in the engine's snapshot, and say what happened."""
     outcome = Simulation()
     # Victims from before the simulation leave too, or their preemptors would wait for ever.
-    for uid in [pod.uid for pod in engine.cluster.placed.values() if pod.preempted]:
-        engine.state.remove_pod(uid)
+    for victim in [pod for pod in engine.cluster.placed.values() if pod.preempted]:
+        engine.observe(Delete.of(victim))
+    outcome.unschedulable = {pod.key: Refuse(pod, SCHEDULING_GATED, GATED) for pod in engine.pending() if pod.gated}
     _round(engine, now, outcome, on_step)
     while True:
         now += _ROUND_SECONDS
@@ -39,11 +42,12 @@ def simulate(engine: Engine, now: float, on_step: Callable[[Simulation], object]
 def _round(engine: Engine, now: float, outcome: Simulation, on_step: Callable[[Simulation], object] | None) -> bool:
     """Decide until nothing is due, and return whether any pod moved."""
     moved = False
-    while True:
-        actions = [action for action in engine.step(now) if action]
-        for action in actions:
+    engine.advance(now)
+    while (due := engine.next_step_at()) is not None and due <= now:
+        decision = finish(engine.step(now))
+        for action in decision.actions if decision else ():
             if isinstance(action, Refuse):
-                outcome.unschedulable[action.pod.key] = action.message
+                outcome.unschedulable[action.pod.key] = action
             elif isinstance(action, Bind):
                 for placement in action.placements:
                     outcome.placed[placement.pod.key] = placement.node_name
@@ -51,11 +55,12 @@ def _round(engine: Engine, now: float, outcome: Simulation, on_step: Callable[[S
                     outcome.warnings += placement.warnings
             elif isinstance(action, Evict):
                 for victim in action.victims:
-                    engine.state.remove_pod(victim.uid)
+                    engine.observe(Delete.of(victim))
                     outcome.placed.pop(victim.key, None)
                     outcome.preempted.append(victim)
+            else:
+                assert_never(action)
             moved |= not isinstance(action, Refuse)
         if on_step:
             on_step(outcome)
-        if not actions and not engine.queue.sizes[ACTIVE]:
-            return moved
+    return moved

@@ -11,7 +11,7 @@ from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.output import Cell, Page, as_json, counted, listed
 from scheduler.cli.state import add_state_flags, check_namespace, load_state
-from scheduler.core.engine import Engine
+from scheduler.core.engine import Engine, every_pod
 from scheduler.errors import InputError
 from scheduler.manifests.objects import Object
 
@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    engine, objects = Engine(every_pod=True), load_state(args).objects
+    engine, objects = Engine(serves=every_pod), load_state(args).objects
     fill(engine, objects)
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")

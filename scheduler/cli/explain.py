@@ -15,7 +15,7 @@ from scheduler.cli.explain_report import report
 from scheduler.cli.output import as_json, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.cli.state import State, add_state_flags, check_namespace, load_state
-from scheduler.core.engine import Engine
+from scheduler.core.engine import Engine, every_pod
 from scheduler.errors import InputError
 from scheduler.manifests.expansion import expand
 from scheduler.manifests.objects import is_active, is_pending, key_of
@@ -38,7 +38,7 @@ def run(args: Namespace) -> None:
     paths = [word for word in args.pods if args.filename and _is_path(word)]
     names = [word for word in args.pods if word not in paths]
     args.filename = args.filename + paths
-    engine = load_policy(args).engine(every_pod=True)
+    engine = load_policy(args).engine(serves=every_pod)
     state = load_state(args)
     expands = state.from_files and not any(map(is_pending, state.from_files))
     objects = expand(state.objects) if expands else state.objects
@@ -108,17 +108,17 @@ def _write_json(engine: Engine, pods: list[Pod]) -> None:
 
 
 def _entry(explanation: Explanation, cluster: Snapshot) -> dict[str, Any]:
-    feasible, nodes = set(explanation.feasible), {}
-    passed_over = {row: rule for rule, rows in explanation.passed_over.items() for row in rows}
-    for row, node in enumerate(cluster.nodes):
-        if row in feasible:
-            scores = explanation.scores.get(row, {})
-            nodes[node.name] = {"fits": True, "score": sum(scores.values()), "scores": scores}
-            if row in passed_over:
-                nodes[node.name]["passedOverBy"] = passed_over[row]
+    evidence, nodes = explanation.evidence, {}
+    feasible = set(evidence.feasible if evidence else ())
+    passed_over = {name: rule for rule, names in evidence.passed_over.items() for name in names} if evidence else {}
+    for name in (node.name for node in cluster.nodes):
+        if evidence and name in feasible:
+            scores = evidence.scores.get(name, {})
+            nodes[name] = {"fits": True, "score": sum(scores.values()), "scores": scores}
+            if name in passed_over:
+                nodes[name]["passedOverBy"] = passed_over[name]
         else:
-            reasons = explanation.diagnosis.reasons_at(row) if explanation.diagnosis else [explanation.message]
-            nodes[node.name] = {"fits": False, "reasons": reasons}
+            nodes[name] = {"fits": False, "reasons": evidence.reasons[name] if evidence else [explanation.message]}
     found = explanation.preemption
     return {
         "namespace": explanation.pod.namespace,

@@ -1,18 +1,17 @@
 """Explanations for people: the answer first, then as much of the evidence as fits on a screen."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from heapq import nsmallest
 
 from predicates.model.pods import Pod
 from scheduler.analysis.explanation import Explanation, explain_each, group_key
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
 from scheduler.core.engine import Engine
-from scheduler.core.eviction.preemption import NO_VICTIMS, NOT_HELPFUL
+from scheduler.core.findings import Evidence, NoCandidate
+from scheduler.core.messages import why_no_candidate
 
 _MOST_IN_FULL = 8
-_MOST_REASONS = 8
-_MOST_MISSES = 3
 _MOST_SCORED = 3
 _MOST_VICTIMS = 10
 _MOST_UNTROUBLED = 5
@@ -45,7 +44,9 @@ def _result(explanation: Explanation) -> str:
 
 def _overview(page: Page, engine: Engine, groups: list[list[Pod]]) -> None:
     answers: dict[str, dict[str, list[Pod]]] = {result: defaultdict(list) for result in _STYLES}
-    for group, explanation in zip(groups, explain_each(engine, [group[0] for group in groups]), strict=True):
+    for group, explanation in zip(
+        groups, explain_each(engine, [group[0] for group in groups], evidence=False), strict=True
+    ):
         answers[_result(explanation)][_in_brief(explanation)] += group
     totals = {result: sum(map(len, answers[result].values())) for result in answers}
     results = ", ".join(f"{total:,} {result}" for result, total in totals.items() if total)
@@ -70,10 +71,10 @@ def _overview(page: Page, engine: Engine, groups: list[list[Pod]]) -> None:
 def _in_brief(explanation: Explanation) -> str:
     if _result(explanation) != _STUCK:
         return ""
-    diagnosis = explanation.diagnosis
-    if not diagnosis or not diagnosis.nodes or diagnosis.rejection or explanation.gang or explanation.pod.gated:
+    refusals = explanation.refusal.refusals if explanation.refusal else None
+    if not refusals or not refusals.nodes or refusals.rejection:
         return f": {explanation.message}"
-    return f": {listed([f'{count:,} {text}' for text, count in diagnosis.counts.most_common()], 240)}"
+    return f": {listed([f'{count:,} {text}' for text, count in refusals.counts.most_common()], 240)}"
 
 
 def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[Pod], *, is_missing: bool) -> None:
@@ -96,30 +97,24 @@ def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[
         page.table(("VICTIM", "NODE", "PRIORITY"), rows, right={2})
         if victims[_MOST_VICTIMS:]:
             page.line(f"and {len(victims) - _MOST_VICTIMS:,} more", indent=2)
-    if explanation.node_name and not explanation.gang:
-        _scores(page, engine, explanation)
-    for rule, places in explanation.passed_over.items():
-        names = listed([nodes[row].name for row in places])
-        page.line(f"{rule} prefers other domains to {counted(len(places), 'node')} with room: {names}", indent=2)
-    _refusals(page, engine, explanation)
-    if explanation.no_preemption and pod.may_preempt and not engine.cluster.pods.any_below(pod.priority):
-        page.line(f"Preemption cannot help: no pod has a priority below its {pod.priority}.", indent=2)
-    elif explanation.no_preemption:
-        page.line(f"Preemption cannot help: {_plainly(explanation.no_preemption)}", indent=2)
+    if evidence := explanation.evidence:
+        if explanation.node_name and not explanation.gang:
+            _scores(page, explanation.node_name, evidence.scores)
+        for rule, names in evidence.passed_over.items():
+            where = f"{counted(len(names), 'node')} with room: {listed(names)}"
+            page.line(f"{rule} prefers other domains to {where}", indent=2)
+        _refusals(page, evidence)
+    if explanation.refusal and isinstance(found := explanation.refusal.preemption, NoCandidate):
+        page.line(f"Preemption cannot help: {why_no_candidate(found, pod.priority)}", indent=2)
     if pod.scheduler_name not in engine.profiles:
         profile = engine.profile_of(pod).name
         page.line(f"Its scheduler is {pod.scheduler_name}; this is the answer of profile {profile}.", "dim", indent=2)
 
 
-def _plainly(message: str) -> str:
-    """kube-scheduler's words for why preemption failed, as a sentence."""
-    message = message.split(" are available: ")[-1].replace(NOT_HELPFUL, "node(s) refuse it whatever is evicted")
-    message = message.replace(NO_VICTIMS, "node(s) have no pod of lower priority")
-    return message.replace(" Insufficient ", " node(s) would still lack ")
-
-
 def _answer(explanation: Explanation, nodes: int) -> str:
-    fitting = f"{len(explanation.feasible):,} of {counted(nodes, 'node')} can take it"
+    fitting = (
+        f"{len(explanation.evidence.feasible) if explanation.evidence else 0:,} of {counted(nodes, 'node')} can take it"
+    )
     if explanation.node_name:
         return f"would go to {explanation.node_name} {'with its gang' if explanation.gang else f'({fitting})'}"
     if found := explanation.preemption:
@@ -128,50 +123,44 @@ def _answer(explanation: Explanation, nodes: int) -> str:
         return f"waits for its scheduling gates to be removed ({fitting})"
     if explanation.gang:
         return f"waits for its gang (alone, {fitting})"
-    if explanation.diagnosis is None:
+    if explanation.evidence is None:
         return f"cannot be placed: {explanation.message}"
     if not nodes:
         return "cannot be placed: there are no nodes. Give them with -f, or read a cluster's with --live"
     return f"cannot be placed: {fitting}"
 
 
-def _scores(page: Page, engine: Engine, explanation: Explanation) -> None:
+def _scores(page: Page, chosen: str, scores: Mapping[str, Mapping[str, int]]) -> None:
     """The chosen node beside the runners-up, with the rules that tell them apart."""
-    nodes, scores = engine.cluster.nodes, explanation.scores
-    chosen = nodes.row_of(explanation.node_name or "")
-    if chosen is None or chosen not in scores or len(scores) < 2:
+    if chosen not in scores or len(scores) < 2:
         return
-    totals = {row: sum(parts.values()) for row, parts in scores.items()}
-    shown = nsmallest(_MOST_SCORED, totals, key=lambda row: (row != chosen, -totals[row]))
-    if totals[shown[-1]] == totals[chosen] and (lower := [row for row in totals if totals[row] < totals[chosen]]):
+    totals = {name: sum(parts.values()) for name, parts in scores.items()}
+    shown = nsmallest(_MOST_SCORED, totals, key=lambda name: (name != chosen, -totals[name]))
+    if totals[shown[-1]] == totals[chosen] and (lower := [name for name in totals if totals[name] < totals[chosen]]):
         shown[-1] = max(lower, key=totals.__getitem__)  # A tie shows nothing of what decided.
-    gaps = {rule: max(abs(scores[row][rule] - score) for row in shown) for rule, score in scores[chosen].items()}
+    gaps = {rule: max(abs(scores[name][rule] - score) for name in shown) for rule, score in scores[chosen].items()}
     deciding = sorted((rule for rule in gaps if gaps[rule]), key=lambda rule: -gaps[rule])
     best = ", ".join(f"{rule} {scores[chosen][rule]}" for rule in deciding) or "chance"
-    rows: list[list[Cell]] = [[(nodes[chosen].name, "bold"), str(totals[chosen]), best]]
-    for row in shown[1:]:
-        behind = [f"{rule} {gap:+}" for rule in deciding if (gap := scores[row][rule] - scores[chosen][rule])]
-        rows.append([nodes[row].name, str(totals[row]), ", ".join(behind) or "the same"])
+    rows: list[list[Cell]] = [[(chosen, "bold"), str(totals[chosen]), best]]
+    for name in shown[1:]:
+        behind = [f"{rule} {gap:+}" for rule in deciding if (gap := scores[name][rule] - scores[chosen][rule])]
+        rows.append([name, str(totals[name]), ", ".join(behind) or "the same"])
     page.table(("NODE", "SCORE", "DECIDED BY"), rows, right={1})
     if (ties := Counter(totals.values())[totals[chosen]]) > 1:
         page.line(f"{ties:,} nodes tie at {totals[chosen]}, and the scheduler picks among them by chance.", indent=2)
 
 
-def _refusals(page: Page, engine: Engine, explanation: Explanation) -> None:
-    diagnosis = explanation.diagnosis
-    if diagnosis is None or not diagnosis.nodes:
+def _refusals(page: Page, evidence: Evidence) -> None:
+    refusals = evidence.refusals
+    if refusals.nodes and refusals.rejection:
+        page.line(f"Refused everywhere: {refusals.rejection}", indent=2)
         return
-    if diagnosis.rejection:
-        page.line(f"Refused everywhere: {diagnosis.rejection[1].text}", indent=2)
-        return
-    reasons = diagnosis.counts.most_common()
-    for text, count in reasons[:_MOST_REASONS]:
+    for text, misses in evidence.nearest.items():
+        count = refusals.counts[text]
         page.line(f"{count:,} {text}" if text.startswith("node(s)") else f"{count:,} node(s): {text}", indent=2)
-        misses = explanation.nearest(text)[:_MOST_MISSES]
-        for row in misses:
-            name, detail = engine.cluster.nodes[row].name, explanation.detail(row)
+        for name, detail in misses:
             page.line(f"{name}: {detail}" if detail else name, indent=6)
         if count > len(misses):
             page.line(f"and {count - len(misses):,} more", "dim", indent=6)
-    if rest := reasons[_MOST_REASONS:]:
-        page.line(f"and {counted(len(rest), 'rarer reason')}, which -o json lists", indent=2)
+    if rest := len(refusals.counts) - len(evidence.nearest):
+        page.line(f"and {counted(rest, 'rarer reason')}, which -o json lists", indent=2)

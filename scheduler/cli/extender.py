@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scheduler.cli import flags
 from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.core.engine import every_pod
 from scheduler.errors import InputError
 from scheduler.extender.service import run_extender
 from scheduler.kube.credentials import connect
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     tls = _tls(args.tls_cert_file, args.tls_private_key_file, args.client_ca_file)
     policy = load_policy(args)
-    engine = policy.engine(every_pod=True)
+    engine = policy.engine(serves=every_pod)
 
     async def serve(stop: asyncio.Event) -> None:
         login = connect(args.kubeconfig or policy.config.kubeconfig, args.context, args.master)

@@ -7,13 +7,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from scheduler.analysis.explanation import GATED
 from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.analysis.simulation import Simulation, simulate
 from scheduler.cli import flags, simulate_report
 from scheduler.cli.output import Page, as_json, counted, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.cli.state import add_state_flags, load_state
+from scheduler.core.engine import every_pod
 from scheduler.errors import InputError
 from scheduler.manifests import edits
 from scheduler.manifests.expansion import expand
@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    engine = load_policy(args).engine(every_pod=True, seed=args.seed)
+    engine = load_policy(args).engine(serves=every_pod, seed=args.seed)
     objects = load_state(args).objects
     drained = edits.select_nodes(objects, args.drain)  # First, so that copies can stand in for what is drained.
     drain = edits.drain(edits.add_nodes(objects, args.add_nodes), drained)
@@ -49,9 +49,8 @@ def run(args: Namespace) -> int:
         log.warning("There are no nodes: give them with -f, or read a cluster's with --live")
 
     pods = waiting_pods(engine, objects)
-    with _progress(len(engine.queue.entries)) as on_step:
+    with _progress(len(pods)) as on_step:
         outcome = simulate(engine, engine.cluster.now, on_step)
-    outcome.unschedulable |= {pod.key: GATED for pod in pods if pod.gated}
     if drain.bare:
         outcome.warnings.append(
             f"a real drain would lose {counted(len(drain.bare), 'pod')} with no controller, "
@@ -62,7 +61,8 @@ def run(args: Namespace) -> int:
         for warning in outcome.warnings:
             log.warning("%s", warning)
         preempted = [pod.key for pod in outcome.preempted]
-        print(as_json({"placed": outcome.placed, "unschedulable": outcome.unschedulable, "preempted": preempted}))
+        messages = {key: refusal.message for key, refusal in outcome.unschedulable.items()}
+        print(as_json({"placed": outcome.placed, "unschedulable": messages, "preempted": preempted}))
     else:
         changes = [f"Added {counted(copies, 'node')} like {name}." for name, copies in args.add_nodes]
         if drained:

@@ -109,7 +109,7 @@ def _pending(page: Page, cluster: Snapshot, pods: list[Pod], outcome: Simulation
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for pod in pods:
         # What preemption found is in the JSON and in `berth explain`; here it would double every message.
-        message = outcome.unschedulable[pod.key].partition(" preemption: ")[0]
+        message = outcome.unschedulable[pod.key].summary
         groups[workload_of(pod, cluster) if pod.owner else f"Namespace {pod.namespace}, no controller", message].append(
             pod.name
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import frozen
 
-from scheduler.core.settings import DEFAULT_WEIGHTS, OWN_FILTERS
+from predicates.registry import BUILT_IN, DEFAULT_WEIGHTS, FILTER, OWN_FILTERS, PLUGINS, SCORE
 from scheduler.documents.checks import (
     Check,
     Invalid,
@@ -25,35 +25,9 @@ _POINTS = (
     *("preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score"),
     *("reserve", "permit", "preBind", "bind", "postBind"),
 )
-_FILTERS = ("preFilter", "filter")
-_SCORES = ("preScore", "score")
-
-# The default plugins in their order, with the extension points of each.
-_DEFAULTS: Mapping[str, tuple[str, ...]] = {
-    "SchedulingGates": ("preEnqueue",),
-    "PrioritySort": ("queueSort",),
-    "NodeUnschedulable": ("filter",),
-    "NodeName": ("filter",),
-    "TaintToleration": ("filter", *_SCORES),
-    "NodeAffinity": _FILTERS + _SCORES,
-    "NodePorts": _FILTERS,
-    "NodeResourcesFit": _FILTERS + _SCORES,
-    "VolumeRestrictions": _FILTERS,
-    "NodeVolumeLimits": _FILTERS,
-    "VolumeBinding": (*_FILTERS, *_SCORES, "reserve", "preBind"),
-    "VolumeZone": _FILTERS,
-    "PodTopologySpread": _FILTERS + _SCORES,
-    "InterPodAffinity": _FILTERS + _SCORES,
-    "DynamicResources": ("preEnqueue", *_FILTERS, "postFilter", "reserve", "preBind"),
-    "DefaultPreemption": ("preEnqueue", "postFilter"),
-    "NodeResourcesBalancedAllocation": _SCORES,
-    "ImageLocality": ("score",),
-    "DefaultBinder": ("bind",),
-    **dict.fromkeys(OWN_FILTERS, _FILTERS),
-}
-# These have no rule here. VolumeBinding scores only behind a feature gate that is off by default.
-_NO_FILTER = ("NodeName", "DynamicResources")
-_NO_SCORE = ("VolumeBinding",)
+_DEFAULTS = {name: plugin.points for name, plugin in PLUGINS.items()}
+_NO_FILTER = tuple(name for name, plugin in PLUGINS.items() if "filter" in plugin.points and not plugin.filters)
+_NO_SCORE = tuple(name for name, plugin in PLUGINS.items() if "score" in plugin.points and not plugin.weight)
 # Gone from kube-scheduler, but still named by older files. NodeVolumeLimits does the work of the first four.
 _IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
 _RETIRED = ("SelectorSpread",)
@@ -74,9 +48,9 @@ class Plugins:
 
     def __init__(self, user_rules: UserRules) -> None:
         self._points = {
-            name: (_FILTERS if filters else ()) + (_SCORES if scores else ())
+            name: (FILTER if filters else ()) + (SCORE if scores else ())
             for name, (filters, scores) in user_rules.items()
-        } | {**_DEFAULTS, **dict.fromkeys(_IN_TREE_LIMITS, _FILTERS)}
+        } | {**_DEFAULTS, **dict.fromkeys(_IN_TREE_LIMITS, FILTER)}
         self._shape = record({point: self._plugin_set(point) for point in ("multiPoint", *_POINTS)}, closed=True)
 
     def check_name(self, value: Any) -> str:
@@ -127,7 +101,7 @@ class Plugins:
 
     def _notices(self, sets: dict[str, Any], active: dict[str, dict[str, int]]) -> list[str]:
         notices = []
-        for before, point in (_FILTERS, _SCORES):
+        for before, point in (FILTER, SCORE):
             disabled = _disabled(sets.get(before, {}))
             off = [name for name in active[point] if disabled & {"*", name} and name not in active[before]]
             if names := [name for name in off if before in self._points[name]]:
@@ -174,8 +148,9 @@ def _unhonoured(sets: dict[str, Any], active: dict[str, dict[str, int]]) -> list
     ]
     if any("SchedulingGates" in _disabled(sets.get(point, {})) for point in ("multiPoint", "preEnqueue")):
         needed.append(("preEnqueue", "SchedulingGates", "the API server does not bind a gated pod"))
-    if "VolumeBinding" in active["filter"]:
-        needed += [(point, "VolumeBinding", "its filter is on") for point in ("reserve", "preBind")]
+    for name in active["filter"]:
+        if name in BUILT_IN and "preBind" in _DEFAULTS[name]:
+            needed += [(point, name, "its filter is on") for point in ("reserve", "preBind")]
     return [
         (f".{point if _disabled(sets.get(point, {})) else 'multiPoint'}", f"{name} must stay on for {point}: {reason}")
         for point, name, reason in needed

@@ -1,11 +1,12 @@
 """How to decide: a configuration, users' rules and a node pool, and the engine that they describe."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from attrs import evolve, frozen
 
+from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.rule import implements
 from scheduler.config.loading import Config, load_config
@@ -25,14 +26,14 @@ class Policy:
     pool: Selector | None
     equivalence_cache: bool
 
-    def engine(self, *, every_pod: bool = False, seed: int | None = None) -> Engine:
+    def engine(self, *, serves: Callable[[Pod], bool] | None = None, seed: int | None = None) -> Engine:
         return Engine(
             self.profiles,
             user_rules=self.user_rules,
             pool=self.pool,
             equivalence_cache=self.equivalence_cache,
             backoff_seconds=(self.config.initial_backoff, self.config.max_backoff),
-            every_pod=every_pod,
+            serves=serves,
             seed=seed,
         )
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
 
+from predicates.registry import BUILT_IN
 from predicates.rule import Rule, implements
 from predicates.snapshot.changes import Change
 from scheduler.config.plugins import STOCK_PLUGINS
-from scheduler.core.profiles import BUILT_IN, RuleTypes
+from scheduler.core.profiles import RuleTypes
 from scheduler.errors import InputError
 
 ENTRY_POINT_GROUP = "berth.rules"

@@ -3,11 +3,12 @@
 from collections.abc import Generator, Mapping
 from typing import TypeVar
 
-from attrs import field, frozen
+from attrs import frozen
 
-from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.snapshot.storage import Promise
+from predicates.snapshot.reservations import Reservation
+from scheduler.core.findings import Candidate, Cause, Evidence, NoCandidate, NodeRefusals
+from scheduler.core.messages import pod_message
 
 T = TypeVar("T")
 
@@ -16,6 +17,7 @@ Work = Generator[None, None, T]
 
 UNSCHEDULABLE = "Unschedulable"  # Autoscalers act on exactly this reason.
 SCHEDULER_ERROR = "SchedulerError"
+SCHEDULING_GATED = "SchedulingGated"
 
 
 def finish(work: Work[T]) -> T:
@@ -35,15 +37,14 @@ class Placement:
     node_name: str
     annotations: Mapping[str, str]
     warnings: tuple[str, ...]
-    promises: tuple[Promise, ...]
+    reservations: tuple[Reservation, ...]
     attempts: int
     queued_at: float
-    verdict: Verdict = field(repr=False)
 
 
 @frozen
 class Bind:
-    """One pod, or a gang: every volume is to be bound before any pod is."""
+    """A unit's pods. Every reservation is to be written before any pod is bound."""
 
     placements: tuple[Placement, ...]
 
@@ -52,17 +53,34 @@ class Bind:
 class Refuse:
     pod: Pod
     reason: str
-    message: str
+    summary: str  # The message, without what preemption found.
     nominated_node: str = ""
+    refusals: NodeRefusals | None = None  # Set if the pod was judged alone.
+    preemption: Candidate | NoCandidate | None = None  # Set if it was tried for the pod alone.
     # Set when a node passes all of kube-scheduler's rules, so that an autoscaler will see no need to act.
     own_rule: str | None = None
-    tried_preemption: bool = False
+
+    @property
+    def message(self) -> str:
+        return pod_message(self.summary, self.preemption)
 
 
 @frozen
 class Evict:
-    preemptor: Pod
-    victims: tuple[Pod, ...]
+    """It is needed for as long as room is held for the claimant."""
+
+    claimant: Pod
+    victims: tuple[Pod, ...]  # Most important first.
+    cause: Cause
 
 
 Action = Bind | Refuse | Evict
+
+
+@frozen
+class Decision:
+    """It names nodes and borrows nothing from the engine, so it stays true to its moment for as long as it is kept."""
+
+    actions: tuple[Action, ...]
+    unit_status: str | None = None  # For pods that start together: how far they got.
+    evidence: Evidence | None = None  # Gathered only on request.

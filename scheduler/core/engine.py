@@ -1,36 +1,55 @@
-"""The one decision path: `run`, `simulate`, `explain` and the extender all stand on it.
+"""The way into the core: `run`, `simulate`, `explain` and the extender all stand on it.
 
-`step` makes one decision. It yields the actions that follow, and None wherever its caller may let other work run.
-The snapshot may be in the middle of a trial then, so nothing may reach the state until the step has ended.
+`step` and `dry_run` yield wherever their caller may let other work run. The snapshot may be in the middle of a trial
+then, so nothing may be observed or reported, and no other of them begun, until they have ended.
 """
 
-from collections.abc import Generator, Sequence
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from random import Random
+from typing import NamedTuple, assert_never
 
-from predicates.evaluation.diagnosis import Diagnosis
+from attrs import evolve, frozen
+
 from predicates.evaluation.equivalence import EquivalenceCache
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE, forget_all
 from predicates.rule import RuleError
-from predicates.snapshot.arrays import row_count
-from predicates.snapshot.changes import NODE_CHANGED
-from scheduler.core.actions import SCHEDULER_ERROR, UNSCHEDULABLE, Action, Bind, Evict, Refuse, Work
-from scheduler.core.eviction.preemption import Candidate, NoCandidate, Preemption
-from scheduler.core.gangs.decisions import GangDecisions
-from scheduler.core.gangs.membership import Gang, GangKey
-from scheduler.core.gangs.trial import GangPlan
-from scheduler.core.placement import changes_at, find_row, helpful_changes, own_rule, relevant_changes
+from scheduler.core.actions import SCHEDULER_ERROR, SCHEDULING_GATED, Decision, Placement, Refuse, Work
+from scheduler.core.eviction.preemption import Preemption
+from scheduler.core.evidence import gather
+from scheduler.core.features import FEATURES
+from scheduler.core.inputs import BindFailed, EvictionFailed, Observation, Outcome
+from scheduler.core.lone_pods import LonePods
+from scheduler.core.messages import GATED
+from scheduler.core.parts import Decider, Denial, Feature, Parts, Plans
+from scheduler.core.placement import occupy
 from scheduler.core.profiles import Profile, RuleTypes, build_profile
-from scheduler.core.queue.pending import ACTIVE, TAKEN, Entry, Lot, SchedulingQueue
+from scheduler.core.queue.pending import SchedulingQueue
+from scheduler.core.queue.units import ACTIVE, BACKOFF, TAKEN, UNSCHEDULABLE, Group, Unit
 from scheduler.core.settings import ProfileSettings
-from scheduler.core.state import VICTIMS_CHANGED, ClusterState
+from scheduler.core.state import ClusterState
 
-# Looking at parked pods is paced by what it costs, so that it takes a small share of the time however many wait.
-_REST_PER_LOOK_SECONDS = 0.0005
 
-Steps = Generator[Action | None, None, None]
+@frozen
+class Status:
+    """Counts as of the last finished step."""
+
+    nodes: int
+    placed: int
+    assumed: int
+    waiting: Mapping[str, int]  # Pods by the queue that they are in.
+    arrivals: Mapping[tuple[str, str], int]  # Moves by queue and cause.
+    cache_hits: int
+    cache_misses: int
+
+
+class _Denied(NamedTuple):
+    """The key of a group that an admission has denied."""
+
+    key: Hashable
 
 
 class Engine:
@@ -42,147 +61,211 @@ class Engine:
         pool: Selector | None = None,
         equivalence_cache: bool = True,
         backoff_seconds: tuple[float, float] = (1.0, 10.0),
-        every_pod: bool = False,
+        serves: Callable[[Pod], bool] | None = None,
+        features: Sequence[Feature] = FEATURES,
         seed: int | None = None,
     ) -> None:
-        """With `every_pod`, pods of other schedulers are decided too, under the first profile."""
-        self.cache = EquivalenceCache(enabled=equivalence_cache)
-        self.profiles = {each.name: build_profile(each, self.cache, user_rules, pool) for each in profiles}
-        self.random = Random(seed)
-        self.queue = SchedulingQueue(*backoff_seconds)
-        self.state = ClusterState(lambda pod: every_pod or pod.scheduler_name in self.profiles, self.queue)
-        self.cluster = self.state.cluster
-        self.preemption = Preemption(self.cluster, self.state.gangs, self.state.being_evicted, self.random)
-        self._gangs = GangDecisions(self.state, self.profile_of, self.preemption, self.random)
-        self._review_at = 0.0
+        """`serves` says which pods to decide: by default, those that name a profile. Others get the first profile."""
+        cache = self._cache = EquivalenceCache(enabled=equivalence_cache)
+        self.profiles = {each.name: build_profile(each, cache, user_rules, pool) for each in profiles}
+        self._queue = SchedulingQueue(*backoff_seconds)
+        self._state = ClusterState(
+            self._queue, serves or (lambda pod: pod.scheduler_name in self.profiles), lambda pod: self._route(pod)[1]
+        )
+        self.cluster = self._state.cluster  # For others to read, between steps.
+        preemption = Preemption(self.cluster, self._state.being_evicted, self.profile_of)
+        self._parts = Parts(self._state, preemption, self.profile_of, Random(seed))
+        self._lone_pods = LonePods(self._parts)
+        self._checks_from = -math.inf
+        self._placed_before_work: int | None = None
+        for feature in features:
+            feature(self._parts)
+
+    def observe(self, change: Observation) -> None:
+        self._state.observe(change)
+
+    def advance(self, now: float) -> None:
+        """`now` is in seconds since the epoch, and never goes back."""
+        self.cluster.now = now
+
+    def next_step_at(self) -> float | None:
+        """When `step` next has something to do, if nothing else happens."""
+        if self._queue.has_turn():
+            return self.cluster.now
+        checks = max(self._checks_from, self.cluster.now) if self._state.changes and self._queue.groups else None
+        return min((moment for moment in (checks, self._queue.next_timer()) if moment is not None), default=None)
+
+    def step(self, now: float) -> Work[Decision | None]:
+        """Decide one unit, or check whether one group should be tried again."""
+        state, queue = self._state, self._queue
+        self.cluster.now = now
+        if state.changes and now >= self._checks_from:
+            changes, state.changes = state.changes, 0
+            if queue.groups and queue.note_changes(changes):
+                # A simulation's clock stands still, and would otherwise check every group after every bind.
+                self._checks_from = math.nextafter(now, math.inf)
+        turn = queue.pop(now)
+        if turn is None:
+            return None
+        if isinstance(turn, Group):
+            self._check(turn)
+            return None
+        decider, key = self._route(turn.first.pod)
+        if key != turn.key:
+            self._regroup(turn)
+            return None
+        self._placed_before_work = len(self.cluster.placed)
+        try:
+            if self._parts.admissions and (denial := self._denial(turn.pods)):
+                return self._deny(turn, denial)
+            return (yield from decider.decide(turn))
+        except RuleError as error:
+            queue.back_off(turn, "ScheduleAttemptFailure")
+            node_of = self.cluster.nominees.node_of
+            return Decision(tuple(Refuse(pod, SCHEDULER_ERROR, str(error), node_of(pod.uid)) for pod in turn.pods))
+        finally:
+            self._placed_before_work = None
+
+    def report(self, outcome: Outcome) -> None:
+        if isinstance(outcome, BindFailed):
+            self._state.forget(outcome.placements)
+        elif isinstance(outcome, EvictionFailed):
+            self._state.being_evicted.difference_update(pod.uid for pod in outcome.spared)
+            entry = self._queue.entries.get(outcome.eviction.claimant.uid)
+            if entry and entry.unit and entry.unit.state != TAKEN:
+                self._state.nominate(entry.pod, "")
+                self._queue.back_off(entry.unit, "ScheduleAttemptFailure")
+        else:
+            assert_never(outcome)
+
+    def dry_run(self, pod: Pod, *, evidence: bool = False, plans: Plans | None = None) -> Work[Decision]:
+        """What would be decided for the pod now, with nothing changed. A bound pod is judged as if it were pending.
+
+        The evidence is for the pod alone, even where the decision is its unit's.
+        """
+        pending = pod.placed_on("")
+        self._placed_before_work = len(self.cluster.placed)
+        try:
+            with self.cluster.trial():
+                self.cluster.remove_pod(pod.uid)
+                decider, key = (self._lone_pods, pod.uid) if pod.node_name else self._route(pod)
+                unit = self._queue.units.get(key)
+                if pod.gated:
+                    decision = Decision((Refuse(pending, SCHEDULING_GATED, GATED),))
+                elif self._parts.admissions and (denial := self._denial(unit.pods if unit else [pending])):
+                    decision = Decision((Refuse(pending, denial.reason, denial.message),))
+                else:
+                    # Chance starts afresh, so that an answer does not depend on which other pods were asked about.
+                    decision = yield from decider.dry_run(pending, Random(0), {} if plans is None else plans)
+                return evolve(decision, evidence=gather(self.judge(pending))) if evidence else decision
+        except RuleError as error:
+            return Decision((Refuse(pending, SCHEDULER_ERROR, str(error)),))
+        finally:
+            self._placed_before_work = None
+
+    def status(self) -> Status:
+        placed = len(self.cluster.placed) if self._placed_before_work is None else self._placed_before_work
+        waiting = {state: self._queue.sizes[state] for state in (ACTIVE, BACKOFF, UNSCHEDULABLE)}
+        return Status(
+            len(self.cluster.nodes),
+            placed,
+            len(self._state.assumed),
+            waiting | {"gated": len(self._state.gated)},
+            {(ACTIVE, "UnscheduledPodAdd"): 0} | self._queue.arrivals,
+            self._cache.hits,
+            self._cache.misses,
+        )
+
+    def tidy(self) -> None:
+        """Let go of what was kept for workloads that have gone. Call it every few minutes, between steps."""
+        self.cluster.pods.drop_unused()
+        self._cache.drop_unused()
+        forget_all()
+
+    # Questions about single pods.
 
     def profile_of(self, pod: Pod) -> Profile:
         return self.profiles.get(pod.scheduler_name) or next(iter(self.profiles.values()))
 
     def judge(self, pod: Pod) -> Verdict:
-        return self.profile_of(pod).pipeline.judge(pod, self.cluster)
+        return self._parts.judge(pod)
 
-    def next_step_at(self) -> float | None:
-        """When `step` next has something to do, if nothing else happens."""
-        if self.queue.sizes[ACTIVE] or self.state.gangs.changed:
-            return self.cluster.now
-        review = self._review_at if self.state.changes and self.queue.lots else None
-        return min((moment for moment in (review, self.queue.next_timer()) if moment is not None), default=None)
+    def unit_key(self, pod: Pod) -> Hashable | None:
+        """Equal for pods that are decided together, and None for one that is decided alone."""
+        decider, key = self._route(pod)
+        return None if decider is self._lone_pods else key
 
-    def step(self, now: float) -> Steps:
-        """`now` is in seconds since the epoch, and never goes back."""
-        self.cluster.now = now
-        if self.state.gangs.changed:
-            self._gangs.follow_changes()
-        if self.state.changes and (now >= self._review_at or not self.queue.lots):
-            yield from self._review()
-        entry = self.queue.pop(now)
-        if entry is None:
-            return
-        entries = [entry]
-        try:
-            if gang := self.unstarted_gang(entry.pod):
-                yield from self._gangs.decide(gang, entries)
+    def unbound(self, uid: str) -> Pod | None:
+        """The latest copy of a pod of ours that is pending or assumed."""
+        entry = self._queue.entries.get(uid)
+        return entry.pod if entry else None
+
+    def assumed(self, uid: str) -> Placement | None:
+        return self._state.assumed.get(uid)
+
+    def pending(self) -> list[Pod]:
+        """Our pods that have no node yet, the gated ones last."""
+        return [*(entry.pod for entry in self._queue.entries.values() if entry.unit), *self._state.gated.values()]
+
+    @property
+    def has_active_pods(self) -> bool:
+        return self._queue.sizes[ACTIVE] > 0
+
+    # For a caller whose pods another scheduler binds, and which therefore never steps.
+
+    def assume(self, verdict: Verdict, row: int) -> Placement:
+        placement = occupy(verdict, row)
+        if verdict.pod.uid not in self._queue.entries:  # The caller has overtaken the watch.
+            self._queue.add(verdict.pod, verdict.pod.uid, self.cluster.now)
+        self._state.assume(placement, verdict)
+        return placement
+
+    def release(self, uid: str) -> None:
+        if placement := self._state.assumed.get(uid):
+            latest = self._queue.entries[uid].pod
+            if latest is placement.pod or latest.terminating:  # The watch never showed it, or it is going.
+                self._state.remove_pod(uid)
             else:
-                yield from self._decide(entry)
-        except RuleError as error:
-            for each in entries:
-                if each.pod.uid not in self.state.assumed:
-                    each.last_reported = None
-                    self.queue.back_off(each, "ScheduleAttemptFailure")
-                    yield Refuse(each.pod, SCHEDULER_ERROR, str(error), self.cluster.nominees.node_of(each.pod.uid))
+                self._state.forget([placement])
+                self._state.nominate(latest, latest.nominated_node)
 
-    def tidy(self) -> None:
-        """Let go of what was kept for workloads that have gone. Call it every few minutes, between steps."""
-        self.cluster.pods.drop_unused()
-        self.cache.drop_unused()
-        forget_all()
+    def may_evict(self, claimant: Pod, victims: list[Pod], being_evicted: Collection[str]) -> bool:
+        """Whether no guard forbids these victims, were the pods with those UIDs already on their way out."""
+        return len(self._parts.preemption.protection(claimant, being_evicted).evictable(victims)) == len(victims)
 
-    def eviction_failed(self, eviction: Evict, spared: Sequence[Pod]) -> None:
-        """Some victims are staying, so the room will not come."""
-        self.state.being_evicted.difference_update(pod.uid for pod in spared)
-        entry = self.queue.entries.get(eviction.preemptor.uid)
-        if entry and entry.state != TAKEN:
-            self.state.nominate(entry.pod, "")
-            self.queue.back_off(entry, "ScheduleAttemptFailure")
+    def _route(self, pod: Pod) -> tuple[Decider, Hashable]:
+        for decider in self._parts.deciders:
+            if (key := decider.unit_key(pod)) is not None:
+                return decider, key
+        return self._lone_pods, pod.uid
 
-    def unstarted_gang(self, pod: Pod) -> Gang | None:
-        """The pod's gang, unless enough of it has started that the pod is only a replacement or an extra."""
-        return self._gangs.unstarted(pod)
+    def _regroup(self, unit: Unit) -> None:
+        """Its pods have come to belong to other units since they were queued."""
+        for entry in list(unit.entries.values()):
+            self._queue.activate(self._queue.join(entry, self._route(entry.pod)[1]), "UnitChanged")
 
-    def plan_gang(self, gang: Gang, *, may_preempt: bool) -> Work[tuple[GangPlan | None, str]]:
-        """Try the gang, if enough of it exists. Also return what its waiting members should say."""
-        return self._gangs.plan(gang, may_preempt=may_preempt)
-
-    def seek_room(
-        self, profile: Profile, verdict: Verdict, diagnosis: Diagnosis
-    ) -> Work[tuple[str, Candidate | NoCandidate | None]]:
-        """For a pod that fits nowhere: its message, and what preemption found if it was tried."""
-        if not (profile.preempts and diagnosis.nodes):
-            return diagnosis.message, None
-        found = yield from self.preemption.search(profile, verdict, diagnosis)
-        afterword = "" if isinstance(found, Candidate) else f" preemption: {found.message}"
-        return diagnosis.message + afterword, found
-
-    def _decide(self, entry: Entry) -> Steps:
-        self.queue.attempt(entry, self.cluster.now)
-        pod, profile = entry.pod, self.profile_of(entry.pod)
-        verdict = profile.pipeline.judge(pod, self.cluster)
-        if (row := find_row(verdict, self.random)) is not None:
-            yield Bind((self.state.place(entry, verdict, row),))
-            return
-        diagnosis = verdict.diagnose()
-        blocker, until = own_rule(verdict, diagnosis), changes_at(verdict)
-        message, found = yield from self.seek_room(profile, verdict, diagnosis)
-        if isinstance(found, Candidate):
-            nominated = found.node_name
+    def _check(self, group: Group) -> None:
+        unit = group.head
+        decider, key = self._route(unit.first.pod)
+        if key != unit.key:
+            self._queue.wake(group, "UnitChanged")
+        elif not isinstance(group.key, _Denied):
+            decider.check(group)
+        elif (denial := self._denial(unit.pods)) and denial.key == group.key.key:
+            self._queue.settle(group, denial.reads)
         else:
-            nominated = self.cluster.nominees.node_of(pod.uid) if found and found.keeps_nomination else ""
-        reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
-        if nominated:
-            reads |= VICTIMS_CHANGED
-        self.state.nominate(pod, nominated)
-        self.queue.park(
-            entry, (verdict.key, pod.may_preempt, bool(nominated)), reads, frozenset(diagnosis.counts), until
-        )
-        yield Refuse(pod, UNSCHEDULABLE, message, nominated, blocker, tried_preemption=found is not None)
-        if isinstance(found, Candidate):
-            eviction = Evict(pod, found.victims)
-            self.state.expect(eviction)
-            yield eviction
+            self._queue.wake(group, "ClusterChanged")
 
-    def _review(self) -> Work[None]:
-        """Wake the parked pods that the latest changes may have helped."""
-        changes, self.state.changes = self.state.changes, 0
-        looks = 0
-        for lot in [lot for lot in self.queue.lots.values() if lot.reads & changes]:
-            if isinstance(lot.key, GangKey):
-                self._gangs.wake(lot, "ClusterChanged")
-            else:
-                looks += 1
-                self._look_at(lot, changes)
-                yield
-        self._review_at = self.cluster.now + looks * _REST_PER_LOOK_SECONDS
+    def _denial(self, pods: list[Pod]) -> Denial | None:
+        return next(filter(None, (admission(pods) for admission in self._parts.admissions)), None)
 
-    def _look_at(self, lot: Lot, changes: int) -> None:
-        pod = next(iter(lot.entries.values())).pod
-        try:
-            verdict = self.judge(pod)
-            fits = row_count(verdict.feasible()) > 0
-            openings = self._opens_preemption(verdict)
-        except RuleError:
-            fits = True  # The attempt will report it.
-        if not fits:
-            diagnosis = verdict.diagnose()
-            lot.reads |= helpful_changes(diagnosis) | openings
-            new_victims = changes & openings and diagnosis.resolvable().any()
-            if not (new_victims or self.cluster.nominees.node_of(pod.uid) or diagnosis.counts.keys() != lot.reasons):
-                return
-        self.queue.wake(lot, "ClusterChanged", at_once=fits)
+    def _deny(self, unit: Unit, denial: Denial) -> Decision:
+        self._queue.attempt(unit, self.cluster.now)
+        for pod in unit.pods:
+            self._state.nominate(pod, "")
+        self._queue.set_unschedulable(unit, _Denied(denial.key), denial.reads)
+        return Decision(tuple(Refuse(pod, denial.reason, denial.message) for pod in unit.pods))
 
-    def _opens_preemption(self, verdict: Verdict) -> int:
-        """The kinds of change after which preemption may find room for the pod: none if it cannot preempt."""
-        pod = verdict.pod
-        if pod.may_preempt and self.profile_of(pod).preempts and self.cluster.pods.any_below(pod.priority):
-            return VICTIMS_CHANGED | NODE_CHANGED | relevant_changes(verdict)
-        return 0
+
+def every_pod(pod: Pod) -> bool:
+    return True

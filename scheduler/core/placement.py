@@ -1,5 +1,6 @@
 """Where one pod goes, or why it cannot. Nothing here changes the snapshot but `occupy`."""
 
+from collections.abc import Callable
 from random import Random
 
 from attrs import evolve
@@ -7,11 +8,32 @@ from attrs import evolve
 from predicates.evaluation.diagnosis import Diagnosis
 from predicates.evaluation.pipeline import Verdict
 from predicates.evaluation.results import Result
+from predicates.model.pods import Pod
 from predicates.model.sharing import NONE, FrozenMap
+from predicates.registry import UPSTREAM_FILTERS
 from predicates.rule import blaming
-from predicates.snapshot.arrays import any_of, row_count
+from predicates.snapshot.arrays import Mask, Rows, any_of, row_array, row_count
 from scheduler.core.actions import Placement
-from scheduler.core.settings import UPSTREAM_FILTERS
+
+
+def choose(
+    verdict: Verdict, random: Random, among: Mask | None = None, favours: Callable[[Pod, Rows], Mask] | None = None
+) -> int | None:
+    """The row of the pod's node, or None if it fits nowhere. Every path that places a pod comes through here.
+
+    `among` leaves other nodes out. `favours` says which feasible nodes to choose from, if there are any such.
+    """
+    if (row := nominated_row(verdict)) is not None and (among is None or among[row]):
+        return row
+    feasible = verdict.feasible()
+    if among is not None:
+        feasible = row_array(feasible)[among[feasible]]
+    if not row_count(feasible):
+        return None
+    feasible = verdict.narrow(feasible)
+    if favours and any_of(favoured := favours(verdict.pod, feasible)):
+        feasible = row_array(feasible)[favoured]
+    return verdict.best(feasible, random)
 
 
 def nominated_row(verdict: Verdict) -> int | None:
@@ -19,13 +41,6 @@ def nominated_row(verdict: Verdict) -> int | None:
     cluster = verdict.cluster
     row = cluster.nodes.row_of(cluster.nominees.node_of(verdict.pod.uid))
     return None if row is None or verdict.refusal_at(row) else row
-
-
-def find_row(verdict: Verdict, random: Random) -> int | None:
-    if (row := nominated_row(verdict)) is not None:
-        return row
-    feasible = verdict.feasible()
-    return verdict.choose(feasible, random) if row_count(feasible) else None
 
 
 def occupy(verdict: Verdict, row: int, attempts: int = 0, queued_at: float = 0.0) -> Placement:
@@ -36,8 +51,15 @@ def occupy(verdict: Verdict, row: int, attempts: int = 0, queued_at: float = 0.0
     placed = pod.placed_on(node_name)
     cluster.put_pod(evolve(placed, annotations=FrozenMap(pod.annotations | annotations)) if annotations else placed)
     warnings = tuple([note.warning for note in notes if note.warning])
-    promises = cluster.storage.promises_of(pod.uid)
-    return Placement(pod, node_name, annotations, warnings, promises, attempts, queued_at, verdict)
+    return Placement(pod, node_name, annotations, warnings, cluster.reservations.of(pod.uid), attempts, queued_at)
+
+
+def preview(verdict: Verdict, row: int) -> Placement:
+    """What `occupy` would give, with nothing changed."""
+    with verdict.cluster.trial():
+        placement = occupy(verdict, row)
+        verdict.unreserve()
+    return placement
 
 
 def own_rule(verdict: Verdict, diagnosis: Diagnosis) -> str | None:
@@ -74,7 +96,7 @@ def active_filters(verdict: Verdict) -> list[Result]:
 
 
 def relevant_changes(verdict: Verdict) -> int:
-    """Wider than `helpful_changes`: where pods may be evicted or seated otherwise, the unblamed rules matter too."""
+    """Wider than `helpful_changes`: where pods may be evicted or placed otherwise, the unblamed rules matter too."""
     reads = verdict.rejection[0].wakes if verdict.rejection else 0
     for result in active_filters(verdict):
         reads |= result.stage.wakes

@@ -5,29 +5,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-UPSTREAM_FILTERS = (
-    "NodeUnschedulable",
-    "TaintToleration",
-    "NodeAffinity",
-    "NodePorts",
-    "NodeResourcesFit",
-    "VolumeRestrictions",
-    "NodeVolumeLimits",
-    "VolumeBinding",
-    "VolumeZone",
-    "PodTopologySpread",
-    "InterPodAffinity",
-)
-OWN_FILTERS = ("HighAvailability", "StableScheduling", "PoolSplit")
-DEFAULT_WEIGHTS: Mapping[str, int] = {
-    "TaintToleration": 3,
-    "NodeAffinity": 2,
-    "NodeResourcesFit": 1,
-    "PodTopologySpread": 2,
-    "InterPodAffinity": 2,
-    "NodeResourcesBalancedAllocation": 1,
-    "ImageLocality": 1,
-}
+from predicates.registry import DEFAULT_WEIGHTS, OWN_FILTERS, UPSTREAM_FILTERS
 
 
 @frozen

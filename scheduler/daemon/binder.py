@@ -1,8 +1,8 @@
 """Carry out placements, many at a time.
 
-    volumes -> bind -+-> bound
-                     +-> refused, or certainly not applied: release the room
-                     +-> no answer: the room stays taken, and the same bind is sent again
+    pre-binders -> bind -+-> bound
+                         +-> refused, or certainly not applied: undo the pre-binders, and release the room
+                         +-> no answer: the room stays taken, and the same bind is sent again
 
 A bind without an answer may land at any time until the pod gets a new version. So its room is released only after
 we have seen the pod unbound at a later version, which we bring about ourselves if need be.
@@ -12,19 +12,20 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from predicates.model.pods import parse_pod
+from predicates.snapshot.cluster import same_wants
 from scheduler.core.actions import Bind, Placement
-from scheduler.core.engine import Engine
-from scheduler.core.state import same_wants
-from scheduler.daemon.prebind.volumes import VolumeError, bind_volumes
+from scheduler.core.inputs import BindFailed
+from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
-from scheduler.service.informers import Informers, Signal, now
+from scheduler.kube.retry import pauses
+from scheduler.service.informers import Informers, Signal
 
 log = logging.getLogger(__name__)
 
@@ -43,30 +44,35 @@ class Outcomes(Protocol):
 class Binder:
     def __init__(
         self,
-        engine: Engine,
         informers: Informers,
         client: Client,
+        pre_binders: Mapping[type, PreBinder[Any]],
         outcomes: Outcomes,
         next_token: Callable[[], str],
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self.in_flight = 0  # Binds whose outcome is not known yet. Waits for volumes do not count.
+        self.in_flight = 0  # Binds whose outcome is not known yet. Pre-binders do not count.
         self.finished = Signal()
-        self._engine, self._informers, self._client = engine, informers, client
+        self._engine, self._informers, self._client, self._pre_binders = (
+            informers.engine,
+            informers,
+            client,
+            pre_binders,
+        )
         self._outcomes, self._next_token, self._tasks = outcomes, next_token, tasks
         self._preparing: set[asyncio.Task[None]] = set()
         self._unobserved: deque[tuple[float, Placement]] = deque()
 
     def start(self, action: Bind, decided_at: float) -> None:
-        if any(placement.promises for placement in action.placements):
-            task = self._tasks.create_task(self._prepare(action, decided_at), name="bind volumes")
+        if any(placement.reservations for placement in action.placements):
+            task = self._tasks.create_task(self._prepare(action, decided_at), name="pre-bind")
             self._preparing.add(task)
             task.add_done_callback(self._preparing.discard)
         else:
             self._send(action, decided_at)
 
     async def drain(self) -> None:
-        """Give up the pods that still wait for volumes, and finish every bind that was started."""
+        """Give up the pods that still wait for a pre-binder, and finish every bind that was started."""
         for task in self._preparing:
             task.cancel()
         while self.in_flight:
@@ -83,7 +89,7 @@ class Binder:
                 self._informers.pods.restart()
 
     def _is_assumed(self, placement: Placement) -> bool:
-        return self._engine.state.assumed.get(placement.pod.uid) is placement
+        return self._engine.assumed(placement.pod.uid) is placement
 
     def _send(self, action: Bind, decided_at: float) -> None:
         for placement in action.placements:
@@ -95,24 +101,32 @@ class Binder:
         try:
             async with asyncio.TaskGroup() as members:
                 for placement in action.placements:
-                    timeout = self._engine.profile_of(placement.pod).volume_timeout_seconds
-                    members.create_task(bind_volumes(placement, self._informers, self._client, timeout), name="volumes")
-        except* VolumeError as errors:
-            problem = f'running PreBind plugin "VolumeBinding": binding volumes: {errors.exceptions[0]}'
+                    members.create_task(self._prepare_pod(placement), name="pre-bind")
+        except* PreBindError as errors:
+            problem = str(errors.exceptions[0])
         self._outcomes.timed(action.placements[0], "PreBind", started, succeeded=problem is None)
         if problem is None and not all(map(self._is_assumed, action.placements)):
-            problem = "a member of its gang was deleted while volumes were being bound"
+            problem = "a member of its gang was deleted before the binds began"
         if problem is None:
             self._send(action, decided_at)
         else:
-            self._release(action.placements, decided_at, problem)
+            await self._release(action.placements, decided_at, problem)
+
+    async def _prepare_pod(self, placement: Placement) -> None:
+        for pre_binder, reserved in self._reserved(placement):
+            await pre_binder.prepare(placement, reserved)
+
+    def _reserved(self, placement: Placement) -> Iterator[tuple[PreBinder[Any], list[Any]]]:
+        for kind, pre_binder in self._pre_binders.items():
+            if reserved := [each for each in placement.reservations if type(each) is kind]:
+                yield pre_binder, reserved
 
     async def _finish(self, placement: Placement, decided_at: float) -> None:
         started = time.monotonic()
         outcome = await self._bind(placement)
         self._outcomes.timed(placement, "Bind", started, succeeded=outcome is True)
         if isinstance(outcome, str):
-            self._release((placement,), decided_at, f"binding to {placement.node_name} failed: {outcome}")
+            await self._release((placement,), decided_at, f"binding to {placement.node_name} failed: {outcome}")
         else:
             self._unobserved.append((time.monotonic(), placement))
             if outcome:
@@ -121,18 +135,21 @@ class Binder:
         self.in_flight -= 1
         self.finished.send()
 
-    def _release(self, placements: tuple[Placement, ...], decided_at: float, problem: str) -> None:
-        self._informers.submit(partial(self._engine.state.forget, placements, now()))
+    async def _release(self, placements: tuple[Placement, ...], decided_at: float, problem: str) -> None:
+        for placement in placements:
+            for pre_binder, reserved in self._reserved(placement):
+                await pre_binder.undo(placement, reserved)
+        self._informers.report(BindFailed(placements))
         for placement in placements:
             self._informers.submit(partial(self._outcomes.bind_failed, placement, decided_at, problem))
 
     async def _bind(self, placement: Placement) -> bool | str:
         """True: bound. False: deleted or bound elsewhere, as the watch will tell. Text: why it failed for good."""
-        entry = self._engine.queue.entries.get(placement.pod.uid)
-        if entry is None:
+        pod, in_doubt, problem = self._engine.unbound(placement.pod.uid), False, ""
+        if pod is None:
             return False
-        pod, in_doubt, problem = entry.pod, False, ""
-        for attempt in range(_ATTEMPTS):
+        delays = pauses()
+        for _ in range(_ATTEMPTS):
             if pod.terminating or not same_wants(placement.pod, pod):
                 problem = "the pod changed after the decision"
                 break
@@ -146,7 +163,7 @@ class Binder:
                 in_doubt, problem = in_doubt or isinstance(error, OutcomeUnknown), str(error)
                 if not in_doubt:
                     break
-                await asyncio.sleep(0.1 * 2**attempt)
+                await asyncio.sleep(next(delays))
                 continue
             except ApiError as error:
                 problem = str(error)
@@ -166,13 +183,13 @@ class Binder:
 
     async def _fence(self, placement: Placement, problem: str) -> bool | str:
         """Write to the pod, after which no earlier bind can land, and see whether one already has."""
-        delay = 0.1
+        delays = pauses()
         while self._is_assumed(placement):
             try:
                 current = await writes.write_sync_token(self._client, placement.pod, self._next_token())
             except (ApiError, Unreachable, OutcomeUnknown) as error:
                 log.warning("The bind of %s is in doubt, so its room stays taken: %s", placement.pod.key, error)
-                await asyncio.sleep(delay := min(2 * delay, 2))
+                await asyncio.sleep(next(delays))
             else:
                 node_name = current["spec"].get("nodeName") if current else ""
                 return problem if current and not node_name else node_name == placement.node_name

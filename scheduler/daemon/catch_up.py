@@ -39,9 +39,7 @@ class CatchUp:
     async def attempt(self) -> None:
         informers, token, observed = self._informers, self.next_token(), asyncio.Event()
         # Any will do, and choosing by chance gets past a pod that cannot be written to.
-        waiting = [
-            entry.pod for uid, entry in informers.state.queue.entries.items() if uid not in informers.state.assumed
-        ]
+        waiting = [pod for pod in informers.engine.pending() if not pod.gated]
         if not waiting:
             await informers.changed.wait(_RETRY_SECONDS)
             return
@@ -54,7 +52,7 @@ class CatchUp:
         informers.on_pod = on_pod
         try:
             if await writes.write_sync_token(self._client, pod, token) is None:
-                await self._expect(lambda: pod.uid not in informers.state.queue.entries)  # Its deletion proves less.
+                await self._expect(lambda: informers.engine.unbound(pod.uid) is None)  # Its deletion proves less.
             elif await self._expect(observed.is_set):
                 self._proven_for = interruptions
         except (ApiError, Unreachable, OutcomeUnknown) as error:

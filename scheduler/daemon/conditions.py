@@ -4,10 +4,8 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
-from weakref import WeakKeyDictionary
 
 from scheduler.core.actions import Refuse
-from scheduler.core.queue.pending import Entry
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
@@ -27,10 +25,11 @@ class Conditions:
     def __init__(
         self, informers: Informers, client: Client, events: EventSink, give_way: Callable[[float], Awaitable[None]]
     ) -> None:
-        self._informers, self._state = informers, informers.state
+        self._informers, self._engine = informers, informers.engine
         self._client, self._events, self._give_way = client, events, give_way
         # What we last wrote, or None if that is not known. The watch may still be showing what was there before.
-        self._written: WeakKeyDictionary[Entry, _Status | None] = WeakKeyDictionary()
+        self._written: dict[str, _Status | None] = {}
+        self._prune_at = 0
         self._due: OrderedDict[str, Refuse] = OrderedDict()
         self._writing: set[str] = set()
         self._added = Signal()
@@ -48,6 +47,12 @@ class Conditions:
 
     def _next(self) -> Refuse | None:
         return next((refusal for uid, refusal in self._due.items() if uid not in self._writing), None)
+
+    def _prune(self) -> None:
+        """Forget the pods that have been bound or deleted, each time that the record has doubled."""
+        if len(self._written) >= self._prune_at:
+            self._written = {uid: status for uid, status in self._written.items() if self._engine.unbound(uid)}
+            self._prune_at = 2 * len(self._written) + 256
 
     async def _write_due(self) -> None:
         while True:
@@ -72,16 +77,17 @@ class Conditions:
     async def _write(self, refusal: Refuse) -> float | None:
         """Return how long to wait before trying again, or None when done."""
         uid, message = refusal.pod.uid, refusal.message[:_MAX_MESSAGE_CHARS]
-        entry = self._state.queue.entries.get(uid)
-        if entry is None or uid in self._state.assumed:
+        pod = self._engine.unbound(uid)
+        if pod is None or self._engine.assumed(uid):
             return None
-        pod, nominated = entry.pod, self._state.cluster.nominees.node_of(uid)
+        nominated = self._engine.cluster.nominees.node_of(uid)
         status = ((refusal.reason, message), nominated)
         try:
-            if not (pod.unscheduled, pod.nominated_node) == status == self._written.get(entry, status):
-                self._written[entry] = None
+            if not (pod.unscheduled, pod.nominated_node) == status == self._written.get(uid, status):
+                self._prune()
+                self._written[uid] = None
                 await writes.report_unscheduled(self._client, pod, refusal.reason, message, nominated)
-                self._written[entry] = status
+                self._written[uid] = status
         except ApiError as error:
             if writes.is_gone(error):
                 return None

@@ -10,10 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from predicates.registry import UPSTREAM_FILTERS
 from scheduler import __version__
-from scheduler.core.engine import Engine
-from scheduler.core.queue.pending import ACTIVE, BACKOFF, PARKED
-from scheduler.core.settings import UPSTREAM_FILTERS
 from scheduler.service.informers import Informers
 
 _TICK_SECONDS = 0.05
@@ -26,8 +24,8 @@ def _doubling(start: float, count: int) -> list[float]:
 class Metrics(Collector):
     """Counts that the core keeps are read when scraped, so they cost a decision nothing."""
 
-    def __init__(self, engine: Engine, informers: Informers) -> None:
-        self._engine, self._informers = engine, informers
+    def __init__(self, informers: Informers) -> None:
+        engine, self._informers = informers.engine, informers
         self._readings: list[Callable[[], Metric]] = []
         self.registry = registry = CollectorRegistry()
         registry.register(self)
@@ -97,20 +95,19 @@ class Metrics(Collector):
                 self._stall.set(longest := stall)
 
     def collect(self) -> Iterator[Metric]:
-        engine, queue = self._engine, self._engine.queue
+        status = self._informers.engine.status()
         pending = GaugeMetricFamily("scheduler_pending_pods", "Pods that wait, by queue.", labels=["queue"])
-        for state in (ACTIVE, BACKOFF, PARKED):
-            pending.add_metric([state], queue.sizes[state])
-        pending.add_metric(["gated"], len(engine.state.gated))
+        for queue, count in status.waiting.items():
+            pending.add_metric([queue], count)
         incoming = CounterMetricFamily(
             "scheduler_queue_incoming_pods", "Moves into a queue.", labels=["queue", "event"]
         )
-        for labels, count in ({(ACTIVE, "UnscheduledPodAdd"): 0} | queue.arrivals).items():
+        for labels, count in status.arrivals.items():
             incoming.add_metric(labels, count)
         sizes = GaugeMetricFamily("scheduler_cache_size", "Objects in the snapshot.", labels=["type"])
-        sizes.add_metric(["nodes"], len(engine.cluster.nodes))
-        sizes.add_metric(["pods"], len(engine.cluster.placed))
-        sizes.add_metric(["assumed_pods"], len(engine.state.assumed))
+        sizes.add_metric(["nodes"], status.nodes)
+        sizes.add_metric(["pods"], status.placed)
+        sizes.add_metric(["assumed_pods"], status.assumed)
         breaks = CounterMetricFamily("berth_watch_interruptions", "Breaks in a watch.", labels=["resource"])
         for reflector in self._informers.reflectors:
             breaks.add_metric([str(reflector.resource)], reflector.interruptions)
@@ -118,6 +115,6 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "berth_view_stale", "1 while no decision is made for want of a watch.", bool(self._informers.stale)
         )
-        yield CounterMetricFamily("berth_equivalence_cache_hits", "Pods whose class was known.", engine.cache.hits)
-        yield CounterMetricFamily("berth_equivalence_cache_misses", "Pods whose class was new.", engine.cache.misses)
+        yield CounterMetricFamily("berth_equivalence_cache_hits", "Pods whose class was known.", status.cache_hits)
+        yield CounterMetricFamily("berth_equivalence_cache_misses", "Pods whose class was new.", status.cache_misses)
         yield from (reading() for reading in self._readings)

@@ -1,10 +1,10 @@
-"""Turn each outcome into its condition, events, metrics and log line."""
+"""Turn each decision and each bind's outcome into its events, metrics and log line."""
 
 import logging
 import time
 
-from scheduler.core.actions import SCHEDULER_ERROR, Placement, Refuse
-from scheduler.core.state import ClusterState
+from scheduler.core.actions import SCHEDULER_ERROR, Bind, Decision, Evict, Placement, Refuse
+from scheduler.core.engine import Engine
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.metrics import Metrics
 from scheduler.kube.events import Event, EventSink, Subject
@@ -18,8 +18,17 @@ _MAX_ATTEMPTS_LABEL = 15
 class Recorder:
     """Times are on the monotonic clock."""
 
-    def __init__(self, state: ClusterState, conditions: Conditions, events: EventSink, metrics: Metrics) -> None:
-        self._state, self._conditions, self._events, self._metrics = state, conditions, events, metrics
+    def __init__(self, engine: Engine, conditions: Conditions, events: EventSink, metrics: Metrics) -> None:
+        self._engine, self._conditions, self._events, self._metrics = engine, conditions, events, metrics
+
+    def decided(self, decision: Decision, started: float) -> None:
+        for action in decision.actions:
+            if isinstance(action, Bind):
+                self.timed(action.placements[0], "Filter", started, succeeded=True)
+            elif isinstance(action, Refuse):
+                self._refused(action, started)
+            elif isinstance(action, Evict):
+                self._metrics.victims().observe(len(action.victims))
 
     def bound(self, placement: Placement, decided_at: float) -> None:
         pod, metrics, subject = placement.pod, self._metrics, Subject.of(placement.pod)
@@ -36,18 +45,19 @@ class Recorder:
         metrics.pod_seconds(attempts).observe(now() - placement.queued_at)
 
     def bind_failed(self, placement: Placement, decided_at: float, problem: str) -> None:
-        if placement.pod.uid in self._state.queue.entries:
-            self.refused(Refuse(placement.pod, SCHEDULER_ERROR, problem), decided_at)
+        if self._engine.unbound(placement.pod.uid):
+            refusal = Refuse(placement.pod, SCHEDULER_ERROR, problem)
+            self._refused(refusal, decided_at)
+            self._conditions.report(refusal)
 
-    def refused(self, refusal: Refuse, decided_at: float) -> None:
+    def _refused(self, refusal: Refuse, decided_at: float) -> None:
         failed = refusal.reason == SCHEDULER_ERROR
         log.log(logging.WARNING if failed else logging.DEBUG, "%s stays pending: %s", refusal.pod.key, refusal.message)
         self._attempted("error" if failed else "unschedulable", refusal.pod.scheduler_name, decided_at)
-        if refusal.tried_preemption:
+        if refusal.preemption:
             self._metrics.preemptions().inc()
         if refusal.own_rule:
             self._metrics.own_refusals(refusal.own_rule).inc()
-        self._conditions.report(refusal)
 
     def timed(self, placement: Placement, stage: str, started: float, *, succeeded: bool) -> None:
         series = self._metrics.stage_seconds(stage, "Success" if succeeded else "Error", placement.pod.scheduler_name)

@@ -15,8 +15,9 @@ from leaderelection import Elector, LeadershipLost, Timing
 from scheduler.core.engine import Engine
 from scheduler.daemon.loop import Loop
 from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.writer import NEEDS as WRITE_NEEDS
+from scheduler.daemon.writer import Writer
 from scheduler.errors import BerthError
-from scheduler.kube import events, writes
 from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
@@ -81,9 +82,9 @@ class _Replica:
     def __init__(self, engine: Engine, settings: Settings, reads: Client, lease_client: Client) -> None:
         self._engine, self._settings, self._reads = engine, settings, reads
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
-        self._informers = Informers(reads, engine.state)
-        self._metrics = Metrics(engine, self._informers)
-        self._needs = [*watches.NEEDS, *writes.NEEDS, *events.NEEDS]
+        self._informers = Informers(reads, engine)
+        self._metrics = Metrics(self._informers)
+        self._needs = [*watches.NEEDS, *WRITE_NEEDS]
         self._leading = False
         self.elector = None
         if election := settings.election:
@@ -99,21 +100,19 @@ class _Replica:
         self.app = web.Application()
         add_health_routes(self.app, self._metrics.registry, live=self._why_dead, ready=self._why_unready)
 
-    async def run(self, writer: Client, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+    async def run(self, client: Client, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         def start(name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
             return tasks.create_task(work, name=name)
 
         # What is in flight must drain within a quarter of a second at the client's rate, for a quick handover.
         max_binds = max(4, min(_MAX_BINDS, int((self._settings.qps or 4 * _MAX_BINDS) / 4)))
-        loop = Loop(
-            self._engine, self._informers, writer, self._metrics, tasks, identity=self._identity, max_binds=max_binds
-        )
+        writer = Writer(self._informers, client, self._metrics, tasks, identity=self._identity, max_binds=max_binds)
         self._metrics.read_counter(
-            "berth_events_dropped", "Events that were never written.", lambda: loop.events.dropped
+            "berth_events_dropped", "Events that were never written.", lambda: writer.events.dropped
         )
-        self._metrics.read_gauge("berth_events_queued", "Events waiting to be written.", lambda: loop.events.backlog)
+        self._metrics.read_gauge("berth_events_queued", "Events waiting to be written.", lambda: writer.events.backlog)
         self._metrics.read_gauge(
-            "berth_binds_in_flight", "Binds whose outcome is not known.", lambda: loop.binder.in_flight
+            "berth_binds_in_flight", "Binds whose outcome is not known.", lambda: writer.binder.in_flight
         )
         background: list[asyncio.Task[None]] = []
 
@@ -126,12 +125,12 @@ class _Replica:
             if self.elector:  # Only now, so that a replica which cannot decide yet never holds the Lease.
                 start("election", self.elector.run())
                 await self.elector.acquired()
-                loop.events.emit(self._leader_event("became leader"))
+                writer.events.emit(self._leader_event("became leader"))
             self._leading = True
             log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
-            background.extend([start("events", loop.events.run()), start("conditions", loop.conditions.run())])
-            start("observed binds", loop.binder.check_observed())
-            await loop.run()
+            background.extend([start("events", writer.events.run()), start("conditions", writer.conditions.run())])
+            start("observed binds", writer.binder.check_observed())
+            await Loop(self._informers, writer, [writer.recorder.decided]).run()
 
         start("tidy", self._informers.every_few_minutes(self._engine.tidy))
         start("stalls", self._metrics.watch_loop())
@@ -140,23 +139,23 @@ class _Replica:
         log.info("Stopping")
         leading.cancel()
         await asyncio.wait([leading])
-        await self._hand_over(loop, background)
+        await self._hand_over(writer, background)
 
-    async def _hand_over(self, loop: Loop, writers: list[asyncio.Task[None]]) -> None:
+    async def _hand_over(self, writer: Writer, background: list[asyncio.Task[None]]) -> None:
         try:
             async with asyncio.timeout(_DRAIN_SECONDS):
-                await loop.wind_down()
+                await writer.drain()
         except TimeoutError:
             log.warning("A bind or an eviction is still in doubt, so the Lease is left to expire")
             return
         if self._leading:
             if self.elector:
-                loop.events.emit(self._leader_event("stopped leading"))
+                writer.events.emit(self._leader_event("stopped leading"))
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FLUSH_SECONDS):
-                    await loop.events.flush()
+                    await writer.events.flush()
         self._leading = False
-        for task in writers:
+        for task in background:
             task.cancel()
         if self.elector and await self.elector.release():
             log.info("Released the Lease")

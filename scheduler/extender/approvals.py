@@ -11,7 +11,7 @@ from attrs import define
 
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Ints
-from scheduler.core.state import ClusterState
+from scheduler.core.engine import Engine
 
 APPROVAL_SECONDS = 30.0
 
@@ -29,14 +29,14 @@ class _Approval:
 
 
 class Approvals:
-    def __init__(self, state: ClusterState) -> None:
-        self._cluster, self._pending = state.cluster, state.queue.entries
+    def __init__(self, engine: Engine) -> None:
+        self._cluster, self._unbound = engine.cluster, engine.unbound
         self._approvals: list[_Approval] = []
 
     def add(self, preemptor: Pod, victims: Mapping[str, list[str]]) -> None:
         if victims:
             deadline = self._cluster.now + APPROVAL_SECONDS
-            self._approvals.append(_Approval(preemptor, victims, deadline, preemptor.uid in self._pending))
+            self._approvals.append(_Approval(preemptor, victims, deadline, bool(self._unbound(preemptor.uid))))
 
     def supersede(self, preemptor: Pod) -> None:
         """The pod asks again, so its last answer led to the nomination that it now has, or to nothing."""
@@ -49,7 +49,7 @@ class Approvals:
         for approval in self._approvals:
             pod = approval.preemptor
             nominated = cluster.nominees.node_of(pod.uid)
-            approval.seen |= pod.uid in self._pending
+            approval.seen |= bool(self._unbound(pod.uid))
             if approval.settled:
                 continue
             if nominated in approval.victims and nominated != pod.nominated_node:
@@ -67,7 +67,7 @@ class Approvals:
         for approval in self._approvals:
             pod = approval.preemptor
             counted = pod.uid in cluster.placed or cluster.nominees.node_of(pod.uid)
-            deleted = approval.seen and pod.uid not in self._pending
+            deleted = approval.seen and not self._unbound(pod.uid)
             if not (approval.settled or counted or deleted or pod.uid == besides_uid):
                 rows = [row for row in map(cluster.nodes.row_of, approval.victims) if row is not None]
                 arrivals.append((pod, np.array(rows, np.int64)))

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from random import Random
 
 import numpy as np
 from attrs import frozen
 
-from predicates.evaluation.pipeline import Pipeline, Verdict, pick_best
+from predicates.evaluation.pipeline import Pipeline, Verdict
 from predicates.evaluation.results import Stage
 from predicates.model.pods import Pod
 from predicates.model.workloads import WORKLOAD_KINDS
+from predicates.registry import DEFAULT_WEIGHTS, UPSTREAM_FILTERS
 from predicates.rule import MAX_SCORE, Reason, blaming
 from predicates.rules.supported import SupportedFeatures
 from predicates.snapshot.arrays import Ints, Mask, row_array
 from predicates.snapshot.changes import Change
 from scheduler.core.engine import Engine
-from scheduler.core.eviction.protection import Protection
-from scheduler.core.settings import DEFAULT_WEIGHTS, UPSTREAM_FILTERS
+from scheduler.core.placement import choose
 from scheduler.extender.approvals import Approvals, Arrival
 from scheduler.extender.reservations import Reservations
 
@@ -40,12 +41,13 @@ class Filtered:
 
 
 class Extender:
-    """The engine must take every pod for its own, so that its state follows them all. It is never stepped."""
+    """The engine must take every pod for its own, so that it follows them all. It is never stepped."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._cluster = engine, engine.cluster
-        self.reservations = Reservations(engine.state)
-        self._approvals = Approvals(engine.state)
+        self.reservations = Reservations(engine)
+        self._random = Random()
+        self._approvals = Approvals(engine)
         self._filters: dict[str, Pipeline] = {}
         self._scores: dict[str, Pipeline] = {}
         for name, profile in engine.profiles.items():
@@ -56,8 +58,8 @@ class Extender:
                 for stage in profile.pipeline.stages
                 if stage.weight and stage not in own
             ]
-            self._filters[name] = Pipeline(own + advisers, engine.cache)
-            self._scores[name] = Pipeline([stage for stage in own if stage.weight], engine.cache)
+            self._filters[name] = Pipeline(own + advisers, profile.pipeline.cache)
+            self._scores[name] = Pipeline([stage for stage in own if stage.weight], profile.pipeline.cache)
 
     @property
     def rules(self) -> set[str]:
@@ -67,10 +69,9 @@ class Extender:
 
     def advance(self, now: float) -> None:
         """Move the clock. Call it only while the watches are in step: a timeout must not outrun a bind's echo."""
-        self._cluster.now = now
+        self._engine.advance(now)
         self.reservations.expire()
         self._approvals.refresh()
-        self._engine.state.gangs.changed.clear()
 
     def filter(self, pod: Pod, names: Sequence[str], *, patient: bool = False) -> Filtered:
         """Where a rule counts pods by domain, pass one domain and reserve it.
@@ -97,11 +98,11 @@ class Extender:
             return Filtered(refused, blocker)
 
         kept, warnings = row_array(verdict.narrow(feasible)), tuple[str, ...]()
-        if keys := _topology_keys(verdict):
-            best = pick_best(kept, verdict.scores(kept).values(), self._engine.random)
-            kept = kept[self._alongside(best, kept, keys)]
-            volume_timeout = self._engine.profile_of(pod).volume_timeout_seconds
-            warnings = self.reservations.reserve(verdict, best, volume_timeout).warnings
+        among = np.zeros(len(passes), bool)
+        among[feasible] = True
+        if (keys := _topology_keys(verdict)) and (best := choose(verdict, self._random, among)) is not None:
+            kept = np.union1d(kept[self._alongside(best, kept, keys)], [best])
+            warnings = self.reservations.reserve(verdict, best).warnings
         outdone = {self._cluster.nodes[row].name: OUTDONE for row in np.setdiff1d(feasible, kept).tolist()}
         return Filtered(refused | outdone, warnings=warnings)
 
@@ -131,8 +132,7 @@ class Extender:
             # A victim that the watch lacks is gone, or too new to be Ready. A new peer would have a reservation.
             potential_victims = [cluster.placed[uid] for uid in dict.fromkeys(uids) if uid in cluster.placed]
             # These victims are judged as if they were still there, and those of other answers as if they were not.
-            protection = Protection(pod, cluster, self._engine.state.gangs, uncertain.difference(uids))
-            if not uids or len(protection.evictable(potential_victims)) < len(potential_victims):
+            if not (uids and self._engine.may_evict(pod, potential_victims, uncertain.difference(uids))):
                 continue
             row = cluster.nodes.row_of(name)
             if verdict is None or (row is not None and not self._refuser(verdict, row, potential_victims, arrivals)):

@@ -39,7 +39,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         informers, expired = self._informers, self._extender.reservations.expired
         yield GaugeMetricFamily(
-            "berth_extender_reservations", "Pods passed, not yet bound.", len(informers.state.assumed)
+            "berth_extender_reservations", "Pods passed, not yet bound.", informers.engine.status().assumed
         )
         yield CounterMetricFamily("berth_extender_reservations_expired", "Reservations that timed out.", expired)
         yield GaugeMetricFamily(

@@ -46,9 +46,9 @@ async def run_extender(
 
 class _Service:
     def __init__(self, engine: Engine, client: Client, *, authenticates: bool) -> None:
-        self._engine, self._state = engine, engine.state
+        self._engine = engine
         self._client, self._authenticates = client, authenticates
-        self._informers = Informers(client, engine.state)
+        self._informers = Informers(client, engine)
         self._extender = Extender(engine)
         self._metrics = Metrics(self._extender, self._informers)
         self._bodies = Bodies()
@@ -64,7 +64,7 @@ class _Service:
             tasks.create_task(self._informers.run(), name="watches")
             tasks.create_task(self._informers.every_few_minutes(self._engine.tidy), name="tidy")
             await self._informers.synced()
-            cluster = self._state.cluster
+            cluster = self._engine.cluster
             log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
             log.info("Serving %s. Gangs need `berth run`", ", ".join(sorted(self._extender.rules)) or "no filter")
             while True:
@@ -110,7 +110,7 @@ class _Service:
         if result.blocker:
             # The event that would lift this refusal may have reached kube-scheduler first, and prompted this very
             # call. It would not come again, and the pod would wait five minutes.
-            await asyncio.sleep(_SECOND_LOOK_SECONDS if pod.uid in self._state.queue.entries else _CATCH_UP_SECONDS)
+            await asyncio.sleep(_SECOND_LOOK_SECONDS if self._engine.unbound(pod.uid) else _CATCH_UP_SECONDS)
             result = await self._decide(decide)
         # After a refusal of the nominated node alone, kube-scheduler goes on to ask about all the others.
         if result.blocker and names != [pod.nominated_node]:

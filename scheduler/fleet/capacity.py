@@ -37,12 +37,9 @@ class ClusterCapacity:
         target = with_fields(self._deployment, "spec", replicas=replicas)
         objects = expand(target if obj is self._deployment else _without_template(obj) for obj in self._objects)
         known = {obj["metadata"]["uid"] for obj in self._objects}
-        engine = self._policy.engine(every_pod=True, seed=0)
-        fill(engine, objects)
         # Other pending pods take no part, but room that has been made for one stays held.
-        for pod in [entry.pod for uid, entry in engine.queue.entries.items() if uid in known]:
-            engine.state.remove_pod(pod.uid)
-            engine.state.nominate(pod, pod.nominated_node)
+        engine = self._policy.engine(serves=lambda pod: pod.uid not in known, seed=0)
+        fill(engine, objects)
         return len(simulate(engine, engine.cluster.now).placed)
 
 

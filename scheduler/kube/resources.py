@@ -1,8 +1,10 @@
-"""The kinds of object that Berth reads, and where the API serves them."""
+"""Where the API serves each kind of object."""
 
 from urllib.parse import quote
 
 from attrs import Factory, field, frozen
+
+from predicates.kinds import KINDS, Kind
 
 
 @frozen
@@ -41,36 +43,21 @@ class Resource:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
-# Succeeded pods hold no room, but they still count towards their gang.
-POD = Resource("Pod", "", "v1", "pods", field_selector="status.phase!=Failed")
-NODE = Resource("Node", "", "v1", "nodes", namespaced=False)
-CLAIM = Resource("PersistentVolumeClaim", "", "v1", "persistentvolumeclaims")
-VOLUME = Resource("PersistentVolume", "", "v1", "persistentvolumes", namespaced=False)
-DEPLOYMENT = Resource("Deployment", "apps", "v1", "deployments")
+def _resource(kind: Kind) -> Resource:
+    version = kind.api_version.rpartition("/")[2]
+    return Resource(
+        kind.kind, kind.group, version, kind.plural, kind.namespaced, kind.optional, kind.field_selector, kind.key
+    )
 
-WATCHED = (
-    POD,
-    NODE,
-    Resource("Namespace", "", "v1", "namespaces", namespaced=False),
-    Resource("Service", "", "v1", "services"),
-    Resource("ReplicationController", "", "v1", "replicationcontrollers"),
-    Resource("ReplicaSet", "apps", "v1", "replicasets"),
-    Resource("StatefulSet", "apps", "v1", "statefulsets"),
-    DEPLOYMENT,
-    Resource("Job", "batch", "v1", "jobs"),
-    CLAIM,
-    VOLUME,
-    Resource("StorageClass", "storage.k8s.io", "v1", "storageclasses", namespaced=False),
-    Resource("CSINode", "storage.k8s.io", "v1", "csinodes", namespaced=False),
-    Resource("CSIDriver", "storage.k8s.io", "v1", "csidrivers", namespaced=False),
-    Resource("CSIStorageCapacity", "storage.k8s.io", "v1", "csistoragecapacities"),
-    Resource("VolumeAttachment", "storage.k8s.io", "v1", "volumeattachments", namespaced=False),
-    Resource("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets"),
-    Resource("TidbCluster", "pingcap.com", "v1alpha1", "tidbclusters", optional=True),
-    Resource("PodGroup", "scheduling.x-k8s.io", "v1alpha1", "podgroups", optional=True),
-    Resource("PodGroup", "scheduling.volcano.sh", "v1beta1", "podgroups", optional=True, key="VolcanoPodGroup"),
-)
 
+WATCHED = tuple(map(_resource, KINDS))
+_BY_KEY = {resource.key: resource for resource in WATCHED}
+
+POD = _BY_KEY["Pod"]
+NODE = _BY_KEY["Node"]
+CLAIM = _BY_KEY["PersistentVolumeClaim"]
+VOLUME = _BY_KEY["PersistentVolume"]
+DEPLOYMENT = _BY_KEY["Deployment"]
 PRIORITY_CLASS = Resource("PriorityClass", "scheduling.k8s.io", "v1", "priorityclasses", namespaced=False)
 DAEMON_SET = Resource("DaemonSet", "apps", "v1", "daemonsets")
 RUNTIME_CLASS = Resource("RuntimeClass", "node.k8s.io", "v1", "runtimeclasses", namespaced=False)

@@ -9,7 +9,7 @@ from scheduler.documents.text import printable
 from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_MERGE_PATCH, Client
 from scheduler.kube.errors import ApiError
-from scheduler.kube.resources import CLAIM, DEPLOYMENT, POD, VOLUME
+from scheduler.kube.resources import DEPLOYMENT, POD
 
 TERM = "berth/term"
 
@@ -18,8 +18,6 @@ NEEDS = (
     Need("delete", POD),
     Need("create", POD, "binding"),
     Need("patch", POD, "status"),
-    Need("patch", CLAIM),
-    Need("patch", VOLUME),
 )
 
 Object = dict[str, Any]
@@ -81,13 +79,13 @@ async def report_unscheduled(client: Client, pod: Pod, reason: str, message: str
     return await _patch_status(client, pod, {"resourceVersion": pod.resource_version}, status)
 
 
-async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
+async def evict(client: Client, victim: Pod, why: str) -> None:
     """Say why, then delete. A victim that is already gone is a success."""
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
         "reason": "PreemptionByScheduler",
-        "message": f"{scheduler_name}: preempting to accommodate a higher priority pod",
+        "message": why,
         "lastTransitionTime": _now(),
     }
     try:

@@ -1,4 +1,4 @@
-"""Feed the state from the watches, and know whether it can be trusted."""
+"""Feed the engine from the watches, and know whether what it holds can be trusted."""
 
 import asyncio
 import time
@@ -8,9 +8,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from scheduler.core.state import ClusterState
+from predicates import kinds
+from predicates.kinds import KINDS, Kind
+from scheduler.core.actions import T, Work
+from scheduler.core.engine import Engine
+from scheduler.core.inputs import Outcome, Relisted
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
+from scheduler.kube.parsing import delete_of, put_of
 from scheduler.kube.reflector import SLICE_SECONDS, Reflector
 from scheduler.kube.resources import POD, WATCHED
 
@@ -42,30 +47,33 @@ class Signal:
 
 
 class _Sink:
-    def __init__(self, informers: "Informers", kind: str) -> None:
-        self._informers, self._kind, self._state = informers, kind, informers.state
+    def __init__(self, informers: "Informers", kind: Kind) -> None:
+        self._informers, self._kind, self._observe = informers, kind, informers.engine.observe
 
     def apply(self, obj: dict[str, Any]) -> None:
-        if self._informers.on_pod and self._kind == POD.key:
+        if self._informers.on_pod and self._kind is kinds.POD:
             self._informers.on_pod(obj)
-        self._informers.submit(partial(self._state.apply, self._kind, obj))
+        self._informers.submit(partial(self._observe, put_of(self._kind, obj)))
 
     def delete(self, obj: dict[str, Any]) -> None:
-        self._informers.submit(partial(self._state.delete, self._kind, obj))
+        self._informers.submit(partial(self._observe, delete_of(self._kind, obj)))
 
     def retain(self, uids: set[str]) -> None:
-        self._informers.submit(partial(self._state.retain, self._kind, uids))
+        self._informers.submit(partial(self._observe, Relisted(self._kind, uids)))
 
 
 class Informers:
-    """The one way into the state. While a decision is under way, changes queue up behind it in order."""
+    """The one way to change the engine. While a decision is under way, changes queue up behind it in order."""
 
-    def __init__(self, client: Client, state: ClusterState) -> None:
-        self.state = state
+    def __init__(self, client: Client, engine: Engine) -> None:
+        self.engine = engine
         self.changed = Signal()
         self.on_pod: Callable[[dict[str, Any]], None] | None = None
         self.stale = [resource.plural for resource in WATCHED]
-        self.reflectors = [Reflector(client, each, _Sink(self, each.key), self._on_state) for each in WATCHED]
+        self.reflectors = [
+            Reflector(client, resource, _Sink(self, kind), self._on_state)
+            for kind, resource in zip(KINDS, WATCHED, strict=True)
+        ]
         self.pods = next(reflector for reflector in self.reflectors if reflector.resource is POD)
         self._held: deque[Callable[[], object]] | None = None
 
@@ -83,24 +91,44 @@ class Informers:
             await self.changed.wait()
 
     async def every_few_minutes(self, task: Callable[[], object]) -> None:
-        """Run a task on the state, never in the middle of a decision."""
+        """Run a task on the engine, never in the middle of a decision."""
         while True:
             await asyncio.sleep(_PERIOD_SECONDS)
             self.submit(task)
 
     def submit(self, change: Callable[[], object]) -> None:
         if self._held is None:
-            self.state.cluster.now = now()  # A pod's wait is timed from here.
+            self.engine.advance(now())  # A pod's wait is timed from here.
             change()
             self.changed.send()
         else:
             self._held.append(change)
 
-    def pause(self) -> None:
+    def report(self, outcome: Outcome) -> None:
+        self.submit(partial(self.engine.report, outcome))
+
+    async def drive(self, work: Work[T]) -> T:
+        """Run the engine's work to its end. The Lease and the probes get their turns, while changes wait."""
+        slice_end = time.monotonic() + SLICE_SECONDS
+        try:
+            while True:
+                next(work)
+                if time.monotonic() >= slice_end:
+                    self._pause()
+                    await asyncio.sleep(0)
+                    slice_end = time.monotonic() + SLICE_SECONDS
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        finally:
+            work.close()
+
+    def _pause(self) -> None:
         if self._held is None:
             self._held = deque()
 
     async def resume(self) -> None:
+        """After `drive`, whether or not it was cancelled: let in the changes that waited."""
         slice_end = time.monotonic() + 4 * SLICE_SECONDS  # Longer than a watch's, so that the queue does drain.
         while self._held:
             self._held.popleft()()

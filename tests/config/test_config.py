@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from predicates.registry import DEFAULT_WEIGHTS, OWN_FILTERS, UPSTREAM_FILTERS
 from scheduler.config.loading import Config, load_config
-from scheduler.core.settings import DEFAULT_WEIGHTS, OWN_FILTERS, UPSTREAM_FILTERS, ProfileSettings
+from scheduler.core.settings import ProfileSettings
 from scheduler.errors import InputError
 from scheduler.sandbox import tool
 

@@ -6,11 +6,12 @@ import pytest
 
 from predicates import Rule
 from predicates.evaluation.view import DECLARATIONS, is_declared
+from predicates.registry import BUILT_IN
 from predicates.rule import Reason, Sees
 from predicates.snapshot.arrays import row_count
-from scheduler.core.engine import Engine
-from scheduler.core.profiles import BUILT_IN
+from scheduler.core.engine import Engine, every_pod
 from tests.core.churn import objects
+from tests.offline import observe
 
 PLACEMENT = {"nodes", "load", "pods", "nominees", "now"}
 POD_FIELDS = {
@@ -31,10 +32,10 @@ class Spy:
 
 @pytest.fixture(scope="module")
 def engines():
-    built = [Engine(every_pod=True) for _ in range(4)]
+    built = [Engine(serves=every_pod) for _ in range(4)]
     for seed, engine in enumerate(built):
         for obj in objects(seed, 40):
-            engine.state.apply(obj["kind"], obj)
+            observe(engine, "apply", obj)
     return built
 
 
@@ -42,7 +43,7 @@ def undeclared(rule, engines):
     seen = defaultdict(set)
     for engine in engines:
         cluster = Spy(engine.cluster, seen["judging"])
-        for entry in engine.queue.entries.values():
+        for entry in engine._queue.entries.values():
             want = rule.want(Spy(entry.pod, seen["pod"]), Spy(engine.cluster, seen["want"]))
             if want is None or isinstance(want, Reason):
                 continue

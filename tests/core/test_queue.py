@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler.core.queue.pending import MAX_PARKED_SECONDS
+from scheduler.core.queue.pending import MAX_UNSCHEDULABLE_SECONDS
 from tests.builders import attracts, claim, node, pod, storage_class, volume
 from tests.offline import Offline
 
@@ -22,7 +22,7 @@ def test_a_pod_is_placed_once_its_gate_is_lifted():
     gated = pod("p", schedulingGates=[{"name": "wait"}])
     cluster = Offline(node("n1"), gated)
     cluster.apply(gated | {"spec": gated["spec"] | {"schedulingGates": []}})
-    assert (cluster.run(), cluster.engine.state.gated) == ({"p": "n1"}, set())
+    assert (cluster.run(), cluster.state.gated) == ({"p": "n1"}, {})
 
 
 def test_resource_claims_are_refused_in_words():
@@ -50,13 +50,13 @@ def test_changes_that_cannot_help_cause_no_attempt_until_the_backstop():
     stuck = pod("stuck", cpu=9)
     cluster = Offline(node("n1"), stuck)
     cluster.run()
-    entry = cluster.engine.queue.entries[stuck["metadata"]["uid"]]
+    entry = cluster.queue.entries[stuck["metadata"]["uid"]]
     echo = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no"}]}
     cluster.apply(node("n2"), stuck | {"status": echo}, pod("other", on="n1"))
     cluster.delete("other")
     cluster.run(after=60)
     assert entry.attempts == 1
-    cluster.run(after=MAX_PARKED_SECONDS)
+    cluster.run(after=MAX_UNSCHEDULABLE_SECONDS)
     assert entry.attempts == 2
 
 
@@ -74,7 +74,7 @@ def test_a_standby_keeps_nothing_of_pods_that_others_bind():
     for index in range(2000):
         cluster.apply(pod(f"p{index}"))
         cluster.delete(f"p{index}")
-    assert len(cluster.engine.queue._active) < 300
+    assert sum(map(len, cluster.queue._lanes.values())) < 300
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from predicates.kinds import NODE, POD
+from scheduler.core.inputs import Relisted
 from tests.builders import node, pod
 from tests.offline import Offline
 
@@ -9,7 +11,7 @@ def uids(*objects):
 def test_a_namesake_found_by_a_relist_is_a_new_pod():
     cluster = Offline(node("n1"), pod("web-0", on="n1", cpu=4))
     cluster.apply(recreated := pod("web-0", cpu=4))
-    cluster.engine.state.retain("Pod", uids(recreated))
+    cluster.engine.observe(Relisted(POD, uids(recreated)))
     assert cluster.run() == {"web-0": "n1"}
 
 
@@ -17,7 +19,7 @@ def test_an_assumed_pod_never_expires_and_an_unbound_copy_is_no_evidence():
     cluster = Offline(node("n1"), pod("a", cpu=4), pod("b", cpu=4))
     assert cluster.run() == {"a": "n1"}
     cluster.apply(cluster.get("a"))
-    cluster.engine.state.retain("Pod", uids(cluster.get("a"), cluster.get("b")))
+    cluster.engine.observe(Relisted(POD, uids(cluster.get("a"), cluster.get("b"))))
     assert cluster.run(after=86400) == {}
 
 
@@ -40,7 +42,7 @@ def test_a_pod_counts_before_its_node_arrives_and_after_it_returns():
 def test_a_relist_drops_nodes_that_went_but_not_their_namesakes():
     cluster = Offline(node("gone"), node("again"))
     cluster.apply(again := node("again"))
-    cluster.engine.state.retain("Node", uids(again))
+    cluster.engine.observe(Relisted(NODE, uids(again)))
     assert cluster.fits(pod("p")) == ["again"]
 
 

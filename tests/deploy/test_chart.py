@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from scheduler import __version__
-from scheduler.kube import events, writes
+from scheduler.daemon import writer
 from scheduler.kube.access import Need
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import WATCHED
@@ -41,7 +41,7 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
         for name in rule.get("resourceNames", [""])
     }
     optional = [Need(verb, resource) for resource in WATCHED if resource.optional for verb in ("list", "watch")]
-    needs = [*informers.NEEDS, *writes.NEEDS, *events.NEEDS, *optional, *KubeLeaseStore(None, "berth", "berth").needs]
+    needs = [*informers.NEEDS, *writer.NEEDS, *optional, *KubeLeaseStore(None, "berth", "berth").needs]
     assert granted == {
         (n.verb, n.resource.group, f"{n.resource.plural}/{n.subresource}".rstrip("/"), n.namespace, n.name)
         for n in needs

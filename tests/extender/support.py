@@ -1,6 +1,7 @@
 """The extender with no API server, and behind the real kube-scheduler."""
 
 from predicates.model.pods import parse_pod
+from scheduler.core.engine import every_pod
 from scheduler.extender.decisions import Extender
 from tests.live import Service
 from tests.offline import Offline
@@ -15,7 +16,7 @@ class OfflineExtender(Offline):
     """`apply` and `delete` play the watch. The verbs take pods that it may or may not have shown."""
 
     def __init__(self, *objects, **options):
-        super().__init__(*objects, every_pod=True, **options)
+        super().__init__(*objects, serves=every_pod, **options)
         self.extender = Extender(self.engine)
         self.wait(0)
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from predicates import Change, Reason, Rule, node_filter, node_score
+from predicates.registry import DEFAULT_WEIGHTS
 from predicates.snapshot.arrays import row_list
-from scheduler.core.settings import DEFAULT_WEIGHTS, ProfileSettings
+from scheduler.core.settings import ProfileSettings
 from scheduler.extender.approvals import APPROVAL_SECONDS
 from scheduler.extender.decisions import UNSEEN, OutOfStep
 from scheduler.extender.reservations import RESERVATION_SECONDS

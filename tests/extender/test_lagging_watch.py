@@ -44,4 +44,4 @@ def test_caps_hold(seed):
         watch.popleft()()
     world.wait(3600)
     assert sorted(pod.node_name for pod in world.engine.cluster.placed.values()) == sorted(bound.values())
-    assert len(world.engine.queue.entries) == len(pods) - len(bound)
+    assert len(world.queue.entries) == len(pods) - len(bound)

@@ -12,7 +12,7 @@ from tests.kube.support import until
 class Embedded:
     async def start(self, kubeconfig):
         self.engine = Engine(backoff_seconds=(0.1, 0.2))
-        self.state, self.cluster = self.engine.state, self.engine.cluster
+        self.state, self.cluster = self.engine._state, self.engine.cluster
         connection = await connect(str(kubeconfig), None, None)
         election = Election(connection.namespace, "berth", Timing(300, 200, 0.5))
         self._stop, self._failure_expected = asyncio.Event(), False
@@ -43,6 +43,6 @@ class Embedded:
             meta = obj["metadata"]
             if obj["kind"] == "Node":
                 return self.cluster.nodes.row_of(meta["name"]) is not None
-            return meta["uid"] in self.cluster.placed or meta["uid"] in self.engine.queue.entries
+            return meta["uid"] in self.cluster.placed or meta["uid"] in self.engine._queue.entries
 
         await self.until(lambda: all(map(is_known, objects)))

@@ -59,7 +59,7 @@ async def test_a_late_bind_misses_a_namesake(box, proxy, replica, node):
     proxy.heal()
 
     assert "Insufficient cpu" in await refused(box, replica, "web-0")
-    assert (list(replica.engine.queue.entries), replica.cluster.placed) == ([new["metadata"]["uid"]], {})
+    assert (list(replica.engine._queue.entries), replica.cluster.placed) == ([new["metadata"]["uid"]], {})
     assert placements(box) == {}
 
 
@@ -156,7 +156,7 @@ async def test_after_a_gap_the_ledger_equals_a_fresh_list(box, proxy, replica):
         return by_name, {p.uid: p for p in pods if p.node_name}, {p.uid: p for p in pods if not p.node_name}
 
     def kept():
-        waiting = {uid: entry.pod for uid, entry in replica.engine.queue.entries.items()}
+        waiting = {uid: entry.pod for uid, entry in replica.engine._queue.entries.items()}
         return {node.name: node for node in replica.cluster.nodes}, replica.cluster.placed, waiting
 
     await replica.until(lambda: len(placements(box)) == 9 and kept() == listed())

@@ -3,8 +3,8 @@
 import asyncio
 import socket
 
-from scheduler.daemon import loop
 from scheduler.errors import BerthError
+from scheduler.service import informers
 from scheduler.service.process import _report_loop_error
 from tests import builders as build
 from tests.faults.replicas import BINDS, lease_holder
@@ -19,7 +19,7 @@ async def test_stopping_during_a_catch_up_releases_the_lease(box, proxy, replica
 
 
 async def test_stopping_in_the_middle_of_a_gangs_trial_binds_none_of_it(box, proxy, replica, monkeypatch):
-    monkeypatch.setattr(loop, "SLICE_SECONDS", 0.0001)
+    monkeypatch.setattr(informers, "SLICE_SECONDS", 0.0001)
     gang = {"labels": {"scheduling.x-k8s.io/pod-group": "job"}, "annotations": {"berth/gang-size": "40"}}
     await replica.sees(box.api.create(build.node("n1")))
     box.api.create_all(build.pod(f"p{n}", **gang) for n in range(40))

@@ -75,7 +75,7 @@ async def test_a_reason_that_changes_back_is_written_although_the_watch_lags(box
     await replica.sees(box.api.create(build.node("n1", cpu=1)))
     pod = box.api.create(build.pod("big", cpu=2))
     first = await replica.until(lambda: message(box, "big"))
-    entry = replica.engine.queue.entries[pod["metadata"]["uid"]]
+    entry = replica.engine._queue.entries[pod["metadata"]["uid"]]
     await replica.until(lambda: entry.pod.unscheduled)
     proxy.lag_watches(math.inf, POD_LIST)
     box.api.patch("Node", "n1", {"spec": {"unschedulable": True}})

@@ -6,7 +6,7 @@ from predicates import Change, Rule
 from scheduler.core.actions import Bind, Refuse
 from tests.builders import node, pod
 from tests.groups.support import fillers, members
-from tests.offline import Offline, with_rule
+from tests.offline import Offline, due_actions, with_rule
 
 
 class Meter:
@@ -18,17 +18,13 @@ class Meter:
     def run(self, after):
         world = self.world
         world.now += after
-        for _ in range(1000):
-            if (due := world.engine.next_step_at()) is None or due > world.now:
-                return
-            for action in world.engine.step(world.now):
-                self.refusals += isinstance(action, Refuse)
-                self.bound += len(action.placements) if isinstance(action, Bind) else 0
-        pytest.fail("the engine never comes to rest")
+        for action in due_actions(world.engine, world.now):
+            self.refusals += isinstance(action, Refuse)
+            self.bound += len(action.placements) if isinstance(action, Bind) else 0
 
     @property
     def moves(self):
-        return self.world.engine.queue.arrivals.total()
+        return self.world.queue.arrivals.total()
 
 
 @pytest.mark.parametrize(("size", "cpu", "bound"), [(400, 400, 400), (10, 5, 0)], ids=["short of members", "no room"])

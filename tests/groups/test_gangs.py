@@ -5,6 +5,7 @@ import pytest
 
 from predicates.rule import Rule
 from scheduler.analysis.simulation import simulate
+from scheduler.core.actions import finish
 from scheduler.core.gangs.decisions import HOLD_SECONDS
 from tests.builders import HOSTNAME, ZONE, attracts, claim, node, obj, pod, repels, storage_class, volume
 from tests.groups.support import GROUP, SIZE, fillers, member, members
@@ -20,7 +21,7 @@ def test_a_gang_waits_for_its_last_member_and_starts_in_one_bind():
     assert world.run() == {}
     assert {refusal.message for refusal in world.refusals.values()} == {"gang a needs 3 members: 2 exist."}
     world.apply(member("a", 2, 3))
-    (bind,) = filter(None, world.engine.step(world.now))
+    (bind,) = finish(world.engine.step(world.now)).actions
     assert {placement.pod.name for placement in bind.placements} == names("a", 3)
 
 
@@ -178,7 +179,7 @@ def test_members_get_different_volumes_and_a_failed_trial_frees_them():
     assert world.fits(pod("probe", claims=["c1"])) == ["n1"]
     world.apply(volume("v1", host="n1"))
     assert len(world.run(after=1)) == 2
-    assert {world.placement(name).promises[0].volume.name for name in names("a", 2)} == {"v0", "v1"}
+    assert {world.placement(name).reservations[0].volume.name for name in names("a", 2)} == {"v0", "v1"}
 
 
 def test_a_rule_that_fails_on_one_member_places_none():
@@ -265,7 +266,7 @@ def test_explain_and_simulate_give_the_gangs_answer():
     assert [victim.name for victim in world.explain("b-0").preemption.victims] == ["n1-filler-0"]
     outcome = simulate(world.engine, world.now)
     assert outcome.placed.keys() == {f"default/{name}" for name in names("b", 4)}
-    assert {message[:43] for message in outcome.unschedulable.values()} == {
+    assert {refusal.message[:43] for refusal in outcome.unschedulable.values()} == {
         "gang a needs 5 members: 5 exist and 0 fit. "
     }
 
@@ -277,7 +278,7 @@ def footprint(world):
         dict(cluster.placed),
         [cluster.load.requested(resource, rows).tolist() for resource in ("cpu", "memory", "pods")],
         [sorted(each.uid for each in cluster.load.pods_on(row)) for row in range(len(cluster.nodes))],
-        [cluster.storage.promises_of(uid) for uid in world.engine.queue.entries],
+        [cluster.reservations.of(uid) for uid in world.queue.entries],
     )
 
 
@@ -307,7 +308,7 @@ def test_no_gang_starts_in_part_and_no_trial_leaves_a_trace(seed):
             assert footprint(world) == before
         while world.evicted and random.random() < 0.6:
             uid = next((uid for uid, each in cluster.placed.items() if each.name == world.evicted[-1]), None)
-            world.engine.state.remove_pod(uid)
+            world.state.remove_pod(uid)
             world.evicted.pop()
         before = footprint(world)
         placed = world.run(after=random.choice([0, 0.01, 1, 60]))

@@ -6,7 +6,9 @@ import pytest
 from predicates import Change, Reason, Rule, node_filter
 from predicates.snapshot.arrays import row_list
 from scheduler.core.actions import finish
-from scheduler.core.eviction.preemption import PROTECTED, Candidate, Preemption
+from scheduler.core.eviction.preemption import Preemption
+from scheduler.core.findings import Candidate
+from scheduler.core.messages import PROTECTED
 from tests.builders import HOSTNAME, container, node, obj, pod, replica
 from tests.offline import Offline, with_rule
 from tests.quorum.support import COPIES, QUORUM, database, zones
@@ -210,12 +212,13 @@ def test_remembered_offers_give_the_victims_of_a_fresh_search(seed):
                 world.apply(pod(f"r{serial}", cpu=1, priority=9, schedulerName="other", status=status))
                 residents.append(f"r{serial}")
         world.apply(pod("high", **shape))
-        high = engine.queue.entries[world.get("high")["metadata"]["uid"]].pod
-        answers = []
-        for searcher in (engine.preemption, Preemption(engine.cluster, engine.state.gangs, (), Random(0))):
+        high = engine._queue.entries[world.get("high")["metadata"]["uid"]].pod
+        answers, fresh = [], Preemption(engine.cluster, (), engine.profile_of)
+        fresh.guards = engine._parts.preemption.guards
+        for searcher in (engine._parts.preemption, fresh):
             verdict = engine.judge(high)
             verdict.feasible()
-            answers.append(finish(searcher.search(engine.profile_of(high), verdict, verdict.diagnose())))
+            answers.append(finish(searcher.search(verdict, verdict.diagnose(), Random(0))))
         assert answers[0] == answers[1]
         found += isinstance(answers[0], Candidate)
         world.delete("high")

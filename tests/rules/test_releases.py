@@ -20,8 +20,8 @@ def at(release, *objects, **options):
 
 def scores(cluster, waiting, rule):
     cluster.apply(waiting)
-    by_row = cluster.explain(waiting["metadata"]["name"]).scores
-    return {cluster.engine.cluster.nodes[row].name: by_rule.get(rule, 0) for row, by_rule in by_row.items()}
+    by_node = cluster.explain(waiting["metadata"]["name"]).evidence.scores
+    return {name: each.get(rule, 0) for name, each in by_node.items()}
 
 
 def with_status(obj, **fields):

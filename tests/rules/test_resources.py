@@ -75,7 +75,7 @@ def scores(strategy):
     profile = ProfileSettings(args={"NodeResourcesFit": {"scoringStrategy": strategy}})
     nodes = node("small", cpu=2, memory="4Gi"), node("large", cpu=8, memory="4Gi")
     cluster = Offline(*nodes, pod("p", cpu=1, memory="1Gi"), profiles=[profile])
-    return [each["NodeResourcesFit"] for each in cluster.explain("p").scores.values()]
+    return [each["NodeResourcesFit"] for each in cluster.explain("p").evidence.scores.values()]
 
 
 def test_scoring_strategies():

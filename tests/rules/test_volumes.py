@@ -14,16 +14,16 @@ def disks(*names):
     return [each for name in names for each in (volume(name), claim(name, bound_to=name))]
 
 
-def promised(cluster, name):
-    return [(each.claim.name, each.volume and each.volume.name) for each in cluster.placement(name).promises]
+def reserved(cluster, name):
+    return [(each.claim.name, each.volume and each.volume.name) for each in cluster.placement(name).reservations]
 
 
-def test_a_waiting_claim_is_promised_the_node_and_an_immediate_one_blocks():
+def test_a_waiting_claim_is_reserved_the_node_and_an_immediate_one_blocks():
     cluster = Offline(node("n1"), DYNAMIC, storage_class("now", mode="Immediate"))
     cluster.apply(claim("waits", storage_class="dynamic"), claim("eager", storage_class="now"))
     cluster.apply(pod("a", claims=["waits"]), pod("b", claims=["eager"]))
     assert cluster.run() == {"a": "n1"}
-    assert promised(cluster, "a") == [("waits", None)]
+    assert reserved(cluster, "a") == [("waits", None)]
     assert "pod has unbound immediate PersistentVolumeClaims" in cluster.refusals["b"].message
 
 
@@ -34,13 +34,13 @@ def test_each_claim_gets_the_smallest_free_volume_and_a_failed_bind_frees_it():
     cluster = Offline(node("n1"), node("n2"), storage_class("local"), *volumes)
     cluster.apply(*map(claim, "abc"), *(pod(name, claims=[name]) for name in "abc"))
     assert cluster.run() == {"a": "n1", "b": "n1"}
-    assert (promised(cluster, "a"), promised(cluster, "b")) == ([("a", "small")], [("b", "large")])
+    assert (reserved(cluster, "a"), reserved(cluster, "b")) == ([("a", "small")], [("b", "large")])
     cluster.forget("a")
     assert cluster.run(after=0.01) == {"c": "n1"}
-    assert promised(cluster, "c") == [("c", "small")]
+    assert reserved(cluster, "c") == [("c", "small")]
 
 
-def test_pods_that_share_a_waiting_claim_follow_its_promise():
+def test_pods_that_share_a_waiting_claim_follow_its_reservation():
     nodes = [node(f"n{i}") for i in range(5)]
     cluster = Offline(
         *nodes, DYNAMIC, claim("c", storage_class="dynamic"), *(pod(name, claims=["c"]) for name in "abc")

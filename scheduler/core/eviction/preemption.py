@@ -1,78 +1,72 @@
 """Choose the node where the fewest and least important pods must go, as upstream's DefaultPreemption does."""
 
-import math
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import ExitStack
-from functools import lru_cache, partial
+from functools import partial
 from random import Random
 
 import numpy as np
-from attrs import frozen
 
-from predicates.evaluation.diagnosis import Diagnosis, summary
+from predicates.evaluation.diagnosis import Diagnosis
 from predicates.evaluation.pipeline import Verdict
 from predicates.evaluation.results import Result
 from predicates.model.pods import Pod
-from predicates.rule import Refusals
-from predicates.rules.resources import NodeResourcesFit
 from predicates.snapshot.arrays import Mask
-from predicates.snapshot.changes import OBJECTS
+from predicates.snapshot.changes import OBJECTS, Change
 from predicates.snapshot.cluster import Snapshot
-from scheduler.core.actions import Work
-from scheduler.core.eviction.protection import Protection
+from scheduler.core.actions import Evict, Work
+from scheduler.core.eviction.guards import Budgets, Peers, Quorums
+from scheduler.core.eviction.policy import VictimPolicy
+from scheduler.core.eviction.protection import Claim, Guard, Protection
 from scheduler.core.eviction.reclaimable import Reclaimable
-from scheduler.core.gangs.membership import Gangs
+from scheduler.core.findings import Candidate, NoCandidate
+from scheduler.core.messages import NO_VICTIMS, NOT_HELPFUL, PROTECTED
 from scheduler.core.placement import active_filters
 from scheduler.core.profiles import Profile
 
-NOT_HELPFUL = "Preemption is not helpful for scheduling"
-NO_VICTIMS = "No preemption victims found for incoming pod"
-PROTECTED = "node(s) had victims that are the pod's peers or that a quorum needs"
+VICTIMS_CHANGED = int(Change.NODE_PODS | Change.WORKLOADS)  # After these, a search may find what it did not.
 
+_MAX_RECLAIMABLES = 16
 
-@frozen
-class Candidate:
-    node_name: str
-    victims: tuple[Pod, ...]  # Most important first.
-    cost: tuple[float, ...]  # Lower is better. It starts with the budgets violated and the gangs broken.
-
-
-@frozen
-class NoCandidate:
-    message: str
-    keeps_nomination: bool = False
-
-
-# What one node offers: a candidate, or the reasons why it is none.
-_Offer = Candidate | tuple[str, ...]
-
-
-def importance(pod: Pod) -> tuple[int, float]:
-    """Sorts the pods that are most worth keeping first: by priority, then by how long they have run."""
-    return -pod.priority, math.inf if pod.started is None else pod.started
+# What one node answers: a candidate, or the reasons why it is none.
+_Answer = Candidate | tuple[str, ...]
 
 
 class Preemption:
-    def __init__(self, cluster: Snapshot, gangs: Gangs, leaving: Collection[str], random: Random) -> None:
-        self._cluster, self._gangs, self._being_evicted, self._random = cluster, gangs, leaving, random
-        self._reclaimable = lru_cache(maxsize=16)(partial(Reclaimable, cluster=cluster))
-        # For one kind of preemptor at a time: each row's offer, and the state of the row that it was made on.
-        self._offers: dict[int, tuple[Hashable, _Offer]] = {}
-        self._offers_for: Hashable = None
+    def __init__(self, cluster: Snapshot, being_evicted: Collection[str], profile_of: Callable[[Pod], Profile]) -> None:
+        self.policy = VictimPolicy()
+        # Quorums come first so that they forbid last, and count no loss that another guard has ruled out.
+        self.guards: list[Callable[[Claim], Guard]] = [Quorums, Peers, Budgets]
+        self._cluster, self._being_evicted, self._profile_of = cluster, being_evicted, profile_of
+        self._reclaimables: dict[Hashable, Reclaimable] = {}
+        # For one kind of claimant at a time: each row's answer, and the state of the row that it was given on.
+        self._answers: dict[int, tuple[Hashable, _Answer]] = {}
+        self._answers_for: Hashable = None
+
+    def is_possible(self, pod: Pod) -> bool:
+        return pod.may_preempt and self._profile_of(pod).preempts and self.policy.has_victims(pod, self._cluster)
 
     def is_waiting(self, pod: Pod) -> bool:
         """Whether victims are still leaving the node to which the pod is nominated."""
         row = self._cluster.nodes.row_of(self._cluster.nominees.node_of(pod.uid))
         return row is not None and any(
-            other.priority < pod.priority and (other.preempted or other.uid in self._being_evicted)
+            (other.preempted or other.uid in self._being_evicted) and self.policy.may_evict(pod, other)
             for other in self._cluster.load.pods_on(row)
         )
 
+    def protection(self, claimant: Pod, being_evicted: Collection[str], earlier: Sequence[Pod] = ()) -> Protection:
+        claim = Claim(claimant, self._cluster, self._profile_of, being_evicted, earlier)
+        return Protection([guard(claim) for guard in self.guards])
+
+    def eviction(self, claimant: Pod, candidate: Candidate) -> Evict:
+        return Evict(claimant, candidate.victims, self.policy.cause(claimant, candidate.victims))
+
     def search(
-        self, profile: Profile, verdict: Verdict, diagnosis: Diagnosis, earlier: Collection[Pod] = ()
+        self, verdict: Verdict, diagnosis: Diagnosis, random: Random, earlier: Sequence[Pod] = ()
     ) -> Work[Candidate | NoCandidate]:
-        cluster, pod = self._cluster, verdict.pod
+        """`earlier` are the victims that the same trial has already removed."""
+        cluster, pod, profile = self._cluster, verdict.pod, self._profile_of(verdict.pod)
         if not pod.may_preempt:
             return NoCandidate("not eligible due to preemptionPolicy=Never.")
         resolvable = diagnosis.resolvable()
@@ -81,89 +75,87 @@ class Preemption:
             return NoCandidate("not eligible due to a terminating pod on the nominated node.", keeps_nomination=True)
 
         size, potential = len(cluster.nodes), int(np.count_nonzero(resolvable))
-        counts = Counter({NOT_HELPFUL: size - potential})
-        if not potential or not cluster.pods.any_below(pod.priority):
-            return NoCandidate(summary(size, counts | Counter({NO_VICTIMS: potential})))
+        counts, has_victims = Counter({NOT_HELPFUL: size - potential}), self.policy.has_victims(pod, cluster)
+        if not (potential and has_victims):
+            return NoCandidate(None, size, counts | Counter({NO_VICTIMS: potential}), none_evictable=not has_victims)
         resolvable = yield from self._rule_out(verdict, resolvable, counts)
 
-        protection = Protection(pod, cluster, self._gangs, self._being_evicted, earlier)
+        protection = self.protection(pod, self._being_evicted, earlier)
         filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
-        offers = self._remembered_offers(verdict, filters, protection)
+        answers = self._remembered_answers(verdict, filters, protection)
         enough = max(potential * profile.min_candidates_percent // 100, profile.min_candidates)
         rows = np.flatnonzero(resolvable)
         best, found = None, 0
-        for row in np.roll(rows, self._random.randrange(len(rows) or 1)).tolist():
+        for row in np.roll(rows, random.randrange(len(rows) or 1)).tolist():
             state = (cluster.versions.of_row(row), tuple(other.uid for other in verdict.nominated_pods(row)))
-            if row in offers and offers[row][0] == state:
-                offer = offers[row][1]
+            if row in answers and answers[row][0] == state:
+                answer = answers[row][1]
             else:
-                lower = [other for other in cluster.load.pods_on(row) if other.priority < pod.priority]
-                offer = self._offer(verdict, filters, row, sorted(lower, key=importance), protection)
-                if not state[1] and all(map(protection.is_unguarded, lower)):
-                    offers[row] = (state, offer)
+                pods = [other for other in cluster.load.pods_on(row) if self.policy.may_evict(pod, other)]
+                answer = self._answer(verdict, filters, row, sorted(pods, key=self.policy.importance), protection)
+                if not state[1] and all(map(protection.is_unguarded, pods)):
+                    answers[row] = (state, answer)
                 yield
-            if not isinstance(offer, Candidate):
-                counts.update(offer)
+            if isinstance(answer, Candidate) and not self.policy.allows(pod, [*earlier, *answer.victims]):
+                answer = (NO_VICTIMS,)
+            if not isinstance(answer, Candidate):
+                counts.update(answer)
                 continue
             found += 1
-            best = offer if best is None or offer.cost < best.cost else best
-            if found >= enough and best.cost[:2] == (0, 0):
+            best = answer if best is None or answer.cost < best.cost else best
+            if found >= enough and not any(best.cost[: len(protection.guards)]):
                 break
-        return best or NoCandidate(summary(size, counts))
+        return best or NoCandidate(None, size, counts)
 
     def _rule_out(self, verdict: Verdict, resolvable: Mask, counts: Counter[str]) -> Work[Mask]:
-        """Drop, in columns, the nodes that would refuse the pod even with every lower pod gone."""
-        cluster = self._cluster
-        reclaimable = self._reclaimable(verdict.pod.priority)
+        """Drop, in columns, the nodes that would refuse the pod even with every potential victim gone."""
+        cluster, key = self._cluster, self.policy.key(verdict.pod)
+        if (reclaimable := self._reclaimables.get(key)) is None:
+            if len(self._reclaimables) >= _MAX_RECLAIMABLES:
+                del self._reclaimables[next(iter(self._reclaimables))]
+            reclaimable = self._reclaimables[key] = Reclaimable(partial(self.policy.may_evict, verdict.pod), cluster)
         yield from reclaimable.refresh()
         empty = resolvable & (reclaimable.victims(cluster.nodes.rows) == 0)
         counts[NO_VICTIMS] += int(np.count_nonzero(empty))
         resolvable &= ~empty
         for result in verdict.filters:
-            refusals: Refusals = {}
-            if isinstance(result.stage.rule, NodeResourcesFit):
-                refusals = result.stage.rule.shortages(
-                    verdict.pod.template.requests, cluster, cluster.nodes.rows, reclaimable.remaining
-                )
-            elif not result.stage.reads_pods:
-                refusals = result.refusals
+            refusals = result.stage.rule.filter_amounts(result.want, cluster, cluster.nodes.rows, reclaimable.remaining)
+            if refusals is None:
+                refusals = {} if result.stage.reads_pods else result.refusals
             blamed = [(reason, mask & resolvable) for reason, mask in refusals.items()]
             for reason, mask in blamed:
                 counts[reason.text] += int(np.count_nonzero(mask))
                 resolvable &= ~mask
         return resolvable
 
-    def _remembered_offers(
+    def _remembered_answers(
         self, verdict: Verdict, filters: list[Result], protection: Protection
-    ) -> dict[int, tuple[Hashable, _Offer]]:
-        """Siblings get the same offer from a node that has not changed, unless a rule looks beyond that node."""
-        if any(result.stage.spans_nodes for result in filters) or self._gangs.of(verdict.pod.uid):
+    ) -> dict[int, tuple[Hashable, _Answer]]:
+        """Siblings get the same answer from a node that has not changed, unless a rule looks beyond that node."""
+        if any(result.stage.spans_nodes for result in filters):
             return {}
-        wants = tuple((result.stage, result.want) for result in filters)
-        subject = (wants, verdict.pod.priority, protection.peers, self._cluster.versions.of(OBJECTS))
-        if subject != self._offers_for:
-            self._offers, self._offers_for = {}, subject
-        return self._offers
+        wants, guarded = tuple((result.stage, result.want) for result in filters), [g.key for g in protection.guards]
+        subject = (wants, self.policy.key(verdict.pod), *guarded, self._cluster.versions.of(OBJECTS))
+        if subject != self._answers_for:
+            self._answers, self._answers_for = {}, subject
+        return self._answers
 
-    def _offer(
-        self, verdict: Verdict, filters: list[Result], row: int, lower: list[Pod], protection: Protection
-    ) -> _Offer:
-        offer: _Offer = ()
-        for potential_victims in protection.choices(lower):
-            offer = self._offer_from(verdict, filters, row, potential_victims, protection)
-            if isinstance(offer, Candidate) or len(potential_victims) == len(lower):
-                return offer
-        return offer if offer == (NO_VICTIMS,) else (PROTECTED,)
+    def _answer(
+        self, verdict: Verdict, filters: list[Result], row: int, pods: list[Pod], protection: Protection
+    ) -> _Answer:
+        answer: _Answer = ()
+        for potential_victims in protection.choices(pods):
+            answer = self._fewest_victims(verdict, filters, row, potential_victims, protection.guards)
+            if isinstance(answer, Candidate) or len(potential_victims) == len(pods):
+                return answer
+        return answer if answer == (NO_VICTIMS,) else (PROTECTED,)
 
-    def _offer_from(
-        self, verdict: Verdict, filters: list[Result], row: int, potential_victims: list[Pod], protection: Protection
-    ) -> _Offer:
+    def _fewest_victims(
+        self, verdict: Verdict, filters: list[Result], row: int, potential_victims: list[Pod], guards: list[Guard]
+    ) -> _Answer:
         """Remove every pod that may go, then put back as many as fit, the most valuable first."""
-        cluster = self._cluster
-        over_budget, fragile = protection.over_budget(potential_victims), protection.gangs_broken(potential_victims)
-        order = sorted(
-            potential_victims, key=lambda pod: (pod.uid not in over_budget, self._gangs.of(pod.uid) not in fragile)
-        )
+        cluster, costly = self._cluster, [guard.costly(potential_victims) for guard in guards]
+        order = sorted(potential_victims, key=lambda pod: [pod.uid not in uids for uids in costly])
         victims = []
         with ExitStack() as stack:
             stack.enter_context(cluster.what_if(row, remove=potential_victims))
@@ -178,13 +170,6 @@ class Preemption:
                         stack.enter_context(reprieve.pop_all())
         if not victims:
             return (NO_VICTIMS,)
-        victims.sort(key=importance)
-        cost = (
-            sum(pod.uid in over_budget for pod in victims),
-            len(protection.gangs_broken(victims)),
-            victims[0].priority,
-            sum(pod.priority + 2**31 for pod in victims),  # Shifted, so that more victims never cost less.
-            len(victims),
-            -importance(victims[0])[1],
-        )
-        return Candidate(cluster.nodes[row].name, tuple(victims), cost)
+        victims.sort(key=self.policy.importance)
+        penalties = [guard.penalty(victims, uids) for guard, uids in zip(guards, costly, strict=True)]
+        return Candidate(cluster.nodes[row].name, tuple(victims), (*penalties, *self.policy.cost(victims)))

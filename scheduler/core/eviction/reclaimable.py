@@ -1,7 +1,9 @@
-"""What the pods below some priority request on each node, as columns, so that hopeless nodes need no what-if."""
+"""What the potential victims request on each node, as columns, so that hopeless nodes need no what-if."""
 
 from collections import Counter
+from collections.abc import Callable
 
+from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Amounts, Ints, Rows, row_list
 from predicates.snapshot.changes import POD_CHANGED
 from predicates.snapshot.cluster import Snapshot
@@ -11,8 +13,8 @@ _ROWS_PER_YIELD = 256
 
 
 class Reclaimable:
-    def __init__(self, priority: int, cluster: Snapshot) -> None:
-        self._priority, self._cluster = priority, cluster
+    def __init__(self, may_evict: Callable[[Pod], bool], cluster: Snapshot) -> None:
+        self._may_evict, self._cluster = may_evict, cluster
         self._amounts = Amounts()
         self._counted_at = -1
 
@@ -23,8 +25,8 @@ class Reclaimable:
         for column in self._amounts.values():
             column[stale] = 0
         for done, row in enumerate(row_list(stale), 1):
-            lower = Counter([pod.requests for pod in cluster.load.pods_on(row) if pod.priority < self._priority])
-            for requests, pods in lower.items():
+            shapes = Counter([pod.requests for pod in cluster.load.pods_on(row) if self._may_evict(pod)])
+            for requests, pods in shapes.items():
                 self._amounts["pods"][row] += pods
                 for resource, amount in requests.items():
                     self._amounts[resource][row] += pods * amount

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from attrs import define, field
@@ -10,12 +11,11 @@ from predicates.groups.peers import positive_annotation
 from predicates.model.pods import Pod
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
+from scheduler.core.state import PENDING, PLACED, SUCCEEDED
 
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_ANNOTATION = "scheduling.k8s.io/group-name"
 SIZE = "berth/gang-size"
-
-PENDING, PLACED, SUCCEEDED = "pending", "placed", "succeeded"
 
 
 class GangKey(NamedTuple):
@@ -36,10 +36,11 @@ class Gang:
     stated_sizes: Counter[int | Reason] = field(factory=Counter)
     holds_until: float | None = None  # When its nominations lapse.
     preempts_from: float = 0.0
-    urgent: bool = False  # Whether its pending members go ahead of all other pods.
     cools_down_until: float = 0.0  # No trial before then.
     message: str = ""  # From its latest trial.
     reported_at: float = -math.inf  # When all its waiting members were last given a message.
+    reported: dict[str, tuple[str, str]] = field(factory=dict)  # Each waiting member's last message and nomination.
+    newcomers: dict[str, None] = field(factory=dict)  # The waiting members that have had no message.
 
     @property
     def started(self) -> int:
@@ -68,13 +69,16 @@ class Gang:
 
 
 class Gangs:
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[Gang], None]) -> None:
+        self._on_change = on_change
         self._gangs: dict[GangKey, Gang] = {}
         self._members: dict[str, tuple[Gang, str, int | Reason | None]] = {}
-        self.changed: dict[GangKey, Gang] = {}  # Those whose members changed since the caller last cleared it.
 
     def of(self, uid: str) -> Gang | None:
         return self._members[uid][0] if uid in self._members else None
+
+    def get(self, key: object) -> Gang | None:
+        return self._gangs.get(key) if isinstance(key, GangKey) else None
 
     def uids(self) -> list[str]:
         return list(self._members)
@@ -91,11 +95,14 @@ class Gangs:
             return
         gang = self._gangs.get(key) or Gang(key)
         self.remove(pod.uid)
-        self._gangs[key] = self.changed[key] = gang
+        self._gangs[key] = gang
         self._members[pod.uid] = (gang, state, stated)
         gang.members[state][pod.uid] = None
         if stated is not None:
             gang.stated_sizes[stated] += 1
+        if state == PENDING:
+            gang.newcomers[pod.uid] = None
+        self._on_change(gang)
 
     def remove(self, uid: str) -> None:
         if uid not in self._members:
@@ -104,6 +111,8 @@ class Gangs:
         del gang.members[state][uid]
         if stated is not None:
             gang.stated_sizes -= Counter([stated])
-        self.changed[gang.key] = gang
+        gang.reported.pop(uid, None)
+        gang.newcomers.pop(uid, None)
+        self._on_change(gang)
         if not any(gang.members.values()):
-            del self._gangs[gang.key], self.changed[gang.key]
+            del self._gangs[gang.key]

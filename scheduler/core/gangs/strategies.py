@@ -1,17 +1,14 @@
-"""Ways to assign a gang. Giving each member its best node can leave none for the last, where another way would."""
+"""Ways to place a gang. Giving each member its best node can leave none for the last, where another way would."""
 
 from collections.abc import Callable
 from functools import partial
-from random import Random
 
 import numpy as np
 from attrs import frozen
 
-from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows
 from predicates.snapshot.cluster import Snapshot
-from scheduler.core.placement import find_row, nominated_row
 
 _MAX_DOMAINS = 4
 
@@ -20,17 +17,6 @@ _MAX_DOMAINS = 4
 class Strategy:
     order: list[Pod]
     favours: Callable[[Pod, Rows], Mask] | None = None  # Which feasible nodes to choose from, if there are any such.
-
-    def find_row(self, verdict: Verdict, random: Random) -> int | None:
-        if self.favours is None:
-            return find_row(verdict, random)
-        if (row := nominated_row(verdict)) is not None:
-            return row
-        if not row_count(feasible := verdict.feasible()):
-            return None
-        feasible = verdict.narrow(feasible)
-        favoured = row_array(feasible)[self.favours(verdict.pod, feasible)]
-        return verdict.choose(favoured if len(favoured) else feasible, random)
 
 
 def strategies(pods: list[Pod], needed: int, cluster: Snapshot) -> list[Strategy]:

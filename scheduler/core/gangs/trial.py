@@ -8,12 +8,11 @@ from attrs import define, field
 
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict, Work
-from scheduler.core.eviction.preemption import Candidate, Preemption
+from scheduler.core.findings import Candidate
 from scheduler.core.gangs.strategies import Strategy, strategies
-from scheduler.core.placement import changes_at, find_row, nominated_row, occupy, relevant_changes
-from scheduler.core.profiles import Profile
+from scheduler.core.parts import Parts
+from scheduler.core.placement import changes_at, choose, nominated_row, occupy, relevant_changes
 
 _Assign = Callable[[Verdict, int], None]
 
@@ -35,10 +34,13 @@ class GangPlan:
 
 
 class GangTrial:
-    def __init__(
-        self, cluster: Snapshot, profile_of: Callable[[Pod], Profile], preemption: Preemption, random: Random
-    ) -> None:
-        self._cluster, self._profile_of, self._preemption, self._random = cluster, profile_of, preemption, random
+    def __init__(self, parts: Parts, random: Random) -> None:
+        self._cluster, self._judge, self._preemption, self._random = (
+            parts.state.cluster,
+            parts.judge,
+            parts.preemption,
+            random,
+        )
 
     def run(self, pods: list[Pod], needed: int, *, may_preempt: bool) -> Work[GangPlan]:
         """The first plan that is complete, or else the one in which most members fit."""
@@ -48,7 +50,7 @@ class GangTrial:
             if plans[-1].complete:
                 return plans[-1]
         best = max(plans, key=lambda plan: plan.fitting)
-        if may_preempt and self._cluster.pods.any_below(max(pod.priority for pod in pods)):
+        if may_preempt and any(map(self._preemption.is_possible, pods)):
             plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
             if plans[-1].complete and (yield from self._outlasts_its_victims(plans[-1])):
                 return plans[-1]
@@ -98,17 +100,18 @@ class GangTrial:
                 yield
         return True
 
-    def _judge(self, pod: Pod) -> Verdict:
-        return self._profile_of(pod).pipeline.judge(pod, self._cluster)
-
     def _fill(self, pods: list[Pod], strategy: Strategy, plan: GangPlan, assign: _Assign) -> Work[list[Pod]]:
-        """Seat whoever fits, and return the rest."""
+        """Place whoever fits, and return the rest."""
         left: list[Pod] = []
         stuck = set[Hashable]()
         for pod in pods:
             verdict = self._judge(pod)
             # Where a sibling has failed, only the room that is held for this member can make a difference.
-            row = nominated_row(verdict) if verdict.key in stuck else strategy.find_row(verdict, self._random)
+            row = (
+                nominated_row(verdict)
+                if verdict.key in stuck
+                else choose(verdict, self._random, None, strategy.favours)
+            )
             if row is not None:
                 assign(verdict, row)
             elif verdict.key in stuck:
@@ -126,22 +129,21 @@ class GangTrial:
         cluster, hopeless = self._cluster, set[Hashable]()
         victims: list[Pod] = []
         for pod in pods:
-            profile = self._profile_of(pod)
-            if plan.complete or not (profile.preempts and cluster.pods.any_below(pod.priority)):
+            if plan.complete or not self._preemption.is_possible(pod):
                 continue
             verdict = self._judge(pod)
             if verdict.key in hopeless:
                 continue
-            row = find_row(verdict, self._random)  # An earlier member's victims may have left room for two.
+            row = choose(verdict, self._random)  # An earlier member's victims may have left room for two.
             if row is None:
-                found = yield from self._preemption.search(profile, verdict, verdict.diagnose(), victims)
+                found = yield from self._preemption.search(verdict, verdict.diagnose(), self._random, victims)
                 if not isinstance(found, Candidate):
                     hopeless.add(verdict.key)
                     continue
                 for victim in found.victims:
                     cluster.remove_pod(victim.uid)
                 victims += found.victims
-                plan.evictions.append(Evict(pod, found.victims))
+                plan.evictions.append(self._preemption.eviction(pod, found))
                 row = cluster.nodes.row_of(found.node_name)
                 assert row is not None
             assign(verdict, row)

@@ -1,10 +1,10 @@
-"""The pods that wait for a decision.
+"""The units that wait for a decision.
 
-    added -> active -> taken -> (bound or deleted: removed)
-               ^         |-> parked: no fit. Woken into active if it now fits, or else into back-off
+    added -> active -> taken -> (assumed, bound or deleted: gone)
+               ^         |-> unschedulable: no fit. A requeue check makes it active, or sends it to back-off
                '-- back-off <-' an error
 
-Parked pods that would get the same verdict share a lot, so one look serves them all.
+A group's requeue check falls due after a change that could help it, and takes its turn among the active units.
 """
 
 from collections import Counter
@@ -12,133 +12,196 @@ from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
 from itertools import count
 
-from attrs import define, field
-
 from predicates.model.pods import Pod
+from scheduler.core.queue.order import Order
+from scheduler.core.queue.units import ACTIVE, BACKOFF, TAKEN, UNSCHEDULABLE, Entry, Group, Unit
 
-ACTIVE, BACKOFF, PARKED, TAKEN = "active", "backoff", "unschedulable", "taken"
-MAX_PARKED_SECONDS = 300.0  # The backstop, should a helpful change ever go unnoticed.
+MAX_UNSCHEDULABLE_SECONDS = 300.0  # The backstop, should a helpful change ever go unnoticed.
 
-
-@define(eq=False)
-class Entry:
-    pod: Pod
-    queued_at: float
-    arrival: int
-    state: str = TAKEN
-    ticket: int = 0  # Heaps delete lazily: an item whose ticket is no longer the entry's is dead.
-    attempts: int = 0
-    failed_at: float = 0.0
-    due_at: float = 0.0  # Its earliest timer, while it is parked or backing off.
-    urgent: bool = False
-    last_reported: tuple[str, str] | None = (
-        None  # For a gang's member: the message and nomination that it last reported.
-    )
-    lot: "Lot | None" = None
-
-
-@define(eq=False)
-class Lot:
-    key: Hashable
-    reads: int  # The kinds of change that could help.
-    reasons: frozenset[str]
-    entries: dict[str, Entry] = field(factory=dict)
+_Item = tuple[bool, tuple[int, float, int], int, Unit | Group]
 
 
 class SchedulingQueue:
     def __init__(self, initial_backoff: float, max_backoff: float) -> None:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
+        self.order = Order()
         self.entries: dict[str, Entry] = {}
-        self.lots: dict[Hashable, Lot] = {}
-        self.sizes: Counter[str] = Counter()
+        self.units: dict[Hashable, Unit] = {}
+        self.groups: dict[Hashable, Group] = {}
+        self.sizes: Counter[str] = Counter()  # Pods by state.
         self.arrivals: Counter[tuple[str, str]] = Counter()  # By state and cause.
-        self._active: list[tuple[bool, int, float, int, int, Entry]] = []
-        self._timers: list[tuple[float, int, Entry]] = []
+        self._lanes: dict[Hashable, list[_Item]] = {}
+        self._timers: list[tuple[float, int, Unit]] = []
+        self._settled: dict[int, dict[Group, None]] = {}  # The groups with no check due, by what they read.
+        self._changed_at: dict[int, int] = {}  # When each combination of changes last happened.
         self._tickets = count(1)
+        self._pushes = 0  # Since the heaps were last cleared of dead items.
 
-    def add(self, pod: Pod, now: float, *, urgent: bool = False) -> None:
-        entry = self.entries[pod.uid] = Entry(pod, now, next(self._tickets), urgent=urgent)
-        self.sizes[TAKEN] += 1
-        self.activate(entry, "UnscheduledPodAdd")
+    def add(self, pod: Pod, key: Hashable, now: float) -> Entry:
+        entry = self.entries[pod.uid] = Entry(pod, now, next(self._tickets))
+        self.activate(self.join(entry, key), "UnscheduledPodAdd")
+        return entry
 
     def remove(self, uid: str) -> None:
         if entry := self.entries.pop(uid, None):
-            self.take(entry)
-            self.sizes[TAKEN] -= 1
-            if len(self._active) + len(self._timers) > 2 * len(self.entries) + 256:
-                self._compact()  # A standby never pops, so nothing else would clear its heaps.
+            self.leave(entry)
 
-    def take(self, entry: Entry) -> None:
-        self._move(entry, TAKEN)
-
-    def attempt(self, entry: Entry, now: float) -> None:
-        self.take(entry)
-        entry.attempts += 1
-        entry.failed_at = now
-
-    def pop(self, now: float) -> Entry | None:
-        while self._timers and self._timers[0][0] <= now:
-            _, ticket, entry = heappop(self._timers)
-            if ticket == entry.ticket:
-                self.activate(entry, "BackoffComplete" if entry.state == BACKOFF else "UnschedulableTimeout")
-        while self._active:
-            *_, ticket, entry = heappop(self._active)
-            if ticket == entry.ticket:
-                self.take(entry)
-                return entry
-        return None
-
-    def activate(self, entry: Entry, cause: str) -> None:
-        self._move(entry, ACTIVE, cause)
+    def join(self, entry: Entry, key: Hashable) -> Unit:
+        """Move a pod into the unit with this key. A new unit starts as taken."""
+        if entry.unit and entry.unit.key == key:
+            return entry.unit
+        self.leave(entry)
         pod = entry.pod
-        heappush(self._active, (not entry.urgent, -pod.priority, pod.created or 0, entry.arrival, entry.ticket, entry))
+        rank = (-pod.priority, pod.created or 0, entry.arrival)
+        unit = entry.unit = self.units.get(key) or self.units.setdefault(key, Unit(key, rank))
+        unit.rank, unit.attempts = min(unit.rank, rank), max(unit.attempts, entry.attempts)
+        unit.entries[pod.uid] = entry
+        self.sizes[unit.state] += 1
+        return unit
 
-    def back_off(self, entry: Entry, cause: str) -> None:
-        self._move(entry, BACKOFF, cause)
-        delay = min(self._initial_backoff * 2 ** min(max(entry.attempts - 1, 0), 32), self._max_backoff)
-        self._set_timer(entry, entry.failed_at + delay)
+    def leave(self, entry: Entry) -> None:
+        if unit := entry.unit:
+            del unit.entries[entry.pod.uid]
+            self.sizes[unit.state] -= 1
+            entry.unit = None
+            if not unit.entries:
+                if unit.state != TAKEN:
+                    self._move(unit, TAKEN)
+                del self.units[unit.key]
 
-    def park(self, entry: Entry, key: Hashable, reads: int, reasons: frozenset[str], until: float | None) -> None:
-        self._move(entry, PARKED, "ScheduleAttemptFailure")
-        lot = entry.lot = self.lots.get(key) or self.lots.setdefault(key, Lot(key, reads, reasons))
-        lot.reads |= reads
-        lot.entries[entry.pod.uid] = entry
-        backstop = entry.failed_at + MAX_PARKED_SECONDS
-        self._set_timer(entry, backstop if until is None else min(until, backstop))
+    def attempt(self, unit: Unit, now: float) -> None:
+        unit.attempts += 1
+        unit.failed_at = now
+        for entry in unit.entries.values():
+            entry.attempts += 1
 
-    def wake(self, lot: Lot, cause: str, *, at_once: bool) -> None:
-        for entry in list(lot.entries.values()):
-            (self.activate if at_once else self.back_off)(entry, cause)
+    def pop(self, now: float) -> Unit | Group | None:
+        """A unit, which is then taken, or a group to check, which must then be woken or `settle`d."""
+        while self._timers and self._timers[0][0] <= now:
+            _, ticket, unit = heappop(self._timers)
+            if ticket == unit.ticket:
+                self.activate(unit, "BackoffComplete" if unit.state == BACKOFF else "UnschedulableTimeout")
+        if not self.has_turn():
+            return None
+        if len(self._lanes) == 1:
+            (heap,) = self._lanes.values()
+        else:
+            heap = self._lanes[self.order.pick({lane: each[0][3].head for lane, each in self._lanes.items()})]
+        item = heappop(heap)[3]
+        if isinstance(item, Unit):
+            self._move(item, TAKEN)
+        return item
 
-    def hasten(self, entry: Entry, when: float) -> None:
-        """Have a parked pod become active by then."""
-        if when < entry.due_at:
-            self._set_timer(entry, when)
+    def has_turn(self) -> bool:
+        """Whether a unit is active or a check is due."""
+        for lane, heap in list(self._lanes.items()):
+            while heap and heap[0][2] != heap[0][3].ticket:
+                heappop(heap)
+            if not heap:
+                del self._lanes[lane]
+        return bool(self._lanes)
+
+    def activate(self, unit: Unit, cause: str) -> None:
+        self._move(unit, ACTIVE, cause)
+        self._push(unit)
+
+    def back_off(self, unit: Unit, cause: str) -> None:
+        self._move(unit, BACKOFF, cause)
+        delay = min(self._initial_backoff * 2 ** min(max(unit.attempts - 1, 0), 32), self._max_backoff)
+        self._set_timer(unit, unit.failed_at + delay)
+
+    def set_unschedulable(
+        self, unit: Unit, key: Hashable, reads: int, reasons: frozenset[str] = frozenset(), until: float | None = None
+    ) -> Group:
+        """Have the unit wait, with the others of this key, for one of these kinds of change or for that time."""
+        self._move(unit, UNSCHEDULABLE, "ScheduleAttemptFailure")
+        group = unit.group = self.groups.get(key) or self.groups.setdefault(key, Group(key, reads, reasons, 0))
+        group.units[unit.key] = unit
+        if group.ticket:
+            group.reads |= reads
+        else:
+            self.settle(group, reads)
+        backstop = unit.failed_at + MAX_UNSCHEDULABLE_SECONDS
+        self._set_timer(unit, backstop if until is None else min(until, backstop))
+        return group
+
+    def note_changes(self, changes: int) -> bool:
+        """Make due the checks of the groups that these changes may have helped, and return whether there are any."""
+        self._changed_at[changes] = next(self._tickets)
+        helped = [group for reads, groups in self._settled.items() if reads & changes for group in groups]
+        for group in helped:
+            self.check_again(group)
+        return bool(helped)
+
+    def check_again(self, group: Group) -> None:
+        if not group.ticket:
+            self._unsettle(group)
+            group.ticket = next(self._tickets)
+            self._push(group)
+
+    def changes_since_check(self, group: Group) -> int:
+        changes = 0
+        for kinds, tick in self._changed_at.items():
+            changes |= kinds if tick > group.checked_at else 0
+        return changes
+
+    def settle(self, group: Group, reads: int = 0) -> None:
+        """The group's answer stands, until a change of a kind that it read before or reads now."""
+        self._unsettle(group)
+        group.reads, group.ticket, group.checked_at = group.reads | reads, 0, next(self._tickets)
+        self._settled.setdefault(group.reads, {})[group] = None
+
+    def wake(self, group: Group, cause: str, *, at_once: bool = True) -> None:
+        for unit in list(group.units.values()):
+            (self.activate if at_once else self.back_off)(unit, cause)
+
+    def hasten(self, unit: Unit, when: float) -> None:
+        """Have an unschedulable unit become active by then."""
+        if when < unit.due_at:
+            self._set_timer(unit, when)
 
     def next_timer(self) -> float | None:
         while self._timers and self._timers[0][1] != self._timers[0][2].ticket:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else None
 
-    def _set_timer(self, entry: Entry, when: float) -> None:
-        entry.due_at = when
-        heappush(self._timers, (when, entry.ticket, entry))
-        if len(self._timers) > 4 * len(self.entries) + 256:
-            self._compact()
+    def _push(self, item: Unit | Group) -> None:
+        unit = item.head
+        heappush(self._lanes.setdefault(self.order.lane(unit), []), (not unit.urgent, unit.rank, item.ticket, item))
+        self._count_push()
 
-    def _move(self, entry: Entry, state: str, cause: str | None = None) -> None:
-        if lot := entry.lot:
-            del lot.entries[entry.pod.uid]
-            if not lot.entries:
-                del self.lots[lot.key]
-        self.sizes[entry.state] -= 1
-        self.sizes[state] += 1
-        entry.state, entry.lot, entry.ticket = state, None, next(self._tickets)
+    def _set_timer(self, unit: Unit, when: float) -> None:
+        unit.due_at = when
+        heappush(self._timers, (when, unit.ticket, unit))
+        self._count_push()
+
+    def _move(self, unit: Unit, state: str, cause: str | None = None) -> None:
+        if group := unit.group:
+            del group.units[unit.key]
+            if not group.units:
+                self._unsettle(group)
+                group.ticket = 0
+                del self.groups[group.key]
+        self.sizes[unit.state] -= len(unit.entries)
+        self.sizes[state] += len(unit.entries)
+        unit.state, unit.group, unit.ticket = state, None, next(self._tickets)
         if cause:
             self.arrivals[state, cause] += 1
 
-    def _compact(self) -> None:
-        self._active = [item for item in self._active if item[4] == item[5].ticket]
-        self._timers = [item for item in self._timers if item[1] == item[2].ticket]
-        heapify(self._active)
-        heapify(self._timers)
+    def _unsettle(self, group: Group) -> None:
+        if group in self._settled.get(group.reads, ()):
+            del self._settled[group.reads][group]
+            if not self._settled[group.reads]:
+                del self._settled[group.reads]
+
+    def _count_push(self) -> None:
+        """A standby never pops, so nothing else would clear its heaps."""
+        self._pushes += 1
+        if self._pushes > 2 * len(self.units) + 256:
+            self._pushes = 0
+            for heap in self._lanes.values():
+                heap[:] = [item for item in heap if item[2] == item[3].ticket]
+                heapify(heap)
+            self._lanes = {lane: heap for lane, heap in self._lanes.items() if heap}
+            self._timers[:] = [item for item in self._timers if item[1] == item[2].ticket]
+            heapify(self._timers)

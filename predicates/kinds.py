@@ -1,0 +1,88 @@
+"""Every kind of object that decisions read. The watches, the permissions and the stores all follow this table."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from attrs import Factory, field, frozen
+
+from predicates.model import storage, workloads
+from predicates.model.meta import parse_labels
+from predicates.model.nodes import parse_node
+from predicates.model.pods import parse_pod
+from predicates.model.sharing import Json
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.stores import Store
+
+
+@frozen(eq=False)
+class Kind:
+    """An optional kind may be absent from the cluster, or forbidden to us."""
+
+    api_version: str
+    kind: str
+    plural: str
+    parse: Callable[[Json], object]
+    store: Callable[[Snapshot], Store[Any]] | None = None  # None for pods and nodes, which are rows and columns.
+    change: Change = Change.NODE  # What a rule that reads the store declares.
+    namespaced: bool = True
+    optional: bool = False
+    field_selector: str = ""
+    key: str = field(default=Factory(lambda self: self.kind, takes_self=True))  # Unique, which the kind is not.
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+def _controller(kind: str) -> Kind:
+    parse = partial(workloads.parse_workload, kind)
+    api_version = workloads.WORKLOAD_KINDS[kind]
+    return _workload(api_version, kind, f"{kind.lower()}s", parse, lambda c: c.workloads.controllers[kind])
+
+
+_workload = partial(Kind, change=Change.WORKLOADS)
+_storage = partial(Kind, change=Change.STORAGE, namespaced=False)
+_STORAGE = "storage.k8s.io/v1"
+
+# Succeeded pods hold no room, but they still count towards their gang.
+POD = Kind("v1", "Pod", "pods", parse_pod, field_selector="status.phase!=Failed")
+NODE = Kind("v1", "Node", "nodes", parse_node, namespaced=False)
+
+# fmt: off
+KINDS = (
+    POD,
+    NODE,
+    Kind("v1", "Namespace", "namespaces", lambda raw: parse_labels(raw["metadata"]), lambda c: c.namespaces,
+         Change.NAMESPACES, namespaced=False),
+    _workload("v1", "Service", "services", workloads.parse_service, lambda c: c.workloads.services),
+    *map(_controller, workloads.WORKLOAD_KINDS),
+    _storage("v1", "PersistentVolumeClaim", "persistentvolumeclaims", storage.parse_claim, lambda c: c.storage.claims,
+             namespaced=True),
+    _storage("v1", "PersistentVolume", "persistentvolumes", storage.parse_volume, lambda c: c.storage.volumes),
+    _storage(_STORAGE, "StorageClass", "storageclasses", storage.parse_storage_class, lambda c: c.storage.classes),
+    _storage(_STORAGE, "CSINode", "csinodes", storage.parse_attach_limits, lambda c: c.storage.attach_limits),
+    _storage(_STORAGE, "CSIDriver", "csidrivers", storage.parse_publishes_capacity,
+             lambda c: c.storage.publishes_capacity),
+    _storage(_STORAGE, "CSIStorageCapacity", "csistoragecapacities", storage.parse_capacity,
+             lambda c: c.storage.capacities, namespaced=True),
+    _storage(_STORAGE, "VolumeAttachment", "volumeattachments", storage.parse_attachment,
+             lambda c: c.storage.attachments),
+    Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", workloads.parse_budget, lambda c: c.budgets,
+         Change.BUDGETS),
+    _workload("pingcap.com/v1alpha1", "TidbCluster", "tidbclusters", workloads.parse_tidb_cluster,
+              lambda c: c.workloads.tidb_clusters, optional=True),
+    _workload("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", workloads.parse_pod_group,
+              lambda c: c.workloads.pod_groups, optional=True),
+    _workload("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", workloads.parse_pod_group,
+              lambda c: c.workloads.volcano_pod_groups, optional=True, key="VolcanoPodGroup"),
+)
+# fmt: on
+
+_BY_NAME = {(each.group, each.kind): each for each in KINDS}
+
+
+def kind_of(obj: Json) -> Kind | None:
+    """None for an object that no decision reads."""
+    return _BY_NAME.get((obj["apiVersion"].rpartition("/")[0], obj["kind"]))

@@ -1,0 +1,90 @@
+"""The guards that every engine has."""
+
+from collections import Counter
+
+from predicates.groups.high_availability import HighAvailability
+from predicates.groups.peers import Group, group_of, members, policy_of
+from predicates.model.pods import Pod
+from predicates.snapshot.pods import PodQuery
+from scheduler.core.eviction.protection import Claim, Guard
+
+
+class Peers(Guard):
+    """A member of a protected group never evicts another, if its own profile protects groups."""
+
+    def __init__(self, claim: Claim) -> None:
+        protects = HighAvailability.name in claim.profile_of(claim.claimant).filters
+        group = group_of(claim.claimant, claim.cluster) if protects else None
+        self.key = self._peers = group.peers if isinstance(group, Group) else None
+
+    def concerns(self, pod: Pod) -> bool:
+        return self._peers is not None and self._peers.selects_pod(pod)
+
+    def allowed(self, pods: list[Pod]) -> list[Pod]:
+        return pods if self._peers is None else [pod for pod in pods if not self.concerns(pod)]
+
+
+class Quorums(Guard):
+    """A quorum keeps its majority, if the victim's profile protects groups."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._quorums: dict[PodQuery, tuple[set[str], set[str], int]] = {}
+
+    def concerns(self, pod: Pod) -> bool:
+        return policy_of(pod) == "quorum" and HighAvailability.name in self._claim.profile_of(pod).filters
+
+    def allowed(self, pods: list[Pod]) -> list[Pod]:
+        lost: Counter[PodQuery] = Counter()
+        return [pod for pod in pods if self._survives(pod, lost)]
+
+    def _survives(self, pod: Pod, lost: Counter[PodQuery]) -> bool:
+        cluster, being_evicted = self._claim.cluster, self._claim.being_evicted
+        if not self.concerns(pod) or pod.terminating or pod.uid in being_evicted:
+            return True
+        group = group_of(pod, cluster)
+        if not isinstance(group, Group) or group.replicas is None:
+            # A majority of those that are left would shrink with each eviction, so a group of unknown size loses none.
+            return group is None
+        if group.peers not in self._quorums:
+            present = [member for member in members(group, cluster) if member.uid not in being_evicted]
+            majority = group.replicas // 2 + 1
+            self._quorums[group.peers] = ({m.uid for m in present}, {m.uid for m in present if m.ready}, majority)
+        everyone, ready, majority = self._quorums[group.peers]
+        if pod.uid not in everyone:
+            return True
+        # A member that is not Ready is still spared while its group is short, since it may be the way back.
+        if len(ready) - lost[group.peers] - (pod.uid in ready) < majority:
+            return False
+        lost[group.peers] += pod.uid in ready
+        return True
+
+
+class Budgets(Guard):
+    """As upstream, a disruption budget forbids nothing, but is kept wherever some node allows."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._budgets = claim.cluster.budgets
+        self._spent: Counter[tuple[str, str]] = Counter()
+        for pod in claim.earlier if self._budgets.items else ():
+            self._spend(pod, self._spent)
+
+    def concerns(self, pod: Pod) -> bool:
+        return bool(self._budgets.selecting(pod.namespace, pod.labels))
+
+    def costly(self, pods: list[Pod]) -> set[str]:
+        """Those that a budget no longer covers, once the ones before them have used it up."""
+        spent = self._spent.copy()
+        return {pod.uid for pod in pods if self._spend(pod, spent)}
+
+    def penalty(self, victims: list[Pod], costly: set[str]) -> int:
+        return sum(pod.uid in costly for pod in victims)
+
+    def _spend(self, pod: Pod, spent: Counter[tuple[str, str]]) -> bool:
+        exceeded = False
+        # As upstream: a pod without labels, and a budget with an empty selector, take no part.
+        for budget in self._budgets.selecting(pod.namespace, pod.labels) if pod.labels else ():
+            if budget.selector.requirements and pod.name not in budget.disrupted:
+                spent[budget.namespace, budget.name] += 1
+                exceeded |= spent[budget.namespace, budget.name] > budget.allowed
+        return exceeded

@@ -1,0 +1,6 @@
+"""What every engine has besides lone pods. Each feature is called once, and joins the engine's parts."""
+
+from scheduler.core.gangs.decisions import add_gangs
+from scheduler.core.parts import Feature
+
+FEATURES: tuple[Feature, ...] = (add_gangs,)

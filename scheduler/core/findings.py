@@ -1,0 +1,62 @@
+"""What a decision found, as plain values. `messages.py` puts them into words."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from attrs import frozen
+
+from predicates.evaluation.diagnosis import Diagnosis
+from predicates.model.pods import Pod
+
+
+@frozen
+class NodeRefusals:
+    """Each node is put down to the first rule that refused it."""
+
+    nodes: int
+    rejection: str | None  # A refusal of the whole pod, before any node was asked.
+    counts: Counter[str]  # Nodes by reason.
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis) -> "NodeRefusals":
+        return cls(diagnosis.nodes, diagnosis.rejection[1].text if diagnosis.rejection else None, diagnosis.counts)
+
+
+@frozen
+class Candidate:
+    """A node on which evictions would make room."""
+
+    node_name: str
+    victims: tuple[Pod, ...]  # Most important first.
+    cost: tuple[float, ...]  # Lower is better. It starts with each guard's penalty.
+
+
+@frozen
+class NoCandidate:
+    ineligible: str | None = None  # Why no search was made.
+    nodes: int = 0
+    counts: Mapping[str, int] = {}  # Nodes by the reason that evictions there would not do.
+    none_evictable: bool = False  # No pod anywhere may be its victim.
+    keeps_nomination: bool = False
+
+
+@frozen
+class Cause:
+    """Why pods are evicted, in the words that they are given."""
+
+    condition: str  # Follows the scheduler's name in the victim's DisruptionTarget condition.
+    event: str  # Goes before the node's name in the victim's event.
+
+
+@frozen
+class Evidence:
+    """What each node says to one pod alone, by node name."""
+
+    refusals: NodeRefusals
+    feasible: tuple[str, ...]
+    # Weighted, by rule. A feasible node is missing if a rule narrowed the choice to better domains.
+    scores: Mapping[str, Mapping[str, int]]
+    passed_over: Mapping[str, tuple[str, ...]]  # Those missing nodes, by that rule.
+    reasons: Mapping[str, tuple[str, ...]]  # For each refused node.
+    # For each reason, the few nodes that came nearest to passing, with the figures behind their refusal.
+    nearest: Mapping[str, tuple[tuple[str, str | None], ...]]

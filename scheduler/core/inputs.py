@@ -1,0 +1,52 @@
+"""What the engine is told: changes in the cluster, and writes of ours that failed."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from predicates.kinds import POD, Kind
+from predicates.model.pods import Pod
+from predicates.snapshot.stores import Key
+from scheduler.core.actions import Evict, Placement
+
+
+class Put(NamedTuple):
+    """A new or changed object."""
+
+    kind: Kind
+    key: Key
+    uid: str
+    value: object  # What its kind's parser gave, or None if it cannot be read.
+
+
+class Delete(NamedTuple):
+    kind: Kind
+    key: Key
+    uid: str
+
+    @classmethod
+    def of(cls, pod: Pod) -> "Delete":
+        return cls(POD, (pod.namespace, pod.name), pod.uid)
+
+
+class Relisted(NamedTuple):
+    """A list is complete, so whatever it lacks was deleted while we were not looking."""
+
+    kind: Kind
+    uids: Collection[str]
+
+
+class BindFailed(NamedTuple):
+    """These binds did not happen, and no longer can."""
+
+    placements: Collection[Placement]
+
+
+class EvictionFailed(NamedTuple):
+    """Some victims are staying, so the room will not come."""
+
+    eviction: Evict
+    spared: Sequence[Pod]
+
+
+Observation = Put | Delete | Relisted
+Outcome = BindFailed | EvictionFailed

@@ -1,0 +1,89 @@
+"""Decide a unit of one pod, which needs no trial."""
+
+from collections.abc import Hashable
+from random import Random
+
+from predicates.evaluation.diagnosis import Diagnosis
+from predicates.evaluation.pipeline import Verdict
+from predicates.model.pods import Pod
+from predicates.rule import RuleError
+from predicates.snapshot.arrays import row_count
+from predicates.snapshot.changes import NODE_CHANGED
+from scheduler.core.actions import UNSCHEDULABLE, Bind, Decision, Evict, Refuse, Work
+from scheduler.core.eviction.preemption import VICTIMS_CHANGED
+from scheduler.core.findings import Candidate, NodeRefusals
+from scheduler.core.parts import Parts, Plans
+from scheduler.core.placement import changes_at, choose, helpful_changes, occupy, own_rule, preview, relevant_changes
+from scheduler.core.queue.units import Group, Unit
+
+
+class LonePods:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._state, self._preemption = parts, parts.state, parts.preemption
+        self._cluster, self._queue = parts.state.cluster, parts.state.queue
+
+    def unit_key(self, pod: Pod) -> Hashable:
+        return pod.uid
+
+    def decide(self, unit: Unit) -> Work[Decision]:
+        entry, state = unit.first, self._state
+        self._queue.attempt(unit, self._cluster.now)
+        verdict = self._parts.judge(entry.pod)
+        if (row := choose(verdict, self._parts.random)) is not None:
+            placement = occupy(verdict, row, entry.attempts, entry.queued_at)
+            state.assume(placement, verdict)
+            return Decision((Bind((placement,)),))
+        diagnosis, until = verdict.diagnose(), changes_at(verdict)
+        reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
+        refusal, eviction = yield from self._refuse(verdict, diagnosis, self._parts.random)
+        nominated = refusal.nominated_node
+        state.nominate(entry.pod, nominated)
+        key = (verdict.key, entry.pod.may_preempt, bool(nominated))
+        reads |= VICTIMS_CHANGED if nominated else 0
+        self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until)
+        if eviction:
+            state.expect(eviction)
+        return Decision((refusal, eviction) if eviction else (refusal,))
+
+    def check(self, group: Group) -> None:
+        pod = group.head.first.pod
+        try:
+            verdict = self._parts.judge(pod)
+            fits = row_count(verdict.feasible()) > 0
+            openings = self._opens_preemption(verdict)
+        except RuleError:
+            fits = True  # The attempt will report it.
+        if not fits:
+            diagnosis = verdict.diagnose()
+            new_victims = self._queue.changes_since_check(group) & openings and diagnosis.resolvable().any()
+            if not (new_victims or self._cluster.nominees.node_of(pod.uid) or diagnosis.counts.keys() != group.reasons):
+                self._queue.settle(group, helpful_changes(diagnosis) | openings)
+                return
+        self._queue.wake(group, "ClusterChanged", at_once=fits)
+
+    def dry_run(self, pod: Pod, random: Random, plans: Plans) -> Work[Decision]:
+        verdict = self._parts.judge(pod)
+        if (row := choose(verdict, random)) is not None:
+            return Decision((Bind((preview(verdict, row),)),))
+        refusal, eviction = yield from self._refuse(verdict, verdict.diagnose(), random)
+        return Decision((refusal, eviction) if eviction else (refusal,))
+
+    def _refuse(self, verdict: Verdict, diagnosis: Diagnosis, random: Random) -> Work[tuple[Refuse, Evict | None]]:
+        """For a pod that fits nowhere: why, and the eviction that would make room if there is one."""
+        pod, blocker, found = verdict.pod, own_rule(verdict, diagnosis), None
+        if self._parts.profile_of(pod).preempts and diagnosis.nodes:
+            found = yield from self._preemption.search(verdict, diagnosis, random)
+        if isinstance(found, Candidate):
+            nominated, eviction = found.node_name, self._preemption.eviction(pod, found)
+        else:
+            nominated = self._cluster.nominees.node_of(pod.uid) if found and found.keeps_nomination else ""
+            eviction = None
+        return Refuse(
+            pod, UNSCHEDULABLE, diagnosis.message, nominated, NodeRefusals.of(diagnosis), found, blocker
+        ), eviction
+
+    def _opens_preemption(self, verdict: Verdict) -> int:
+        """The kinds of change after which preemption may find room for the pod: none if it cannot preempt."""
+        if self._preemption.is_possible(verdict.pod):
+            return VICTIMS_CHANGED | NODE_CHANGED | relevant_changes(verdict)
+        return 0

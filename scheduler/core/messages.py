@@ -1,0 +1,32 @@
+"""The words for what preemption found: kube-scheduler's for the pod's condition, and plain ones for people."""
+
+from predicates.evaluation.diagnosis import counted_reasons, summary
+from scheduler.core.findings import Candidate, NoCandidate
+
+GATED = "Scheduling is blocked due to non-empty scheduling gates"
+NOT_HELPFUL = "Preemption is not helpful for scheduling"
+NO_VICTIMS = "No preemption victims found for incoming pod"
+PROTECTED = "node(s) had victims that are the pod's peers or that a quorum needs"
+
+_PLAINLY = {NOT_HELPFUL: "node(s) refuse it whatever is evicted", NO_VICTIMS: "node(s) have no pod of lower priority"}
+_LACKING = "Insufficient "
+
+
+def pod_message(refusal: str, preemption: Candidate | NoCandidate | None) -> str:
+    if not isinstance(preemption, NoCandidate):
+        return refusal
+    return f"{refusal} preemption: {preemption.ineligible or summary(preemption.nodes, preemption.counts)}"
+
+
+def why_no_candidate(found: NoCandidate, priority: int) -> str:
+    if found.ineligible:
+        return found.ineligible
+    if found.none_evictable:
+        return f"no pod has a priority below its {priority}."
+    return counted_reasons(found.counts, _plainly)
+
+
+def _plainly(reason: str) -> str:
+    if reason.startswith(_LACKING):
+        return f"node(s) would still lack {reason.removeprefix(_LACKING)}"
+    return _PLAINLY.get(reason, reason)

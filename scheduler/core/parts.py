@@ -1,0 +1,66 @@
+"""The engine's parts, and the places where a feature joins them. `features.py` lists the features."""
+
+from collections.abc import Callable, Hashable
+from random import Random
+from typing import Any, Protocol
+
+from attrs import Factory, frozen
+
+from predicates.evaluation.pipeline import Verdict
+from predicates.model.pods import Pod
+from scheduler.core.actions import Decision, Work
+from scheduler.core.eviction.preemption import Preemption
+from scheduler.core.profiles import Profile
+from scheduler.core.queue.units import Group, Unit
+from scheduler.core.state import ClusterState
+
+# Kept by a caller between dry runs on an unchanged cluster, so that the pods of one unit share one plan.
+Plans = dict[Hashable, Any]
+
+
+class Decider(Protocol):
+    """Decides one sort of unit."""
+
+    def unit_key(self, pod: Pod) -> Hashable | None:
+        """The unit that the pod belongs to now, or None if it is not of this sort."""
+
+    def decide(self, unit: Unit) -> Work[Decision | None]:
+        """Each of the unit's pods must end up assumed, or back in the queue."""
+
+    def check(self, group: Group) -> None:
+        """After a change: wake the group, or settle it."""
+
+    def dry_run(self, pod: Pod, random: Random, plans: Plans) -> Work[Decision]:
+        """What `decide` would do about this pod, with nothing changed."""
+
+
+@frozen
+class Denial:
+    """Why a unit may not start, although there may be room."""
+
+    reason: str  # Of its pods' condition. It is never Unschedulable, which makes an autoscaler buy nodes.
+    message: str
+    reads: int  # The kinds of change that could lift it.
+    key: Hashable  # Equal for units whose denials are lifted together.
+
+
+Admission = Callable[[list[Pod]], Denial | None]
+
+
+@frozen
+class Parts:
+    """A feature may also add to `state.trackers` and `preemption.guards`, or replace the queue's order and the
+    policy of `preemption`."""
+
+    state: ClusterState
+    preemption: Preemption
+    profile_of: Callable[[Pod], Profile]
+    random: Random
+    deciders: list[Decider] = Factory(list)  # Asked in turn. A pod that none takes is decided alone.
+    admissions: list[Admission] = Factory(list)
+
+    def judge(self, pod: Pod) -> Verdict:
+        return self.profile_of(pod).pipeline.judge(pod, self.state.cluster)
+
+
+Feature = Callable[[Parts], object]

@@ -1,0 +1,19 @@
+"""Whose turn it is."""
+
+from collections.abc import Hashable, Mapping
+
+from scheduler.core.queue.units import Unit
+
+
+class Order:
+    """Within a lane, units go by priority and then by age. This default has one lane.
+
+    An order that changes with each bind, as a fair share does, cannot be a sort key, so it picks a lane at each turn.
+    """
+
+    def lane(self, unit: Unit) -> Hashable:
+        return None
+
+    def pick(self, heads: Mapping[Hashable, Unit]) -> Hashable:
+        """Which lane goes next, given the first unit of each. It is asked only if there are several."""
+        return next(iter(heads))

@@ -1,0 +1,64 @@
+"""What the queue holds. A unit is the pods that are decided together, which is usually one."""
+
+from collections.abc import Hashable
+
+from attrs import define, field
+
+from predicates.model.pods import Pod
+
+# The states of a unit. The first three are also its pods' label in the metrics.
+ACTIVE, BACKOFF, UNSCHEDULABLE, TAKEN = "active", "backoff", "unschedulable", "taken"
+
+
+@define(eq=False)
+class Entry:
+    """A pod of ours that is not bound yet."""
+
+    pod: Pod  # The latest copy.
+    queued_at: float
+    arrival: int
+    attempts: int = 0
+    unit: "Unit | None" = None  # None while it is assumed.
+
+
+@define(eq=False)
+class Unit:
+    key: Hashable  # A lone pod's is its UID.
+    rank: tuple[int, float, int]  # Its best pod's: by priority, then by age.
+    entries: dict[str, Entry] = field(factory=dict)
+    state: str = TAKEN
+    ticket: int = 0  # Heaps delete lazily: an item whose ticket is no longer the unit's is dead.
+    attempts: int = 0
+    failed_at: float = 0.0
+    due_at: float = 0.0  # Its earliest timer, while it is unschedulable or backing off.
+    urgent: bool = False  # It goes ahead of every priority.
+    group: "Group | None" = None
+
+    @property
+    def head(self) -> "Unit":
+        return self
+
+    @property
+    def first(self) -> Entry:
+        return next(iter(self.entries.values()))
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [entry.pod for entry in self.entries.values()]
+
+
+@define(eq=False)
+class Group:
+    """Unschedulable units that would get the same answer, so that one requeue check serves them all."""
+
+    key: Hashable
+    reads: int  # The kinds of change that could help.
+    reasons: frozenset[str]
+    checked_at: int  # By the queue's count of changes.
+    units: dict[Hashable, Unit] = field(factory=dict)
+    ticket: int = 0  # Not 0 while its check is due.
+
+    @property
+    def head(self) -> Unit:
+        """The unit that stands for all."""
+        return next(iter(self.units.values()))

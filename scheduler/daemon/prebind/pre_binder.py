@@ -1,0 +1,29 @@
+"""What a pre-binder is: it writes one kind of reservation to the cluster, before the pod is bound."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Generic
+
+from predicates.snapshot.reservations import R
+from scheduler.core.actions import Placement
+from scheduler.kube.access import Need
+from scheduler.kube.client import Client
+from scheduler.service.informers import Informers
+
+
+class PreBindError(Exception):
+    """The pod cannot be bound on this node. The text becomes its message."""
+
+
+class PreBinder(Generic[R]):
+    needs: ClassVar[tuple[Need, ...]] = ()
+
+    def __init__(self, informers: Informers, client: Client) -> None:
+        """`client` is guarded by the Lease."""
+        self.informers, self.client = informers, client
+
+    async def prepare(self, placement: Placement, reserved: Sequence[R]) -> None:
+        """Return once the pod may be bound, or raise PreBindError. A gang's other members may cancel it."""
+        raise NotImplementedError
+
+    async def undo(self, placement: Placement, reserved: Sequence[R]) -> None:
+        """The pod will not be bound here, however far `prepare` got. Its room is released once this returns."""

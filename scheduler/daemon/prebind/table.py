@@ -1,0 +1,9 @@
+"""The pre-binder for each kind of reservation. One that has none is held in memory alone."""
+
+from typing import Any
+
+from predicates.rules.volume_binding import VolumeReservation
+from scheduler.daemon.prebind.pre_binder import PreBinder
+from scheduler.daemon.prebind.volumes import VolumeBinder
+
+PRE_BINDERS: dict[type, type[PreBinder[Any]]] = {VolumeReservation: VolumeBinder}

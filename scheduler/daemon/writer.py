@@ -1,0 +1,86 @@
+"""A leader's effects: binds, evictions, conditions and events."""
+
+import asyncio
+import time
+from typing import assert_never
+
+from scheduler.core.actions import Bind, Decision, Evict, Refuse
+from scheduler.daemon.binder import Binder
+from scheduler.daemon.catch_up import CatchUp
+from scheduler.daemon.conditions import Conditions
+from scheduler.daemon.evictor import Evictor
+from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.prebind.table import PRE_BINDERS
+from scheduler.daemon.recorder import Recorder
+from scheduler.kube import events, writes
+from scheduler.kube.client import Client
+from scheduler.kube.events import EventSink
+from scheduler.service.informers import Informers
+
+NEEDS = (*writes.NEEDS, *(need for each in PRE_BINDERS.values() for need in each.needs), *events.NEEDS)
+
+_IDLE_POLL_SECONDS = 0.02
+
+
+class Writer:
+    def __init__(
+        self,
+        informers: Informers,
+        client: Client,
+        metrics: Metrics,
+        tasks: asyncio.TaskGroup,
+        *,
+        identity: str,
+        max_binds: int,
+    ) -> None:
+        """`client` must be guarded by the Lease. Binds and evictions run in `tasks`."""
+        self._engine, self._tasks, self._max_binds = informers.engine, tasks, max_binds
+        self._stopping = False
+        self._catch_up = CatchUp(informers, client, identity)
+        self.events = EventSink(client, identity, self._give_way)
+        self.conditions = Conditions(informers, client, self.events, self._give_way)
+        self.recorder = Recorder(informers.engine, self.conditions, self.events, metrics)
+        pre_binders = {kind: build(informers, client) for kind, build in PRE_BINDERS.items()}
+        self.binder = Binder(informers, client, pre_binders, self.recorder, self._catch_up.next_token, tasks)
+        self._evictor = Evictor(informers, client, self.events)
+        self._evictions: set[asyncio.Task[None]] = set()
+
+    @property
+    def ready(self) -> bool:
+        return not self._catch_up.due and self.binder.in_flight < self._max_binds
+
+    async def catch_up(self) -> None:
+        if self._catch_up.due:
+            await self._catch_up.attempt()
+            return
+        # Decisions made in a batch find the processor's caches warm, so wait for more than one free place.
+        while self.binder.in_flight > self._max_binds // 2:
+            await self.binder.finished.wait()
+
+    def carry_out(self, decision: Decision, started: float) -> None:
+        for action in decision.actions:
+            if isinstance(action, Bind):
+                self.binder.start(action, started)
+            elif isinstance(action, Refuse):
+                self.conditions.report(action)
+            elif isinstance(action, Evict):
+                task = self._tasks.create_task(self._evictor.evict(action), name="evict")
+                self._evictions.add(task)
+                task.add_done_callback(self._evictions.discard)
+            else:
+                assert_never(action)
+
+    async def drain(self) -> None:
+        self._stopping = True
+        self._evictor.stop()
+        await self.binder.drain()
+        if self._evictions:
+            await asyncio.wait(self._evictions)
+
+    async def _give_way(self, seconds: float) -> None:
+        """Return when no pod is being placed, or after so many seconds."""
+        deadline = time.monotonic() + seconds
+        while not self._stopping and time.monotonic() < deadline:
+            if not (self.binder.in_flight or self._evictor.in_flight or self._engine.has_active_pods):
+                return
+            await asyncio.sleep(_IDLE_POLL_SECONDS)

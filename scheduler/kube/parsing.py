@@ -1,0 +1,31 @@
+"""From API objects to the engine's typed input."""
+
+import logging
+
+from predicates.kinds import Kind
+from predicates.model.sharing import Json
+from predicates.snapshot.stores import Key
+from scheduler.core.inputs import Delete, Put
+
+log = logging.getLogger(__name__)
+
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+def put_of(kind: Kind, raw: Json) -> Put:
+    """An object that cannot be read is logged, and stops nothing else."""
+    key, value = _key(raw), None
+    try:
+        value = kind.parse(raw)
+    except _MALFORMED as error:
+        log.warning("Ignoring %s %s, which cannot be read: %r", kind.key, "/".join(filter(None, key)), error)
+    return Put(kind, key, raw["metadata"]["uid"], value)
+
+
+def delete_of(kind: Kind, raw: Json) -> Delete:
+    return Delete(kind, _key(raw), raw["metadata"]["uid"])
+
+
+def _key(raw: Json) -> Key:
+    metadata = raw["metadata"]
+    return metadata.get("namespace", ""), metadata["name"]
