@@ -78,7 +78,8 @@ def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
     with asyncio.Runner() as runner:
         members = runner.run(read_fleet(args.kubeconfig, args.context, preference.namespace, preference.name))
         rooms = {member.context: ClusterCapacity(policy, member.objects, member.deployment) for member in members}
-        proposal = propose_by_trial(preference, rooms, args.method)
+        running = {name: room.running for name, room in rooms.items()}
+        proposal = propose_by_trial(preference, running, lambda name, count: rooms[name].fitting(count), args.method)
         _report(preference, proposal, args)
         if args.apply:
             runner.run(scale_fleet(members, proposal.plan.replicas))

@@ -46,25 +46,35 @@ class ReplicaPreference:
 
 def read_preference(path: str) -> ReplicaPreference:
     """The file may hold other objects too, such as the Deployment."""
-    found = [obj for document in read_documents(path) for obj in _objects(document) if obj.get("kind", KIND) == KIND]
+    found = find_preferences(path)
     if len(found) != 1:
         raise file_error(path, f"must hold one {KIND}, but holds {len(found) or 'none'}")
     try:
-        document = _DOCUMENT(found[0])
+        return parse_preference(found[0])
+    except ValueError as error:
+        raise file_error(path, str(error)) from None
+
+
+def find_preferences(path: str) -> list[dict[str, Any]]:
+    return [obj for document in read_documents(path) for obj in _objects(document) if obj.get("kind", KIND) == KIND]
+
+
+def parse_preference(raw: dict[str, Any]) -> ReplicaPreference:
+    """A ValueError names the field."""
+    try:
+        document = _DOCUMENT(raw)
         metadata, spec = document.get("metadata", {}), document["spec"]
         # As in KubeFed, no entries at all means an even split.
         clusters = parse_preferences(spec.get("clusters") or {ANY_TARGET: {"weight": 1}}, "spec.clusters")
     except checks.Invalid as error:
-        raise file_error(path, error.lines()[0]) from None
-    except ValueError as error:
-        raise file_error(path, str(error)) from None
+        raise ValueError(error.lines()[0]) from None
     return ReplicaPreference(
         name=metadata.get("name", ""),
         namespace=metadata.get("namespace", ""),
         target_kind=spec.get("targetKind", ""),
         total=spec["totalReplicas"],
         rebalance=spec.get("rebalance", False),
-        clusters=clusters,
+        clusters=dict(clusters),
     )
 
 

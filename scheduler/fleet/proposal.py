@@ -1,11 +1,10 @@
 """A plan for one workload, from given figures or from trials on each cluster."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from attrs import frozen
 
 from predicates.planner import Plan, plan
-from scheduler.fleet.capacity import ClusterCapacity
 from scheduler.fleet.preference import ReplicaPreference
 
 
@@ -38,16 +37,19 @@ def propose(
     return Proposal(result, current, capacity)
 
 
-def propose_by_trial(preference: ReplicaPreference, rooms: Mapping[str, ClusterCapacity], method: str) -> Proposal:
+def propose_by_trial(
+    preference: ReplicaPreference, current: Mapping[str, int], fitting: Callable[[str, int], int], method: str
+) -> Proposal:
     """Try each cluster at its planned size, and plan again around those that fall short.
 
-    One trial at the total would not do: a quorum or a split allows each node more, the more replicas there are.
+    `fitting` says how many of so many replicas a cluster can run. One trial at the total would not do: a quorum or a
+    split allows each node more, the more replicas there are.
     """
-    current, capacity = {name: room.running for name, room in rooms.items()}, dict[str, int]()
+    capacity: dict[str, int] = {}
     while True:
-        proposal = propose(preference, list(rooms), current, capacity, method)
+        proposal = propose(preference, list(current), current, capacity, method)
         planned = proposal.plan.replicas
-        short = {name: fit for name, room in rooms.items() if (fit := room.fitting(planned[name])) < planned[name]}
+        short = {name: fit for name, count in planned.items() if (fit := fitting(name, count)) < count}
         if not short:
             return proposal
         capacity = capacity | short

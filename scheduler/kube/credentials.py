@@ -128,7 +128,10 @@ def _login(loop: asyncio.AbstractEventLoop, shared: object) -> asyncio.Lock:
 
 async def connect(kubeconfig: str | None, context: str | None, master: str | None) -> Connection:
     """Find the cluster as kubectl does and load its credentials, without contacting it. Raises InputError."""
-    target = find_target(kubeconfig, context, master)
+    return await connect_to(find_target(kubeconfig, context, master))
+
+
+async def connect_to(target: Target) -> Connection:
     try:
         connection = Connection(target)
         await connection.load()

@@ -110,13 +110,18 @@ def find_target(kubeconfig: str | None, context: str | None, master: str | None)
         kept = ProviderEntry(user[_FILE], names["user"]) if refreshes else None
         return Target(cluster | override, user, names.get("namespace") or _own_namespace(), origin, kept)
     if not kubeconfig and in_cluster():
-        user = {"tokenFile": str(SERVICE_ACCOUNT / "token")}
-        return Target(_own_cluster() | override, user, _own_namespace(), "in-cluster configuration")
+        return own_target(override)
     if master:
         return Target(override, {}, "default", "--master")
     if files:
         raise InputError(f"{origin} has no current-context; set one or pass --context")
     raise InputError(f"no kubeconfig at {', '.join(wanted)}, and not running in a cluster; pass --kubeconfig")
+
+
+def own_target(override: dict[str, str]) -> Target:
+    """The cluster that this pod runs in, as its service account."""
+    user = {"tokenFile": str(SERVICE_ACCOUNT / "token")}
+    return Target(_own_cluster() | override, user, _own_namespace(), "in-cluster configuration")
 
 
 def in_cluster() -> bool:

@@ -3,6 +3,7 @@
 import itertools
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -128,10 +129,15 @@ class Sandbox:
     def kill_api_server(self) -> None:
         self._api_server.end()
 
+    def pause_api_server(self) -> None:
+        """Connections to it stay open and get no answer, until `start_api_server`."""
+        self._api_server.send_signal(signal.SIGSTOP)
+
     def start_api_server(self) -> None:
         """Start the API server on its usual port, unless it is running, and wait until it is ready."""
         if self._api_server.poll() is not None:
             self._api_server = self._spawn_api_server()
+        self._api_server.send_signal(signal.SIGCONT)
         wait_until(self._is_ready, "kube-apiserver to be ready", timeout=_START_SECONDS, interval=0.1)
 
     def restart_api_server(self) -> None:
