@@ -10,6 +10,7 @@ from predicates.groups.pool_split import PoolSplit
 from predicates.groups.stable_scheduling import StableScheduling
 from predicates.rule import Rule
 from predicates.rules.balanced import NodeResourcesBalancedAllocation
+from predicates.rules.declared_features import NodeDeclaredFeatures
 from predicates.rules.image_locality import ImageLocality
 from predicates.rules.node_affinity import NodeAffinity
 from predicates.rules.pod_affinity import InterPodAffinity
@@ -55,15 +56,16 @@ _TABLE = (
     _of(NodeResourcesFit, *FILTER, *SCORE, weight=1),
     _of(VolumeRestrictions, *FILTER),
     _of(NodeVolumeLimits, *FILTER),
-    _of(VolumeBinding, *FILTER, *SCORE, "reserve", "preBind"),
+    _of(VolumeBinding, *FILTER, *SCORE, "reserve", "preBind", weight=1),
     _of(VolumeZone, *FILTER),
     _of(PodTopologySpread, *FILTER, *SCORE, weight=2),
     _of(InterPodAffinity, *FILTER, *SCORE, weight=2),
-    Plugin("DynamicResources", ("preEnqueue", *FILTER, "postFilter", "reserve", "preBind")),
+    Plugin("DynamicResources", ("preEnqueue", *FILTER, "postFilter", *SCORE, "reserve", "preBind")),
     Plugin("DefaultPreemption", ("preEnqueue", "postFilter")),
     _of(NodeResourcesBalancedAllocation, *SCORE, weight=1),
     _of(ImageLocality, "score", weight=1),
     Plugin("DefaultBinder", ("bind",)),
+    _of(NodeDeclaredFeatures, *FILTER),
     _of(HighAvailability, *FILTER, upstream=False),
     _of(StableScheduling, *FILTER, upstream=False),
     _of(PoolSplit, *FILTER, upstream=False),

@@ -11,9 +11,8 @@ from predicates.groups.tidb import tidb_component
 from predicates.model.constraints import NodePreference
 from predicates.model.nodes import Tolerations
 from predicates.model.pods import Pod
-from predicates.model.selectors import NodeSelector
 from predicates.rule import Note, Reason, Refusals, Rule
-from predicates.rules.claims import bound_volumes
+from predicates.rules.claims import Reach, bound_volumes, reaches
 from predicates.rules.node_affinity import acceptable
 from predicates.rules.taints import barred
 from predicates.rules.unschedulable import cordoned
@@ -34,7 +33,7 @@ class QuorumMember:
     is_job: bool
     # Its ordinal is beyond the replica count that we have seen, so that count is probably behind.
     surplus: bool
-    affinities: tuple[NodeSelector, ...]  # Of its bound volumes.
+    reaches: tuple[Reach, ...]  # Of its bound volumes.
     zones: Zones
     # Set for a PD failover replacement, which needs to know the domains that its kind can use.
     replacement: tuple[NodePreference, Tolerations] | None
@@ -106,7 +105,7 @@ class HighAvailability(Rule[QuorumMember]):
             frozenset(use.name for use in pod.claims) if groups.GROUP in pod.labels else frozenset(),
             groups.is_job(pod),
             surplus,
-            tuple(volume.affinity for volume in volumes if volume.affinity is not None),
+            reaches(volumes),
             frozenset(zone for volume in volumes for zone in zones_of(volume)),
             (template.node_preference, template.tolerations) if replaces else None,
         )
@@ -170,12 +169,12 @@ class HighAvailability(Rule[QuorumMember]):
 
 def _pinned_domain(member: QuorumMember, cluster: Snapshot) -> int:
     """The code of the one domain to which the member's bound volumes confine it, or -1."""
-    if not (member.affinities or member.zones):
+    if not (member.reaches or member.zones):
         return -1
     nodes = cluster.nodes
     reachable = ~outside(member.zones, nodes, nodes.rows)
-    for affinity in member.affinities:
-        reachable &= nodes.matching_any(affinity, nodes.rows)
+    for reach in member.reaches:
+        reachable &= reach.nodes(cluster, nodes.rows)
     codes = nodes.label(member.group.topology_key).codes[nodes.rows][reachable]
     if len(codes) == 1:  # A local disk, whose node may not even have the label.
         return int(codes[0])

@@ -2,18 +2,10 @@
 
 from attrs import frozen
 
+from predicates.model.migration import IN_TREE
 from predicates.model.sharing import Json
 
-# Volume source -> the field that identifies a disk, its in-tree provisioner, and the driver that took over.
-_MIGRATED = {
-    "awsElasticBlockStore": ("volumeID", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
-    "gcePersistentDisk": ("pdName", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
-    "azureDisk": ("diskURI", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
-    "cinder": ("volumeID", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
-    "portworxVolume": ("volumeID", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
-}
-DRIVER_OF_PROVISIONER = {provisioner: driver for _, provisioner, driver in _MIGRATED.values()}
-DISK_SOURCES = frozenset({*_MIGRATED, "iscsi", "rbd"})
+DISK_SOURCES = frozenset({*IN_TREE, "iscsi", "rbd"})
 
 
 @frozen(cache_hash=True)
@@ -22,6 +14,7 @@ class Attachable:
 
     driver: str
     handle: str
+    plugin: str = ""  # The in-tree plugin, for a volume that is not written as a CSI one.
 
 
 @frozen(cache_hash=True)
@@ -35,11 +28,12 @@ class Disk:
 def parse_attachable(source: Json) -> Attachable | None:
     if csi := source.get("csi"):
         return Attachable(csi["driver"], csi["volumeHandle"]) if "volumeHandle" in csi else None
-    for name, (field, _, driver) in _MIGRATED.items():
+    for name, plugin in IN_TREE.items():
         if name in source:
-            handle = source[name].get(field, "")
+            handle = source[name].get(plugin.disk_field, "")
             # An EBS volume may be spelt aws://zone/vol-1 or vol-1.
-            return Attachable(driver, handle.rpartition("/")[2] if name == "awsElasticBlockStore" else handle)
+            handle = handle.rpartition("/")[2] if name == "awsElasticBlockStore" else handle
+            return Attachable(plugin.driver, handle, plugin.name)
     return None
 
 

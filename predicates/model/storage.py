@@ -1,9 +1,12 @@
 """Claims, volumes, storage classes and what CSI drivers publish."""
 
+from typing import Any
+
 from attrs import field, frozen
 
 from predicates.model.disks import Attachable, parse_attachable
 from predicates.model.meta import parse_labels, parse_owner
+from predicates.model.migration import Translation, translate
 from predicates.model.quantity import parse_whole
 from predicates.model.selectors import (
     EVERYTHING,
@@ -20,6 +23,7 @@ from predicates.model.sharing import FrozenMap, Json, Labels, shared
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
 
 
 @frozen(cache_hash=True)
@@ -67,6 +71,22 @@ class Volume:
     available: bool
     terminating: bool
     attachable: Attachable | None
+    translation: Translation | None  # For an in-tree volume whose affinity changes once it is bound.
+
+
+@frozen(cache_hash=True)
+class NodeDrivers:
+    """A CSINode."""
+
+    installed: frozenset[str]
+    limits: FrozenMap[int]  # A driver that publishes none has no limit.
+    migrated: frozenset[str]  # The in-tree plugins whose volumes the node hands to CSI drivers.
+
+
+@frozen
+class Driver:
+    publishes_capacity: bool
+    required_on_node: bool
 
 
 @frozen(cache_hash=True)
@@ -81,6 +101,7 @@ class Capacity:
     class_name: str
     nodes: Selector
     largest_bytes: int
+    total_bytes: int
 
 
 @frozen
@@ -121,20 +142,22 @@ def parse_claim(raw: Json) -> Claim:
 def parse_volume(raw: Json) -> Volume:
     metadata, spec = raw["metadata"], raw["spec"]
     required, ref = (spec.get("nodeAffinity") or {}).get("required"), spec.get("claimRef")
+    labels, affinity = parse_labels(metadata), None if required is None else _volume_affinity(required)
     return Volume(
         name=metadata["name"],
         resource_version=metadata.get("resourceVersion", ""),
-        labels=parse_labels(metadata),
+        labels=labels,
         class_name=_class_name(raw),
         size_bytes=parse_whole((spec.get("capacity") or {}).get("storage", "0")),
         access_modes=_modes(spec.get("accessModes")),
         volume_mode=spec.get("volumeMode") or "Filesystem",
         attributes_class=spec.get("volumeAttributesClassName") or "",
-        affinity=None if required is None else _volume_affinity(required),
+        affinity=affinity,
         claim_ref=ClaimRef(ref.get("namespace", ""), ref.get("name", ""), ref.get("uid", "")) if ref else None,
         available=(raw.get("status") or {}).get("phase") == "Available",
         terminating="deletionTimestamp" in metadata,
         attachable=parse_attachable(spec),
+        translation=translate(spec, affinity, labels),
     )
 
 
@@ -165,21 +188,31 @@ def parse_storage_class(raw: Json) -> StorageClass:
     )
 
 
-def parse_attach_limits(raw: Json) -> FrozenMap[int]:
-    """A CSINode's limits by driver. A driver that publishes none has no limit."""
+def parse_node_drivers(raw: Json) -> NodeDrivers:
     drivers = (raw.get("spec") or {}).get("drivers") or ()
     counts = {driver["name"]: (driver.get("allocatable") or {}).get("count") for driver in drivers}
-    return FrozenMap({name: count for name, count in counts.items() if count is not None})
+    migrated = (raw["metadata"].get("annotations") or {}).get(MIGRATED_PLUGINS, "")
+    return _node_drivers((counts, migrated))
 
 
-def parse_publishes_capacity(raw: Json) -> bool:
-    return bool((raw.get("spec") or {}).get("storageCapacity"))
+@shared
+def _node_drivers(raw: list[Any]) -> NodeDrivers:
+    limits = FrozenMap({name: count for name, count in raw[0].items() if count is not None})
+    return NodeDrivers(frozenset(raw[0]), limits, frozenset(raw[1].split(",")))
+
+
+def parse_driver(raw: Json) -> Driver:
+    spec = raw.get("spec") or {}
+    return Driver(bool(spec.get("storageCapacity")), bool(spec.get("preventPodSchedulingIfMissing")))
 
 
 def parse_capacity(raw: Json) -> Capacity:
     largest = raw.get("maximumVolumeSize") or raw.get("capacity")
     return Capacity(
-        raw["storageClassName"], parse_selector(raw.get("nodeTopology")), parse_whole(largest) if largest else -1
+        raw["storageClassName"],
+        parse_selector(raw.get("nodeTopology")),
+        parse_whole(largest) if largest else -1,
+        parse_whole(raw.get("capacity") or "0"),
     )
 
 

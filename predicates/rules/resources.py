@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from predicates.model.quantity import format_amount
 from predicates.model.requests import Requests
 from predicates.model.sharing import NONE
 from predicates.rule import MAX_SCORE, Reason, Refusals, Requested, Rule, Sees
+from predicates.rules.shape import shape_table
 from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, at_most, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
@@ -30,17 +30,6 @@ def _shortage(resource: str, preemption_may_help: bool) -> Reason:
     return Reason("Too many pods" if resource == "pods" else f"Insufficient {resource}", preemption_may_help)
 
 
-def _shape_table(points: list[Mapping[str, int]]) -> Ints:
-    """The score for each whole percentage of use, along RequestedToCapacityRatio's broken line."""
-    corners = [(point.get("utilization", 0), point.get("score", 0) * 10) for point in points]
-    table = np.full(101, corners[-1][1], np.int64)
-    table[: corners[0][0] + 1] = corners[0][1]
-    for (left, low), (right, high) in pairwise(corners):
-        for use in range(left + 1, right + 1):
-            table[use] = low + int((high - low) * (use - left) / (right - left))  # Go divides towards zero.
-    return table
-
-
 class NodeResourcesFit(Rule[Requests]):
     reads = Change.NODE | Change.NODE_PODS
     sees = Sees.TEMPLATE
@@ -53,7 +42,7 @@ class NodeResourcesFit(Rule[Requests]):
         self._strategy = strategy.get("type", "LeastAllocated")
         self._weights = {item["name"]: item.get("weight") or 1 for item in strategy.get("resources") or CPU_AND_MEMORY}
         shaped = self._strategy == "RequestedToCapacityRatio"
-        self._shape = _shape_table(strategy["requestedToCapacityRatio"]["shape"]) if shaped else None
+        self._shape = shape_table(strategy["requestedToCapacityRatio"]["shape"]) if shaped else None
         self._ignored = frozenset(args.get("ignoredResources") or ())
         self._ignored_groups = frozenset(args.get("ignoredResourceGroups") or ())
         self._needs = lru_cache(maxsize=16)(self._list_needs)

@@ -7,11 +7,15 @@ import numpy as np
 from attrs import frozen
 
 from predicates.model.pods import Pod
+from predicates.model.releases import Since
 from predicates.model.selectors import NODE_NAME, NodeSelector, label_in
+from predicates.model.sharing import NONE
 from predicates.model.storage import Claim, Volume
 from predicates.rule import Reason, Refusals, Rule, Sees
-from predicates.rules.claims import usable_claim
-from predicates.snapshot.arrays import Mask, Rows, row_count, row_list
+from predicates.rules.claims import Reach, reaches, usable_claim
+from predicates.rules.shape import shape_table
+from predicates.rules.volume_capacity import EMPTIEST_FIRST, capacity_scores, pools_for
+from predicates.snapshot.arrays import Ints, Mask, Rows, row_count, row_list
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -38,9 +42,10 @@ def bind_timeout_seconds(args: Mapping[str, Any]) -> float:
 
 
 class Claims(NamedTuple):
-    affinities: tuple[NodeSelector, ...]  # Of the bound volumes.
+    reaches: tuple[Reach, ...]  # Of the bound volumes.
     volume_missing: bool
     waiting: tuple[Claim, ...]  # Smallest first.
+    scored: bool
 
 
 class VolumeBinding(Rule[Claims]):
@@ -51,6 +56,10 @@ class VolumeBinding(Rule[Claims]):
     NO_VOLUME = Reason("node(s) didn't find available persistent volumes to bind")
     NO_SPACE = Reason("node(s) did not have enough free storage")
     VOLUME_MISSING = Reason("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)")
+
+    def __init__(self, args: Mapping[str, Any] = NONE) -> None:
+        super().__init__(args)
+        self._shape = shape_table(args.get("shape") or EMPTIEST_FIRST)
 
     def want(self, pod: Pod, cluster: Snapshot) -> Claims | Reason | None:
         if not pod.claims:
@@ -68,21 +77,27 @@ class VolumeBinding(Rule[Claims]):
                 return self.IMMEDIATE
         volumes = [storage.volumes.get(claim.volume_name) for claim in claims if claim.bound]
         return Claims(
-            tuple([volume.affinity for volume in volumes if volume and volume.affinity is not None]),
+            reaches(volumes),
             not all(volumes),
             tuple(sorted(waiting, key=lambda claim: claim.size_bytes)),
+            bool(waiting) and (cluster.release >= Since.STORAGE_CAPACITY_SCORES or "shape" in self.args),
         )
 
     def filter(self, want: Claims, cluster: Snapshot, rows: Rows) -> Refusals:
         unreachable = np.zeros(row_count(rows), bool)
-        for affinity in want.affinities:
-            unreachable |= ~cluster.nodes.matching_any(affinity, rows)
+        for reach in want.reaches:
+            unreachable |= ~reach.nodes(cluster, rows)
         refusals = {self.UNREACHABLE: unreachable}
         if want.waiting:
             refusals[self.NO_VOLUME], refusals[self.NO_SPACE] = _unsatisfied(want.waiting, cluster, rows)
         if want.volume_missing:
             refusals[self.VOLUME_MISSING] = ~unreachable
         return refusals
+
+    def score(self, want: Claims, cluster: Snapshot, rows: Rows) -> Ints | None:
+        if not want.scored:
+            return None
+        return capacity_scores(_choose_volumes(want.waiting, cluster, rows), cluster, self._shape)[rows]
 
     def reserve(self, want: Claims, cluster: Snapshot, pod: Pod, row: int) -> None:
         if want.waiting:
@@ -95,8 +110,9 @@ class VolumeBinding(Rule[Claims]):
         cluster.reserve(pod.uid, VolumeReservation, ())
 
     def detail(self, want: Claims, cluster: Snapshot, row: int) -> str:
-        for affinity in want.affinities:
-            if not cluster.nodes[row].matches(affinity):
+        node = cluster.nodes[row]
+        for reach in want.reaches:
+            if (affinity := reach.on(node.name, cluster.storage)) is not None and not node.matches(affinity):
                 return f"is outside a bound volume's {' or '.join(map(str, affinity))}"
         chosen = _choose_volumes(want.waiting, cluster, slice(row, row + 1))
         return f"has no volume for {', '.join(claim.name for claim in want.waiting if not chosen[claim]) or 'a claim'}"
@@ -180,11 +196,8 @@ def _unsatisfied(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> tu
             continue
         if storage_class.topologies:
             no_volume |= needy & ~nodes.matching_any(storage_class.topologies, rows)
-        if claim.size_bytes and storage.publishes_capacity.get(storage_class.provisioner):
+        if (pools := pools_for(claim, storage)) is not None:
             roomy = np.zeros(len(nodes), bool)
-            pools = storage.capacities.group(claim.class_name)
-            roomy[
-                nodes.rows_matching(tuple(pool.nodes for pool in pools if pool.largest_bytes >= claim.size_bytes))
-            ] = True
+            roomy[nodes.rows_matching(tuple(pool.nodes for pool in pools))] = True
             no_space |= needy & ~no_volume & ~roomy[rows]
     return no_volume, no_space

@@ -1,14 +1,19 @@
-"""A CSI driver can attach only so many volumes to a node."""
+"""A CSI driver can attach only so many volumes to a node, and may ask for no pods where it is not installed."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
-from predicates.model.disks import DRIVER_OF_PROVISIONER, Attachable
+from predicates.model.disks import Attachable
+from predicates.model.migration import IN_TREE_BY_NAME
 from predicates.model.pods import Pod
-from predicates.model.storage import Claim
+from predicates.model.storage import Claim, NodeDrivers
 from predicates.rule import Reason, Refusals, Rule, Sees
-from predicates.snapshot.arrays import Ints, Rows, row_array, row_count
+from predicates.rules.blame import refuse
+from predicates.rules.claims import where_drivers
+from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.storage import Storage
@@ -35,12 +40,19 @@ class NodeVolumeLimits(Rule[Volumes]):
                 refused[doubtful] |= [
                     _excess(want, driver, cluster, row) > 0 for row in row_array(rows)[doubtful].tolist()
                 ]
-        return {self.REFUSAL: refused}
+        refusals: dict[Reason, Mask] = {}
+        for driver, lacking in _lacking(want, cluster):
+            # Upstream tries preemption on such a node, in vain, and its message counts the node so.
+            refuse(refusals, Reason(f"{driver} CSI driver is not installed on the node", True), lacking[rows])
+        refuse(refusals, self.REFUSAL, refused)
+        return refusals
 
     def nominees_in_play(self, want: Volumes, cluster: Snapshot) -> list[Pod]:
         return [pod for pod in cluster.nominees if pod.claims or pod.template.attachables]
 
     def detail(self, want: Volumes, cluster: Snapshot, row: int) -> str:
+        if missing := [driver for driver, lacking in _lacking(want, cluster) if lacking[row]]:
+            return f"has no CSINode that lists {missing[0]}"
         excess = {volume.driver: _excess(want, volume.driver, cluster, row) for volume in want}
         return "; ".join(
             f"would be {over} over its limit for {name}" for name, over in sorted(excess.items()) if over > 0
@@ -59,13 +71,32 @@ def _attachable(claim: Claim, storage: Storage) -> Attachable | None:
     if storage_class is None:
         return None
     # The volume does not exist yet, so its claim stands in for its handle.
-    driver = DRIVER_OF_PROVISIONER.get(storage_class.provisioner, storage_class.provisioner)
-    return Attachable(driver, f"\0{claim.namespace}/{claim.name}")
+    handle, plugin = f"\0{claim.namespace}/{claim.name}", IN_TREE_BY_NAME.get(storage_class.provisioner)
+    return Attachable(plugin.driver, handle, plugin.name) if plugin else Attachable(storage_class.provisioner, handle)
+
+
+def _counts(plugin: str, drivers: NodeDrivers) -> bool:
+    """Whether a node with this CSINode hands the plugin's volumes to a CSI driver. CSI volumes have no plugin."""
+    return not plugin or not IN_TREE_BY_NAME[plugin].opt_in or plugin in drivers.migrated
+
+
+def _lacking(want: Volumes, cluster: Snapshot) -> Iterator[tuple[str, Mask]]:
+    """Each driver that has `preventPodSchedulingIfMissing`, and the nodes that lack it."""
+    for name, plugin in sorted({(volume.driver, volume.plugin) for volume in want}):
+        if (driver := cluster.storage.drivers.get(name)) and driver.required_on_node:
+            lacking = ~where_drivers(("installed", name), partial(_has, name), cluster)
+            if plugin:  # Without a CSINode, an in-tree volume is not the driver's.
+                lacking &= where_drivers(("counts", plugin), partial(_counts, plugin), cluster)
+            yield name, lacking
+
+
+def _has(driver: str, drivers: NodeDrivers) -> bool:
+    return driver in drivers.installed
 
 
 def _limit(driver: str, node_name: str, storage: Storage) -> int:
-    limits = storage.attach_limits.get(node_name)
-    return limits.get(driver, _UNLIMITED) if limits else _UNLIMITED
+    drivers = storage.node_drivers.get(node_name)
+    return drivers.limits.get(driver, _UNLIMITED) if drivers else _UNLIMITED
 
 
 def _headroom(driver: str, cluster: Snapshot) -> Ints:
@@ -77,18 +108,22 @@ def _headroom(driver: str, cluster: Snapshot) -> Ints:
             [_limit(driver, n.name, storage) - len(storage.attachments.group(n.name)) for n in nodes], np.int64
         )
 
-    return nodes.memo(("headroom", driver, storage.attach_limits.version, storage.attachments.version), survey)
+    return nodes.memo(("headroom", driver, storage.node_drivers.version, storage.attachments.version), survey)
 
 
 def _excess(want: Volumes, driver: str, cluster: Snapshot, row: int) -> int:
     storage, name = cluster.storage, cluster.nodes[row].name
-    in_use = {
-        volume for pod in cluster.load.pods_on(row) for volume in _attachables(pod, storage) if volume.driver == driver
-    }
-    new = sum(volume.driver == driver and volume not in in_use for volume in want)
-    # A volume keeps its slot until it has detached, which is after its pod has gone.
+    if (drivers := storage.node_drivers.get(name)) is None:
+        return 0
+
+    def handles(volumes: Iterable[Attachable]) -> set[str]:
+        return {volume.handle for volume in volumes if volume.driver == driver and _counts(volume.plugin, drivers)}
+
+    in_use = handles(volume for pod in cluster.load.pods_on(row) for volume in _attachables(pod, storage))
+    new = len(handles(want) - in_use)
+    # A CSI volume keeps its slot until it has detached, which is after its pod has gone.
     for attachment in storage.attachments.group(name):
         volume = storage.volumes.get(attachment.volume_name)
-        if attachment.driver == driver and volume and volume.attachable:
-            in_use.add(Attachable(driver, volume.attachable.handle))
+        if attachment.driver == driver and volume and volume.attachable and not volume.attachable.plugin:
+            in_use.add(volume.attachable.handle)
     return len(in_use) + new - _limit(driver, name, storage) if new else 0

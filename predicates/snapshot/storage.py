@@ -1,7 +1,6 @@
 """Storage objects."""
 
-from predicates.model.sharing import FrozenMap
-from predicates.model.storage import Attachment, Capacity, Claim, StorageClass, Volume
+from predicates.model.storage import Attachment, Capacity, Claim, Driver, NodeDrivers, StorageClass, Volume
 from predicates.snapshot.stores import GroupedStore, Store
 
 
@@ -16,7 +15,7 @@ class Storage:
         self.claims: Store[Claim] = Store()
         self.volumes: GroupedStore[Volume] = GroupedStore(_index_key)
         self.classes: Store[StorageClass] = Store()
-        self.attach_limits: Store[FrozenMap[int]] = Store()
-        self.publishes_capacity: Store[bool] = Store()
+        self.node_drivers: Store[NodeDrivers] = Store()
+        self.drivers: Store[Driver] = Store()
         self.capacities: GroupedStore[Capacity] = GroupedStore(lambda capacity: capacity.class_name)
         self.attachments: GroupedStore[Attachment] = GroupedStore(lambda attachment: attachment.node_name)

@@ -17,7 +17,7 @@ def fill(engine: Engine, objects: Iterable[Object]) -> None:
     engine.advance(time.time())
     for obj in objects:
         if kind := kind_of(obj):
-            engine.observe(put_of(kind, obj))
+            engine.observe(put_of(kind, obj, engine.cluster.release))
 
 
 def waiting_pods(engine: Engine, objects: Iterable[Object]) -> list[Pod]:

@@ -26,7 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    engine, objects = Engine(serves=every_pod), load_state(args).objects
+    engine, state = Engine(serves=every_pod), load_state(args)
+    engine.follow(state.release)
+    objects = state.objects
     fill(engine, objects)
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")

@@ -40,6 +40,7 @@ def run(args: Namespace) -> None:
     args.filename = args.filename + paths
     engine = load_policy(args).engine(serves=every_pod)
     state = load_state(args)
+    engine.follow(state.release)
     expands = state.from_files and not any(map(is_pending, state.from_files))
     objects = expand(state.objects) if expands else state.objects
     fill(engine, objects)

@@ -38,7 +38,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     engine = load_policy(args).engine(serves=every_pod, seed=args.seed)
-    objects = load_state(args).objects
+    state = load_state(args)
+    engine.follow(state.release)
+    objects = state.objects
     drained = edits.select_nodes(objects, args.drain)  # First, so that copies can stand in for what is drained.
     drain = edits.drain(edits.add_nodes(objects, args.add_nodes), drained)
     objects = expand(drain.objects)

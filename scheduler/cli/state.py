@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from attrs import frozen
 
+from predicates.model import releases
 from scheduler.cli import flags
 from scheduler.cli.output import listed
 from scheduler.core.engine import Engine
@@ -22,6 +23,7 @@ class State:
     objects: list[Object]
     from_files: list[Object]  # As written, before admission.
     namespace: str | None = None  # The context's, if a cluster was read.
+    release: int = releases.DEFAULT  # For `Engine.follow`.
 
 
 def add_state_flags(parser: ArgumentParser, *, several_paths: bool = True) -> None:
@@ -36,28 +38,37 @@ def add_state_flags(parser: ArgumentParser, *, several_paths: bool = True) -> No
         help="a file, a folder, or - for standard input; repeatable (default: read the live cluster)",
     )
     parser.add_argument("--live", action="store_true", help="read the live cluster too, and lay the files over it")
+    parser.add_argument(
+        "--kubernetes-version",
+        type=flags.flag_type(releases.parse_release),
+        metavar="1.NN",
+        help=f"whose scores and totals to use (default: the live cluster's, or 1.{releases.DEFAULT})",
+    )
     flags.add_cluster_flags(parser)
 
 
 def load_state(args: Namespace) -> State:
     if args.filename.count("-") > 1:
         raise InputError("-f - is given twice, but standard input can be read only once")
+    if (release := args.kubernetes_version) is not None and (doubt := releases.doubt_about(release)):
+        log.warning("%s", doubt)
     given = read_objects(args.filename) if args.filename else []
     if args.filename and not (args.live or args.kubeconfig or args.context or args.master):
-        state = State(admit(given), given)
+        state = State(admit(given), given, None, release or releases.DEFAULT)
     else:
         import asyncio  # Imported late, like the client: files alone need neither, and they are slow to load.
 
-        live, namespace = asyncio.run(_read_live(args))
-        state = State(admit(given, live), given, namespace)
+        live, namespace, served = asyncio.run(_read_live(args))
+        state = State(admit(given, live), given, namespace, release or served)
     for doubt, names in input_warnings(given, state.objects).items():
         log.warning("%s: %s", listed(names, 60), doubt)
     return state
 
 
-async def _read_live(args: Namespace) -> tuple[list[Object], str]:
+async def _read_live(args: Namespace) -> tuple[list[Object], str, int]:
     from scheduler.kube.credentials import connect
     from scheduler.kube.live import read_cluster
+    from scheduler.kube.version import release_of
 
     try:
         connection = await connect(args.kubeconfig, args.context, args.master)
@@ -65,7 +76,7 @@ async def _read_live(args: Namespace) -> tuple[list[Object], str]:
         if args.filename or args.kubeconfig or args.context or args.master:
             raise
         raise InputError(f"{error}; to work without a cluster, give -f FILE") from error
-    return await read_cluster(connection), connection.namespace
+    return await read_cluster(connection), connection.namespace, await release_of(connection)
 
 
 def check_namespace(engine: Engine, name: str | None) -> None:

@@ -48,6 +48,10 @@ def _duration_text(value: Any) -> str:
     return text(value)
 
 
+def _at_least_a_second(value: Any) -> str:
+    return text(value) if duration(value) >= 1 else fail(f"must be at least 1s, but is {show(value)}")
+
+
 def _label_key(value: Any) -> str:
     if len((key := text(value)).rpartition("/")[0]) > 253 or not _LABEL_KEY.fullmatch(key):
         fail(f"must be a name such as example.com/gpu, not {show(value)}")
@@ -161,7 +165,7 @@ ARGUMENTS: Mapping[str, Check] = dict(
         _args(
             "VolumeBinding",
             bindTimeoutSeconds=integer(0, INT64_MAX),
-            shape=refused("Berth does not score by storage capacity"),
+            shape=lambda value: value if value == [] else _shape(value),
         ),
         _args(
             "DefaultPreemption",
@@ -169,6 +173,6 @@ ARGUMENTS: Mapping[str, Check] = dict(
             minCandidateNodesPercentage=integer(0, 100),
             minCandidateNodesAbsolute=integer(),
         ),
-        _args("DynamicResources", filterTimeout=_duration_text),
+        _args("DynamicResources", filterTimeout=_duration_text, bindingTimeout=_at_least_a_second),
     ]
 )

@@ -25,14 +25,19 @@ _POINTS = (
     *("preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score"),
     *("reserve", "permit", "preBind", "bind", "postBind"),
 )
+# From 1.36, for native pod groups. Berth runs nothing at these, so any plugin may be named under them.
+_GROUP_POINTS = ("placementGenerate", "placementScore", "podGroupPostFilter")
 _DEFAULTS = {name: plugin.points for name, plugin in PLUGINS.items()}
 _NO_FILTER = tuple(name for name, plugin in PLUGINS.items() if "filter" in plugin.points and not plugin.filters)
 _NO_SCORE = tuple(name for name, plugin in PLUGINS.items() if "score" in plugin.points and not plugin.weight)
 # Gone from kube-scheduler, but still named by older files. NodeVolumeLimits does the work of the first four.
 _IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
 _RETIRED = ("SelectorSpread",)
+# Added since 1.34 behind feature gates. A file may name them under any extension point, to no effect.
+_GATED = ("DeferredPodScheduling", "GangScheduling", "PodGroupPodsCount", "TopologyPlacementGenerator")
 
-STOCK_PLUGINS = frozenset({*_DEFAULTS, *_IN_TREE_LIMITS, *_RETIRED})
+# A rule of a user's may not take these names. It may take a later plugin's, which it could in 0.1.0, and replaces it.
+STOCK_PLUGINS = frozenset({*_DEFAULTS, *_IN_TREE_LIMITS, *_RETIRED}) - {"NodeDeclaredFeatures"}
 
 
 @frozen
@@ -47,15 +52,17 @@ class Plugins:
     """The plugins that a file may name."""
 
     def __init__(self, user_rules: UserRules) -> None:
-        self._points = {
+        self._idle = [name for name in _GATED if name not in user_rules]
+        self._points = {**_DEFAULTS, **dict.fromkeys(_IN_TREE_LIMITS, FILTER), **dict.fromkeys(_GATED, ())} | {
             name: (FILTER if filters else ()) + (SCORE if scores else ())
             for name, (filters, scores) in user_rules.items()
-        } | {**_DEFAULTS, **dict.fromkeys(_IN_TREE_LIMITS, FILTER)}
-        self._shape = record({point: self._plugin_set(point) for point in ("multiPoint", *_POINTS)}, closed=True)
+        }
+        points = ("multiPoint", *_POINTS, *_GROUP_POINTS)
+        self._shape = record({point: self._plugin_set(point) for point in points}, closed=True)
 
     def check_name(self, value: Any) -> str:
         if (name := nonempty_text(value)) not in self._points:
-            hint = suggest(name, self._points) or "; a rule of your own needs --plugins-dir, or its package installed"
+            hint = self._suggest(name) or "; a rule of your own needs --plugins-dir, or its package installed"
             fail(f"unknown plugin {show(name)}{hint}")
         return name
 
@@ -73,15 +80,20 @@ class Plugins:
             notices=tuple(self._notices(sets, active)),
         )
 
+    def _suggest(self, name: str) -> str:
+        return suggest(name, [known for known in self._points if known not in self._idle])
+
     def _plugin_set(self, point: str) -> Check:
         def enabled_name(value: Any) -> str:
             name = self.check_name(value)
-            if point != "multiPoint" and point not in self._points[name]:
+            if point in _POINTS and point not in self._points[name] and name not in self._idle:
                 fail(f"{name} has no {point} step; it has {', '.join(self._points[name])}")
             return name
 
         def disabled_name(value: Any) -> str:
-            return str(value) if value in ("*", *_RETIRED) else self.check_name(value)
+            # As upstream, a name of some later release does no harm here. A slip would leave a plugin on.
+            name = nonempty_text(value)
+            return self.check_name(name) if name not in _RETIRED and self._suggest(name) else name
 
         def entries(name: Check) -> Check:
             return list_of(record({"name": name, "weight": integer()}, required=("name",), closed=True))
@@ -91,7 +103,8 @@ class Plugins:
 
     def _expand(self, point: str, plugin_set: dict[str, Any], merged: dict[str, int]) -> dict[str, int]:
         """Upstream's order: defaults named again here, then the other defaults, then additions."""
-        enabled, disabled = _enabled(plugin_set), _disabled(plugin_set)
+        enabled = {name: weight for name, weight in _enabled(plugin_set).items() if name not in self._idle}
+        disabled = _disabled(plugin_set)
         inherited = {
             name: weight
             for name, weight in merged.items()
@@ -114,7 +127,11 @@ class Plugins:
         if "DynamicResources" not in active["filter"]:
             notices.append("pods with resourceClaims stay Pending, with or without DynamicResources")
         if any(name in _enabled(sets.get("score", {})) for name in _NO_SCORE):
-            notices.append(f"{', '.join(_NO_SCORE)} gives no score, as in kube-scheduler by default")
+            notices.append(f"{', '.join(_NO_SCORE)} gives no score in Berth")
+        if names := [name for name in self._idle if any(name in _enabled(each) for each in sets.values())]:
+            notices.append(f"{', '.join(names)}: has no effect in Berth")
+        if unknown := {name for each in sets.values() for name in _disabled(each)} - {"*", *self._points, *_RETIRED}:
+            notices.append(f"{', '.join(sorted(unknown))}: disabled, and not known to Berth anyway")
         return notices
 
 

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from attrs import frozen
 
+from predicates.model import releases
 from predicates.model.pods import Pod
 from predicates.snapshot.reservations import Reservation
 from scheduler.core.findings import Candidate, Cause, Evidence, NoCandidate, NodeRefusals
@@ -59,10 +60,11 @@ class Refuse:
     preemption: Candidate | NoCandidate | None = None  # Set if it was tried for the pod alone.
     # Set when a node passes all of kube-scheduler's rules, so that an autoscaler will see no need to act.
     own_rule: str | None = None
+    release: int = releases.DEFAULT  # Whose words the message has.
 
     @property
     def message(self) -> str:
-        return pod_message(self.summary, self.preemption)
+        return pod_message(self.summary, self.preemption, self.release)
 
 
 @frozen

@@ -17,6 +17,7 @@ from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE, forget_all
 from predicates.rule import RuleError
+from predicates.snapshot.changes import NODE_CHANGED
 from scheduler.core.actions import SCHEDULER_ERROR, SCHEDULING_GATED, Decision, Placement, Refuse, Work
 from scheduler.core.eviction.preemption import Preemption
 from scheduler.core.evidence import gather
@@ -83,6 +84,13 @@ class Engine:
 
     def observe(self, change: Observation) -> None:
         self._state.observe(change)
+
+    def follow(self, release: int) -> None:
+        """Give this Kubernetes release's scores and messages. Its totals hold for pods that are read from now on."""
+        if release != self.cluster.release:
+            self.cluster.release = release
+            self._cache.drop_unused()  # So that every want is worked out again.
+            self._state.changes |= NODE_CHANGED
 
     def advance(self, now: float) -> None:
         """`now` is in seconds since the epoch, and never goes back."""

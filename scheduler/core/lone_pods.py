@@ -79,7 +79,14 @@ class LonePods:
             nominated = self._cluster.nominees.node_of(pod.uid) if found and found.keeps_nomination else ""
             eviction = None
         return Refuse(
-            pod, UNSCHEDULABLE, diagnosis.message, nominated, NodeRefusals.of(diagnosis), found, blocker
+            pod,
+            UNSCHEDULABLE,
+            diagnosis.message,
+            nominated,
+            NodeRefusals.of(diagnosis),
+            found,
+            blocker,
+            self._cluster.release,
         ), eviction
 
     def _opens_preemption(self, verdict: Verdict) -> int:

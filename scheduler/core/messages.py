@@ -1,6 +1,7 @@
 """The words for what preemption found: kube-scheduler's for the pod's condition, and plain ones for people."""
 
 from predicates.evaluation.diagnosis import counted_reasons, summary
+from predicates.model.releases import Since
 from scheduler.core.findings import Candidate, NoCandidate
 
 GATED = "Scheduling is blocked due to non-empty scheduling gates"
@@ -12,7 +13,10 @@ _PLAINLY = {NOT_HELPFUL: "node(s) refuse it whatever is evicted", NO_VICTIMS: "n
 _LACKING = "Insufficient "
 
 
-def pod_message(refusal: str, preemption: Candidate | NoCandidate | None) -> str:
+def pod_message(refusal: str, preemption: Candidate | NoCandidate | None, release: int) -> str:
+    if isinstance(preemption, Candidate) and release >= Since.PREEMPTION_NAMES_NODE:
+        found = f"found a potential placement for pod on node {preemption.node_name}"
+        return f"{refusal} preemption: {found}, preempting {len(preemption.victims)} victims"
     if not isinstance(preemption, NoCandidate):
         return refusal
     return f"{refusal} preemption: {preemption.ineligible or summary(preemption.nodes, preemption.counts)}"

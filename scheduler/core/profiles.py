@@ -39,7 +39,7 @@ def build_profile(
     if pool is not None:
         stages.append(Stage(NodePool(pool), filters=True, weight=0))
     for name in dict.fromkeys([*settings.filters, *settings.weights]):
-        kind = BUILT_IN.get(name) or guarded(user_rules[name])
+        kind = guarded(user_rules[name]) if name in user_rules else BUILT_IN[name]
         try:
             rule = kind(settings.args.get(name, NONE))
         except Exception as error:

@@ -113,6 +113,12 @@ class Binder:
             await self._release(action.placements, decided_at, problem)
 
     async def _prepare_pod(self, placement: Placement) -> None:
+        if placement.reservations:
+            # The wait can be long, and an autoscaler must not remove the node meanwhile. A refusal clears it.
+            try:
+                await writes.nominate(self._client, placement.pod, placement.node_name)
+            except (ApiError, Unreachable, OutcomeUnknown) as error:
+                log.warning("Cannot nominate %s to %s: %s", placement.pod.key, placement.node_name, error)
         for pre_binder, reserved in self._reserved(placement):
             await pre_binder.prepare(placement, reserved)
 

@@ -2,7 +2,9 @@
 
 import logging
 
-from predicates.kinds import Kind
+from predicates.kinds import POD, Kind
+from predicates.model import releases
+from predicates.model.pods import parse_pod
 from predicates.model.sharing import Json
 from predicates.snapshot.stores import Key
 from scheduler.core.inputs import Delete, Put
@@ -12,11 +14,11 @@ log = logging.getLogger(__name__)
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 
-def put_of(kind: Kind, raw: Json) -> Put:
+def put_of(kind: Kind, raw: Json, release: int = releases.DEFAULT) -> Put:
     """An object that cannot be read is logged, and stops nothing else."""
     key, value = _key(raw), None
     try:
-        value = kind.parse(raw)
+        value = parse_pod(raw, release) if kind is POD else kind.parse(raw)
     except _MALFORMED as error:
         log.warning("Ignoring %s %s, which cannot be read: %r", kind.key, "/".join(filter(None, key)), error)
     return Put(kind, key, raw["metadata"]["uid"], value)

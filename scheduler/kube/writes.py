@@ -79,6 +79,10 @@ async def report_unscheduled(client: Client, pod: Pod, reason: str, message: str
     return await _patch_status(client, pod, {"resourceVersion": pod.resource_version}, status)
 
 
+async def nominate(client: Client, pod: Pod, node_name: str) -> None:
+    await _patch_status(client, pod, {}, {"nominatedNodeName": node_name})
+
+
 async def evict(client: Client, victim: Pod, why: str) -> None:
     """Say why, then delete. A victim that is already gone is a success."""
     condition = {

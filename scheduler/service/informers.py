@@ -18,6 +18,7 @@ from scheduler.kube.client import Client
 from scheduler.kube.parsing import delete_of, put_of
 from scheduler.kube.reflector import SLICE_SECONDS, Reflector
 from scheduler.kube.resources import POD, WATCHED
+from scheduler.kube.version import read_release
 
 NEEDS = tuple(Need(verb, resource) for resource in WATCHED if not resource.optional for verb in ("list", "watch"))
 
@@ -53,7 +54,7 @@ class _Sink:
     def apply(self, obj: dict[str, Any]) -> None:
         if self._informers.on_pod and self._kind is kinds.POD:
             self._informers.on_pod(obj)
-        self._informers.submit(partial(self._observe, put_of(self._kind, obj)))
+        self._informers.submit(partial(self._observe, put_of(self._kind, obj, self._informers.engine.cluster.release)))
 
     def delete(self, obj: dict[str, Any]) -> None:
         self._informers.submit(partial(self._observe, delete_of(self._kind, obj)))
@@ -66,7 +67,7 @@ class Informers:
     """The one way to change the engine. While a decision is under way, changes queue up behind it in order."""
 
     def __init__(self, client: Client, engine: Engine) -> None:
-        self.engine = engine
+        self.engine, self._client = engine, client
         self.changed = Signal()
         self.on_pod: Callable[[dict[str, Any]], None] | None = None
         self.stale = [resource.plural for resource in WATCHED]
@@ -82,9 +83,18 @@ class Informers:
         return self._held is not None
 
     async def run(self) -> None:
+        release = await self._follow_release(None)  # First, since it decides how pods are read.
         async with asyncio.TaskGroup() as tasks:
             for reflector in self.reflectors:
                 tasks.create_task(reflector.run(), name=f"watch {reflector.resource}")
+            while True:  # The control plane is upgraded under a running scheduler.
+                await asyncio.sleep(_PERIOD_SECONDS)
+                release = await self._follow_release(release)
+
+    async def _follow_release(self, known: int | None) -> int:
+        release = await read_release(self._client, known)
+        self.submit(partial(self.engine.follow, release))
+        return release
 
     async def synced(self) -> None:
         while self.stale:

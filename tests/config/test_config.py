@@ -145,6 +145,34 @@ def test_a_rule_enabled_for_its_one_step_gives_no_notice(load, section):
     assert load(plugins(section)).notices == ()
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        plugins("multiPoint: {enabled: [{name: NodeDeclaredFeatures}, {name: GangScheduling}]}"),
+        plugins("permit: {enabled: [{name: GangScheduling}]}, filter: {enabled: [{name: DeferredPodScheduling}]}"),
+        plugins("score: {enabled: [{name: DynamicResources, weight: 2}]}"),
+        plugins("placementGenerate: {enabled: [{name: TopologyPlacementGenerator}]}"),
+        plugins("placementScore: {enabled: [{name: PodGroupPodsCount}, {name: NodeResourcesFit}]}"),
+        plugins("podGroupPostFilter: {disabled: [{name: DefaultPreemption}]}"),
+        plugins("multiPoint: {disabled: [{name: SomethingFromNextYear}]}"),
+        arguments("DynamicResources", "bindingTimeout: 10m"),
+        arguments("VolumeBinding", "shape: [{utilization: 0, score: 10}, {utilization: 100, score: 0}]"),
+    ],
+)
+def test_names_from_later_releases_load(load, body):
+    (profile,) = load(body).profiles
+    assert (profile.filters, profile.preempts) == (FILTERS, True)
+
+
+def test_declared_features_can_be_disabled_and_a_slip_is_still_caught(load):
+    (profile,) = load(plugins("multiPoint: {disabled: [{name: NodeDeclaredFeatures}]}")).profiles
+    assert profile.filters == without(FILTERS, "NodeDeclaredFeatures")
+    with pytest.raises(InputError, match="did you mean NodeDeclaredFeatures"):
+        load(plugins("multiPoint: {disabled: [{name: NodeDeclaredFeature}]}"))
+    with pytest.raises(InputError, match="bindingTimeout: must be at least 1s"):
+        load(arguments("DynamicResources", "bindingTimeout: 500ms"))
+
+
 def test_everything_wrong_is_reported_at_once(load):
     with pytest.raises(InputError) as caught:
         load(

@@ -39,6 +39,7 @@ def test_a_stateful_set_lands_on_local_disks_and_stays_with_them(box):
     box.api.delete("Pod", "db-0")
     wait_until(lambda: (box.api.find("Pod", "db-0") or {}).get("metadata", {}).get("uid", first) != first, "a new db-0")
     assert wait_bound(box, "db-0") == homes["db-0"]
+    assert "nominatedNodeName" not in box.api.get("Pod", "db-0")["status"]  # Its claim was bound already.
 
     box.api.patch("StatefulSet", "db", {"spec": {"replicas": 3}})
     wait_pending(box, "db-2", "4 node(s) didn't find available persistent volumes to bind")
@@ -50,7 +51,8 @@ def test_a_pod_waits_for_its_provisioner_and_holds_up_nobody(box):
     box.api.create_all([node("n1"), node("n2"), storage_class("dynamic", provisioner="disk.example.com")])
     Service(box)
     box.api.create_all([claim("c", storage_class="dynamic"), pod("p", claims=["c"])])
-    wait_until(lambda: selected_node(box, "c"), "the selected node")
+    chosen = wait_until(lambda: selected_node(box, "c"), "the selected node")
+    assert box.api.get("Pod", "p")["status"]["nominatedNodeName"] == chosen
     box.api.create(pod("other"))
     wait_bound(box, "other")
     assert "p" not in placements(box)
@@ -69,3 +71,4 @@ def test_the_wait_ends_when_the_selected_node_is_deleted(box):
     box.api.delete("Node", chosen)
     berth.wait_for_log(f'node "{chosen}" was deleted')
     wait_pending(box, "p", "1 node(s) didn't find available persistent volumes to bind")
+    assert "nominatedNodeName" not in box.api.get("Pod", "p")["status"]

@@ -21,7 +21,7 @@ from tests.differential.dice import (
     owned_by,
 )
 from tests.differential.placement import placement
-from tests.differential.storage import Storage
+from tests.differential.storage import Storage, zone_labels
 
 SCHEDULER_NAME = "berth"
 
@@ -61,7 +61,7 @@ def node(dice, name):
         memory=dice.choice(["4Gi", "7901234Ki", "16Gi", "64G", "1Ti"]),
         pods=dice.choice([3, 110, 110, 110, 110, 110]),
         zone=dice.choice(ZONES) if dice.chance(0.88) else None,
-        labels=dice.labels(NODE_LABELS, 0.8) | dice.labels({REGION: ["east", "east", "west"]}, 0.6),
+        labels=dice.labels(NODE_LABELS, 0.8) | dice.labels({REGION: ["east", "east", "west"]}, 0.6) | zone_labels(dice),
         taints=taints,
         resources=dice.maybe(0.6, **extras),
     )

@@ -6,13 +6,24 @@ from tests.differential.dice import HOST, REGION, TERMINATING, ZONE, ZONES, mani
 
 DRIVER = "disk.example.com"
 TRACKED_DRIVER = "tracked.example.com"  # Publishes its capacity.
-EBS_DRIVER = "ebs.csi.aws.com"  # In-line EBS disks count against its limit.
+# In-tree disks count against these drivers' limits.
+MIGRATED_DRIVERS = ["ebs.csi.aws.com", "ebs.csi.aws.com", "pxd.portworx.com", "cinder.csi.openstack.org"]
+PLUGINS = [f"kubernetes.io/{name}" for name in ("aws-ebs", "gce-pd", "cinder", "azure-disk", "portworx-volume")]
+CSI_ZONES = ["topology.ebs.csi.aws.com/zone", "topology.gke.io/zone", "topology.cinder.csi.openstack.org/zone"]
+BETA_ZONE, BETA_REGION = "failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region"
 ONCE, ONCE_POD, MANY = "ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"
 
 
 def node_affinity(key, values):
     term = {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
     return {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+
+
+def zone_labels(dice):
+    """A node's other labels for its zone. They disagree, so that reading the wrong one shows."""
+    return dice.labels(dict.fromkeys(CSI_ZONES, ZONES), 0.8) | dice.labels(
+        {BETA_ZONE: ZONES, BETA_REGION: ["east"]}, 0.3
+    )
 
 
 class Storage:
@@ -40,6 +51,8 @@ class Storage:
             manifest("StorageClass", "anywhere", provisioner=DRIVER, **late),
             manifest("StorageClass", "zonal", provisioner=DRIVER, allowedTopologies=zones, **late),
             manifest("StorageClass", "tracked", provisioner=TRACKED_DRIVER, **late),
+            manifest("StorageClass", "ebs", provisioner="kubernetes.io/aws-ebs", **late),
+            manifest("StorageClass", "portworx", provisioner="kubernetes.io/portworx-volume", **late),
             manifest("CSIDriver", TRACKED_DRIVER, spec={"storageCapacity": dice.chance(0.9)}),
         ]
         for index in range(dice.randint(1, 4)):
@@ -54,17 +67,18 @@ class Storage:
         if dice.chance(0.75):
             drivers = [
                 {"name": name, "nodeID": node, **dice.maybe(0.85, allocatable={"count": dice.randint(0, 4)})}
-                for name in dice.some([DRIVER, TRACKED_DRIVER, EBS_DRIVER], most=3)
+                for name in dict.fromkeys(dice.some([DRIVER, TRACKED_DRIVER, *MIGRATED_DRIVERS], most=6))
             ]
-            migrated = {"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/aws-ebs"}
-            metadata = dice.maybe(0.5, annotations=migrated)
+            migrated = {"storage.alpha.kubernetes.io/migrated-plugins": ",".join(dice.some(PLUGINS, 2, 5))}
+            metadata = dice.maybe(0.8, annotations=migrated)
             self.objects.append(manifest("CSINode", node, metadata=metadata, spec={"drivers": drivers}))
         if dice.chance(0.2):  # A disk that is still attached, though no pod uses it.
-            source = {"persistentVolumeName": self.add_volume("immediate", "Released", [ONCE])}
-            spec = {"attacher": DRIVER, "nodeName": node, "source": source}
+            in_tree = dice.maybe(0.4, awsElasticBlockStore={"volumeID": f"vol-{node}"})
+            source = {"persistentVolumeName": self.add_volume("immediate", "Released", [ONCE], source=in_tree)}
+            spec = {"attacher": MIGRATED_DRIVERS[0] if in_tree else DRIVER, "nodeName": node, "source": source}
             self.objects.append(manifest("VolumeAttachment", f"attached-{node}", spec=spec))
 
-    def add_volume(self, storage_class, phase, modes, metadata=None, **spec):
+    def add_volume(self, storage_class, phase, modes, metadata=None, source=None, **spec):
         serial = next(self.serial)
         name = f"pv-{serial}"
         spec |= {
@@ -72,7 +86,7 @@ class Storage:
             "accessModes": modes,
             # No two are the same size: kube-scheduler breaks such ties by map order.
             "capacity": {"storage": f"{self.dice.choice([1, 5, 10, 20]) * 1024 + serial}Mi"},
-            "csi": {"driver": self.dice.choice([DRIVER, DRIVER, TRACKED_DRIVER]), "volumeHandle": name},
+            **(source or {"csi": {"driver": self.dice.choice([DRIVER, DRIVER, TRACKED_DRIVER]), "volumeHandle": name}}),
         }
         self.objects.append(manifest("PersistentVolume", name, metadata=metadata, spec=spec, status={"phase": phase}))
         return name
@@ -128,6 +142,7 @@ class Storage:
             [
                 {"gcePersistentDisk": {"pdName": disk, "readOnly": read_only}},
                 {"awsElasticBlockStore": {"volumeID": f"vol-{disk}", "readOnly": read_only}},
+                {"portworxVolume": {"volumeID": disk}},
                 {"iscsi": {**iscsi, "readOnly": read_only}},
                 {"rbd": {"monitors": dice.some(["m1", "m2", "m3"]), "image": disk, "readOnly": read_only}},
                 {"emptyDir": {}},
@@ -137,9 +152,11 @@ class Storage:
     def bound_claim(self, name, namespace):
         dice = self.dice
         modes = [dice.choice([ONCE, ONCE, MANY, ONCE_POD])]
-        zone_key = dice.choice([ZONE, ZONE, "failure-domain.beta.kubernetes.io/zone"])
+        zone_key = dice.choice([ZONE, ZONE, BETA_ZONE])
         labels = dice.choice([{}, {}, {zone_key: "__".join(dice.some(ZONES))}, {REGION: dice.choice(["east", "west"])}])
         where = dice.choice([{}, {}, node_affinity(ZONE, dice.some(ZONES)), node_affinity(HOST, dice.some(self.nodes))])
+        if dice.chance(0.4):
+            labels, where = self.in_tree_volume()
         reference = {"kind": "PersistentVolumeClaim", "namespace": namespace, "name": name}
         volume = self.add_volume("immediate", "Bound", modes, {"labels": labels}, claimRef=reference, **where)
         claim = self.claim(name, namespace, "immediate", modes, volumeName=volume if dice.chance(0.98) else "gone")
@@ -148,9 +165,40 @@ class Storage:
             claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
         return claim
 
+    def in_tree_volume(self):
+        """Its labels, and its source and affinity."""
+        dice, disk = self.dice, f"vol-{next(self.serial)}"
+        source = dice.choice(
+            [
+                {"awsElasticBlockStore": {"volumeID": dice.choice([disk, f"aws://a/{disk}"])}},
+                {"gcePersistentDisk": {"pdName": disk}},
+                {"cinder": {"volumeID": disk}},
+                {"azureDisk": {"diskName": disk, "diskURI": f"/subscriptions/s/disks/{disk}", "kind": "Managed"}},
+                {"portworxVolume": {"volumeID": disk}},
+            ]
+        )
+        # From several zones GCE's translation derives a region, and fails on names as short as these.
+        zones = "__".join(dice.some(ZONES, most=1 if "gcePersistentDisk" in source else 2))
+        vocabulary = {ZONE: ZONES, BETA_ZONE: ZONES, BETA_REGION: ["east", "west"], HOST: self.nodes}
+
+        def term():
+            return {"matchExpressions": dice.several(lambda: dice.expression(vocabulary, ("In",) * 4 + ("Exists",)))}
+
+        affinity = dice.maybe(0.7, nodeAffinity={"required": {"nodeSelectorTerms": dice.several(term)}})
+        return dice.maybe(0.3, **{ZONE: zones, BETA_ZONE: zones}), {"source": source, **affinity}
+
     def unbound_claim(self, name, namespace):
         dice = self.dice
-        classes = {"local": 8, "anywhere": 3, "zonal": 4, "tracked": 5, "immediate": 1, "gone": 0.5}
+        classes = {
+            "local": 8,
+            "anywhere": 3,
+            "zonal": 4,
+            "tracked": 5,
+            "ebs": 1,
+            "portworx": 1,
+            "immediate": 1,
+            "gone": 0.5,
+        }
         (storage_class,) = dice.choices(list(classes), list(classes.values()))
         spec = dice.maybe(0.08, selector={"matchLabels": {"speed": "fast"}}, volumeMode="Block")
         claim = self.claim(name, namespace, storage_class, [ONCE if dice.chance(0.9) else MANY], **spec)

@@ -5,7 +5,8 @@ import pytest
 from predicates.model.nodes import Taint, Toleration
 from predicates.model.pods import parse_pod
 from predicates.model.releases import parse_release
-from tests.builders import container, node, pod, spread
+from scheduler.core.settings import ProfileSettings
+from tests.builders import ZONE, claim, container, node, obj, pod, spread, storage_class, volume
 from tests.offline import Offline
 
 INFEASIBLE = {"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]}
@@ -13,7 +14,7 @@ INFEASIBLE = {"conditions": [{"type": "PodResizePending", "status": "True", "rea
 
 def at(release, *objects, **options):
     cluster = Offline(**options)
-    cluster.engine.cluster.release = release
+    cluster.engine.follow(release)
     cluster.apply(*objects)
     return cluster
 
@@ -132,3 +133,117 @@ def test_comparing_tolerations_hold_in_the_filter_the_score_and_a_spread():
     hard.apply(node("plain", zone="plain"), pod("first", on="plain", labels={"app": "a"}))
     constraint = spread({"app": "a"}, nodeTaintsPolicy="Honor")
     assert hard.fits(pod("p", topologySpreadConstraints=[constraint], **tolerant)) == ["good"]
+
+
+RESTARTS = container(restartPolicy="Never", restartPolicyRules=[{"action": "RestartAllContainers"}])
+HOST_NETWORK = {"hostNetwork": True, "hostUsers": False}
+
+
+@pytest.mark.parametrize("release", [34, 35, 37])
+@pytest.mark.parametrize(
+    ("feature", "spec"),
+    [
+        ("RestartAllContainersOnContainerExits", {"containers": [RESTARTS]}),
+        ("RestartAllContainersOnContainerExits", {"initContainers": [RESTARTS]}),
+        ("UserNamespacesHostNetworkSupport", HOST_NETWORK),
+        ("VolumeBindMountOptions", {"containers": [container(volumeMounts=[{"bindMountOptions": ["noexec"]}])]}),
+    ],
+)
+def test_a_node_must_declare_the_features_that_a_pod_needs(feature, spec, release):
+    cluster = at(release, with_status(node("n1"), declaredFeatures=[feature, "Other"]), node("n2"))
+    assert cluster.fits(pod("p", **spec)) == ["n1"]
+    assert cluster.fits(pod("plain", hostNetwork=True)) == ["n1", "n2"]
+
+
+def test_a_missing_feature_is_no_matter_for_preemption_and_its_arrival_wakes_the_pod():
+    cluster = Offline(node("n1"), pod("low", on="n1"), pod("p", containers=[RESTARTS], priority=5))
+    cluster.run()
+    assert cluster.refusals["p"].message == (
+        "0/1 nodes are available: 1 node(s) didn't match Pod's required features. "
+        "preemption: 0/1 nodes are available: 1 Preemption is not helpful for scheduling."
+    )
+    cluster.apply(with_status(cluster.get("n1", "Node"), declaredFeatures=["RestartAllContainersOnContainerExits"]))
+    assert cluster.run(after=0.01) == {"p": "n1"}
+
+
+@pytest.mark.parametrize(("release", "fits"), [(35, ["n1"]), (36, [])])
+def test_no_kubelet_of_1_35_declares_user_namespaces_on_the_host_network(release, fits):
+    assert at(release, node("n1")).fits(pod("p", **HOST_NETWORK)) == fits
+
+
+def csi(kind, name, **fields):
+    return obj("storage.k8s.io/v1", kind, name, **fields)
+
+
+@pytest.mark.parametrize("bound", [True, False])
+@pytest.mark.parametrize(
+    ("prevents", "fits"), [(True, ["n1"]), (False, ["n1", "n2", "n3"]), (None, ["n1", "n2", "n3"])]
+)
+def test_a_driver_may_keep_pods_off_the_nodes_that_lack_it(prevents, fits, bound):
+    ebs = "ebs.csi.aws.com"
+    cluster = Offline(*map(node, ("n1", "n2", "n3")), storage_class("ebs", provisioner=ebs), volume("v", driver=ebs))
+    cluster.apply(csi("CSINode", "n1", spec={"drivers": [{"name": ebs}]}), csi("CSINode", "n2", spec={"drivers": []}))
+    cluster.apply(claim("c", storage_class="ebs", bound_to="v" if bound else None))
+    if prevents is not None:
+        cluster.apply(csi("CSIDriver", ebs, spec={"preventPodSchedulingIfMissing": prevents}))
+    assert cluster.fits(pod("p", claims=["c"])) == fits
+    if prevents:
+        cluster.delete("n1", "CSINode")
+        cluster.apply(pod("p", claims=["c"]))
+        cluster.run()
+        assert cluster.refusals["p"].message == (
+            f"0/3 nodes are available: 3 {ebs} CSI driver is not installed on the node. "
+            "preemption: 0/3 nodes are available: 3 No preemption victims found for incoming pod."
+        )
+
+
+def storage_to_score():
+    def published(zone, size):
+        fields = {"storageClassName": "fast", "nodeTopology": {"matchLabels": {ZONE: zone}}, "capacity": size}
+        return csi("CSIStorageCapacity", zone, **fields)
+
+    return [
+        *(node(name, zone=name) for name in ("large", "small", "static")),
+        storage_class("fast", provisioner="disk.example.com"),
+        csi("CSIDriver", "disk.example.com", spec={"storageCapacity": True}),
+        *(published(*each) for each in (("large", "100Gi"), ("small", "20Gi"), ("static", "100Gi"))),
+        volume("v", zone="static", size="10Gi", storage_class="fast"),
+        claim("c", size="10Gi", storage_class="fast"),
+        claim("d", size="5Gi", storage_class="fast"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("release", "claims", "expected"),
+    [
+        pytest.param(36, "c", [0, 0, 0], id="no score before 1.37"),
+        pytest.param(37, "c", [90, 50, 0], id="one claim"),
+        pytest.param(37, "cd", [85, 25, 50], id="claims share a pool, and only existing volumes count beside one"),
+    ],
+)
+def test_storage_capacity_score(release, claims, expected):
+    found = scores(at(release, *storage_to_score()), pod("p", claims=list(claims)), "VolumeBinding")
+    assert [found[name] for name in ("large", "small", "static")] == expected
+
+
+def test_a_shape_turns_the_storage_score_on_in_any_release():
+    args = {"VolumeBinding": {"shape": [{"utilization": 0, "score": 0}, {"utilization": 100, "score": 10}]}}
+    cluster = at(34, *storage_to_score(), profiles=[ProfileSettings(args=args)])
+    assert scores(cluster, pod("p", claims=["c"]), "VolumeBinding") == {"large": 10, "small": 50, "static": 100}
+
+
+@pytest.mark.parametrize(
+    ("release", "ending"),
+    [(36, ""), (37, " preemption: found a potential placement for pod on node n1, preempting 2 victims")],
+)
+def test_from_1_37_the_message_names_the_node_of_a_preemption(release, ending):
+    cluster = at(release, node("n1"), *(pod(name, on="n1", cpu=2) for name in "ab"), pod("p", cpu=4, priority=1))
+    cluster.run()
+    assert cluster.refusals["p"].message == "0/1 nodes are available: 1 Insufficient cpu." + ending
+
+
+def test_an_upgrade_of_the_server_changes_the_scores_of_a_known_class():
+    cluster, rule = Offline(node("n1", cpu=4, memory="8Gi")), "NodeResourcesBalancedAllocation"
+    assert scores(cluster, pod("p", cpu=1), rule) == {"n1": 87}
+    cluster.engine.follow(36)
+    assert scores(cluster, pod("q", cpu=1), rule) == {"n1": 68}

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from predicates.model.storage import SELECTED_NODE, Claim, Volume
+from predicates.rules.claims import reaches
 from predicates.rules.volume_binding import VolumeReservation
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Placement
@@ -92,7 +93,11 @@ def _is_bound(reserved: VolumeReservation, replaced: str | None, cluster: Snapsh
     if claim.bound:
         # It need not be the volume that we chose, but it must serve this node.
         bound, row = cluster.storage.volumes.get(claim.volume_name), cluster.nodes.row_of(reserved.node_name)
-        if bound and bound.affinity is not None and row is not None and not cluster.nodes[row].matches(bound.affinity):
+        if (
+            bound
+            and row is not None
+            and not all(each.nodes(cluster, slice(row, row + 1))[0] for each in reaches([bound]))
+        ):
             raise _VolumeError(f'pv "{bound.name}" node affinity doesn\'t match node "{reserved.node_name}"')
         return bound is not None
     if claim.volume_name or (volume or claim).resource_version == replaced:
