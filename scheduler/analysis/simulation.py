@@ -5,14 +5,19 @@ from typing import assert_never
 
 from attrs import define, field
 
-from predicates.model.pods import Pod
+from predicates.kinds import kind_of
+from predicates.model.pods import Pod, parse_pod
 from scheduler.core.actions import SCHEDULING_GATED, Bind, Evict, Refuse, finish
 from scheduler.core.engine import Engine
 from scheduler.core.inputs import Delete
 from scheduler.core.messages import GATED
+from scheduler.kube.parsing import delete_of, put_of
+from scheduler.manifests.control_plane import ControlPlane
 
 # Longer than any back-off or `spillAfter`, so that each round tries every pod that is left.
 _ROUND_SECONDS = 10 * 365 * 86400.0
+_STEP_SECONDS = 1.0  # Between two steps of a rollout, so that what waits for other reasons is not tried at each.
+_NOT_CREATED = "FailedCreate"
 
 
 @define
@@ -23,23 +28,56 @@ class Simulation:
     unschedulable: dict[str, Refuse] = field(factory=dict)
     preempted: list[Pod] = field(factory=list)
     warnings: list[str] = field(factory=list)
+    later_pods: dict[str, Pod] = field(factory=dict)  # Those that the engine did not have at the start.
 
 
-def simulate(engine: Engine, now: float, on_step: Callable[[Simulation], object] | None = None) -> Simulation:
-    """Leave the placed pods in the engine's snapshot, and say what happened."""
+OnStep = Callable[[Simulation], object] | None
+
+
+def simulate(engine: Engine, now: float, on_step: OnStep = None, plane: ControlPlane | None = None) -> Simulation:
+    """Leave the placed pods in the engine's snapshot, and say what happened. `plane` is what filled the engine."""
     outcome = Simulation()
     # Victims from before the simulation leave too, or their preemptors would wait for ever.
     for victim in [pod for pod in engine.cluster.placed.values() if pod.preempted]:
         engine.observe(Delete.of(victim))
     outcome.unschedulable = {pod.key: Refuse(pod, SCHEDULING_GATED, GATED) for pod in engine.pending() if pod.gated}
-    _round(engine, now, outcome, on_step)
+    has_waited = False
     while True:
-        now += _ROUND_SECONDS
-        if not _round(engine, now, outcome, on_step):
-            return outcome
+        acted = plane is not None and _follow(plane, engine, outcome)
+        moved = _round(engine, now, outcome, on_step, plane)
+        if has_waited and not (acted or moved):
+            break
+        has_waited = not acted
+        now += _STEP_SECONDS if acted else _ROUND_SECONDS
+    for raw, message in plane.never_created() if plane else ():
+        pod = parse_pod(raw)
+        outcome.later_pods[pod.key] = pod
+        outcome.placed.pop(pod.key, None)
+        outcome.unschedulable[pod.key] = Refuse(pod, _NOT_CREATED, message)
+    return outcome
 
 
-def _round(engine: Engine, now: float, outcome: Simulation, on_step: Callable[[Simulation], object] | None) -> bool:
+def _follow(plane: ControlPlane, engine: Engine, outcome: Simulation) -> bool:
+    """Let the controllers take a step, and return whether any did."""
+    if (changes := plane.step()) is None:
+        return False
+    for obj in changes.deleted:
+        if kind := kind_of(obj):
+            engine.observe(deletion := delete_of(kind, obj))
+            if obj["kind"] == "Pod":
+                outcome.placed.pop("/".join(deletion.key), None)
+                outcome.unschedulable.pop("/".join(deletion.key), None)
+    for obj in changes.written:
+        if kind := kind_of(obj):
+            engine.observe(put := put_of(kind, obj))
+            if isinstance(pod := put.value, Pod):
+                outcome.later_pods[pod.key] = pod
+                if pod.gated:
+                    outcome.unschedulable[pod.key] = Refuse(pod, SCHEDULING_GATED, GATED)
+    return True
+
+
+def _round(engine: Engine, now: float, outcome: Simulation, on_step: OnStep, plane: ControlPlane | None) -> bool:
     """Decide until nothing is due, and return whether any pod moved."""
     moved = False
     engine.advance(now)
@@ -53,11 +91,15 @@ def _round(engine: Engine, now: float, outcome: Simulation, on_step: Callable[[S
                     outcome.placed[placement.pod.key] = placement.node_name
                     outcome.unschedulable.pop(placement.pod.key, None)
                     outcome.warnings += placement.warnings
+                    if plane:
+                        plane.placed(placement.pod.uid)
             elif isinstance(action, Evict):
                 for victim in action.victims:
                     engine.observe(Delete.of(victim))
                     outcome.placed.pop(victim.key, None)
                     outcome.preempted.append(victim)
+                    if plane:
+                        plane.preempted(victim.uid)
             else:
                 assert_never(action)
             moved |= not isinstance(action, Refuse)

@@ -73,9 +73,14 @@ def _without_later_replicas(waiting: list[Pod], missing: set[str], state: State,
     for pod in waiting:
         if pod.uid not in missing:
             pods.append(pod)
-        elif (owner := cluster.workloads.top_owner(pod)) and (key := (owner.kind, pod.namespace, owner.name)) in unseen:
-            unseen.remove(key)
-            pods.append(pod)
+            continue
+        owner = cluster.workloads.top_owner(pod)
+        controller = cluster.workloads.find(pod.namespace, owner)  # A CronJob or an operator may own that in turn.
+        for each in (owner, controller and controller.owner):
+            if each and (key := (each.kind, pod.namespace, each.name)) in unseen:
+                unseen.remove(key)
+                pods.append(pod)
+                break
     return pods
 
 

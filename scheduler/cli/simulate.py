@@ -16,7 +16,10 @@ from scheduler.cli.state import add_state_flags, load_state
 from scheduler.core.engine import every_pod
 from scheduler.errors import InputError
 from scheduler.manifests import edits
-from scheduler.manifests.expansion import expand
+from scheduler.manifests.control_plane import ControlPlane
+from scheduler.manifests.objects import Object, controller_of, is_pending, is_stored
+from scheduler.manifests.rollouts.base import Rollout
+from scheduler.manifests.warnings import unsimulated
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +41,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     engine = load_policy(args).engine(serves=every_pod, seed=args.seed)
-    state = load_state(args)
+    state = load_state(args, quotas=True)
     engine.follow(state.release)
     objects = state.objects
+    for doubt, names in unsimulated(state.from_files, objects, state.replaced, state.skipped):
+        log.warning("%s: %s", listed(names, 160), doubt)
+    applied = {
+        obj["metadata"]["uid"] for obj in objects if is_pending(obj) and not is_stored(obj) and not controller_of(obj)
+    }
     drained = edits.select_nodes(objects, args.drain)  # First, so that copies can stand in for what is drained.
     drain = edits.drain(edits.add_nodes(objects, args.add_nodes), drained)
-    objects = expand(drain.objects)
+    plane = ControlPlane(drain.objects, state.replaced, applied)
+    objects = plane.objects
     fill(engine, objects)
     if args.pool_label and not any(args.pool_label in node.labels for node in engine.cluster.nodes):
         raise InputError(f"--pool-label: no node has the label {args.pool_label!r}")
@@ -52,7 +61,7 @@ def run(args: Namespace) -> int:
 
     pods = waiting_pods(engine, objects)
     with _progress(len(pods)) as on_step:
-        outcome = simulate(engine, engine.cluster.now, on_step)
+        outcome = simulate(engine, engine.cluster.now, on_step, plane)
     if drain.bare:
         outcome.warnings.append(
             f"a real drain would lose {counted(len(drain.bare), 'pod')} with no controller, "
@@ -64,14 +73,23 @@ def run(args: Namespace) -> int:
             log.warning("%s", warning)
         preempted = [pod.key for pod in outcome.preempted]
         messages = {key: refusal.message for key, refusal in outcome.unschedulable.items()}
-        print(as_json({"placed": outcome.placed, "unschedulable": messages, "preempted": preempted}))
+        rollouts = {"rollouts": [*map(_rollout_entry, plane.rollouts)]} if plane.rollouts else {}
+        print(as_json({"placed": outcome.placed, "unschedulable": messages, "preempted": preempted, **rollouts}))
     else:
         changes = [f"Added {counted(copies, 'node')} like {name}." for name, copies in args.add_nodes]
         if drained:
             evicted = counted(len(drain.evicted), "pod")
             changes.append(f"Drained {counted(len(drained), 'node')} ({listed(drained)}), evicting {evicted}.")
-        simulate_report.report(Page(), engine.cluster, pods, outcome, changes, args.pool_label)
+        pods = list(({pod.key: pod for pod in pods} | outcome.later_pods).values())
+        simulate_report.report(Page(), engine.cluster, pods, outcome, plane.rollouts, changes, args.pool_label)
     return int(args.fail_on_pending and bool(outcome.unschedulable))
+
+
+def _rollout_entry(rollout: Rollout) -> Object:
+    metadata = rollout.workload["metadata"]
+    identity = {"kind": rollout.workload["kind"], "namespace": metadata["namespace"], "name": metadata["name"]}
+    counts = {"replicas": rollout.replicas, "updated": rollout.updated, "old": len(rollout.old)}
+    return {**identity, "state": rollout.state, **counts}
 
 
 def _copies(text: str) -> tuple[str, int]:

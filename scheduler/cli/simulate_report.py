@@ -10,6 +10,8 @@ from predicates.model.quantity import format_amount
 from predicates.snapshot.cluster import Snapshot
 from scheduler.analysis.simulation import Simulation
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
+from scheduler.manifests.objects import describe
+from scheduler.manifests.rollouts.base import Rollout
 
 _POOL_LABELS = (
     "karpenter.sh/nodepool",
@@ -30,9 +32,15 @@ _LONGEST_MESSAGE = 600
 
 
 def report(
-    page: Page, cluster: Snapshot, pods: list[Pod], outcome: Simulation, changes: list[str], pool_label: str | None
+    page: Page,
+    cluster: Snapshot,
+    pods: list[Pod],
+    outcome: Simulation,
+    rollouts: list[Rollout],
+    changes: list[str],
+    pool_label: str | None,
 ) -> None:
-    """`pods` are those that were pending at the start, and `changes` describe the what-ifs."""
+    """`pods` are those that were pending at some time, and `changes` describe the what-ifs."""
     totals = f"{counted(len(outcome.placed), 'pod')} placed, {len(outcome.unschedulable):,} left pending"
     page.line(f"{totals}, {len(outcome.preempted):,} preempted", "bold red" if outcome.unschedulable else "bold green")
     for change in changes:
@@ -40,6 +48,7 @@ def report(
     for warning in outcome.warnings[:_MOST_ROWS]:
         page.line(f"Warning: {warning}", "yellow")
     _rest(page, len(outcome.warnings), "warning")
+    _rollouts(page, rollouts)
     _by_workload(page, cluster, "PLACED", [(pod, outcome.placed[pod.key]) for pod in pods if pod.key in outcome.placed])
     _by_workload(page, cluster, "PREEMPTED", [(pod, pod.node_name) for pod in outcome.preempted])
     _use(page, cluster, pool_label)
@@ -49,6 +58,19 @@ def report(
 def _rest(page: Page, total: int, noun: str, shown: int = _MOST_ROWS) -> None:
     if total > shown:
         page.line(f"and {counted(total - shown, f'more {noun}')}", "dim")
+
+
+def _rollouts(page: Page, rollouts: list[Rollout]) -> None:
+    styles = {"stalled": "red", "held": "yellow", "complete": "green"}
+    rows: list[list[Cell]] = []
+    for each in sorted(rollouts, key=lambda each: list(styles).index(each.state))[:_MOST_ROWS]:
+        result = f"held by {each.held_by}" if each.state == "held" else each.state
+        updated = f"{each.updated:,} of {each.replicas:,}"
+        rows.append([describe(each.workload), updated, f"{len(each.old):,}", (result, styles[each.state])])
+    if rows:
+        page.line()
+        page.table(("ROLLOUT", "UPDATED", "OLD", ""), rows, right={1, 2}, indent=0)
+        _rest(page, len(rollouts), "rollout")
 
 
 def _by_workload(page: Page, cluster: Snapshot, title: str, places: list[tuple[Pod, str]]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import orjson
 import yaml
 
+from scheduler.documents.dumps import without_logs
 from scheduler.documents.memory import memory_limits
 from scheduler.documents.text import printable
 from scheduler.documents.yaml_values import parse_yaml
@@ -58,8 +59,9 @@ def _read_text(path: StrPath) -> str:
                 data = _read_bytes(file, path, os.fstat(file.fileno()).st_size)
     except OSError as error:
         raise file_error(path, error.strerror or str(error)) from error
+    encoding = json.detect_encoding(data)  # YAML tells its encodings apart as JSON does.
     try:
-        text = data.decode(json.detect_encoding(data))  # YAML tells its encodings apart as JSON does.
+        text = without_logs(data, encoding).decode(encoding)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding).count("\n") + 1
         raise file_error(path, f"line {line}: not {error.encoding.upper()} text; save the file as UTF-8") from error

@@ -8,7 +8,15 @@ from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
 from scheduler.kube.errors import ApiError
 from scheduler.kube.listing import list_pages
-from scheduler.kube.resources import DAEMON_SET, LIMIT_RANGE, NODE, PRIORITY_CLASS, RUNTIME_CLASS, WATCHED
+from scheduler.kube.resources import (
+    DAEMON_SET,
+    LIMIT_RANGE,
+    NODE,
+    PRIORITY_CLASS,
+    RESOURCE_QUOTA,
+    RUNTIME_CLASS,
+    WATCHED,
+)
 from scheduler.kube.writes import Object
 
 log = logging.getLogger(__name__)
@@ -18,15 +26,16 @@ _FOR_NEW_PODS = (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, DAEMON_SET)
 _FIRST_ANSWER_SECONDS = 8.0
 
 
-async def read_cluster(connection: Connection) -> list[Object]:
+async def read_cluster(connection: Connection, *, quotas: bool = False) -> list[Object]:
     """Everything that scheduling depends on, by lists alone."""
     objects: list[Object] = []
+    for_new_pods = (*_FOR_NEW_PODS, RESOURCE_QUOTA) if quotas else _FOR_NEW_PODS
     async with Client(connection) as client:
         resource = NODE
         try:
             # A list may rightly take a minute. A server that is not there should not take as long to find out.
             await client.get(NODE.path(), {"limit": 1}, timeout=_FIRST_ANSWER_SECONDS)
-            for resource in (*WATCHED, *_FOR_NEW_PODS):
+            for resource in (*WATCHED, *for_new_pods):
                 try:
                     async with aclosing(list_pages(client, resource)) as pages:
                         async for page in pages:
@@ -34,7 +43,7 @@ async def read_cluster(connection: Connection) -> list[Object]:
                                 obj["metadata"].pop("managedFields", None)
                             objects += page
                 except ApiError as error:
-                    if error.status != 403 or resource not in _FOR_NEW_PODS:
+                    if error.status != 403 or resource not in for_new_pods:
                         raise
                     log.warning("Not allowed to list %s: pods that do not exist yet are made without them", resource)
         except ApiError as error:

@@ -62,4 +62,5 @@ PRIORITY_CLASS = Resource("PriorityClass", "scheduling.k8s.io", "v1", "priorityc
 DAEMON_SET = Resource("DaemonSet", "apps", "v1", "daemonsets")
 RUNTIME_CLASS = Resource("RuntimeClass", "node.k8s.io", "v1", "runtimeclasses", namespaced=False)
 LIMIT_RANGE = Resource("LimitRange", "", "v1", "limitranges")
+RESOURCE_QUOTA = Resource("ResourceQuota", "", "v1", "resourcequotas")
 LEASE = Resource("Lease", "coordination.k8s.io", "v1", "leases")

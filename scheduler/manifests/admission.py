@@ -16,6 +16,7 @@ from scheduler.manifests.objects import (
     api_version_of,
     is_active,
     is_stored,
+    keep_replicas,
     key_for,
     key_of,
     kind_of,
@@ -70,6 +71,8 @@ def _over_live(obj: Object, live: Object) -> Object:
         return obj
     if "ownerReferences" in live["metadata"]:
         obj = with_defaults(obj, "metadata", ownerReferences=live["metadata"]["ownerReferences"])
+    if kind_of(obj) in CONTROLLERS:
+        obj = keep_replicas(obj, live)
     if fields := _KEPT_FROM_LIVE.get(obj["kind"]):
         annotations = annotations_of(live) | annotations_of(obj)
         obj = with_fields(obj, "metadata", annotations=annotations)

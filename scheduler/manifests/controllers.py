@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice, repeat
-from typing import Any
 
 from attrs import field, frozen
 
@@ -26,10 +25,10 @@ from scheduler.manifests.objects import (
     with_fields,
 )
 from scheduler.manifests.pod_index import PodIndex
+from scheduler.manifests.templates import TEMPLATE_HASH, same_template
 
-_TEMPLATE_HASH = "pod-template-hash"
-_REVISION = "controller-revision-hash"
-_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+REVISION = "controller-revision-hash"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
@@ -64,7 +63,7 @@ class OwnerIndex:
             if owner := controller_of(obj):
                 self._owned[kind, owner["uid"]].append(obj)
                 if kind == "Pod" and key_for("ReplicaSet", namespace, owner["name"]) not in state:
-                    suffix = f"-{labels_of(obj).get(_TEMPLATE_HASH)}"
+                    suffix = f"-{labels_of(obj).get(TEMPLATE_HASH)}"
                     if kind_of(owner) == ("apps", "ReplicaSet") and owner["name"].endswith(suffix):
                         self._stranded[namespace, owner["name"].removesuffix(suffix)].append(obj)
             elif kind == "Pod":
@@ -94,27 +93,25 @@ def _replica_set(owner: Object, owners: OwnerIndex) -> Shortfall | None:
         if deployment and deployment["metadata"]["uid"] == parent["uid"]:
             return None
     missing = owner["spec"]["replicas"] - sum(map(is_active, owners.pods(owner)))
-    return _alike(owner, owner["spec"]["template"], missing)
+    return alike(owner, owner["spec"]["template"], missing)
 
 
 def _deployment(deployment: Object, owners: OwnerIndex) -> Shortfall:
-    template = deployment["spec"]["template"]
-    replica_sets = owners.owned("ReplicaSet", deployment)
-    pods = [pod for each in replica_sets for pod in owners.owned("Pod", each)] + owners.without_replica_set(deployment)
-    missing = deployment["spec"]["replicas"] - sum(map(is_active, pods))
-    current = [each for each in replica_sets if _is_part_of(template, each["spec"]["template"])]
-    owner = max(current, key=lambda each: each["spec"]["replicas"]) if current else _new_replica_set(deployment, owners)
+    pods = [pod for each in owners.owned("ReplicaSet", deployment) for pod in owners.owned("Pod", each)]
+    missing = deployment["spec"]["replicas"] - sum(map(is_active, pods + owners.without_replica_set(deployment)))
+    owner, template = current_replica_set(deployment, owners)
     owner = with_fields(owner, "spec", replicas=sum(map(is_active, owners.owned("Pod", owner))) + missing)
-    return _alike(owner, _with_labels(template, labels_of(owner["spec"]["template"])), missing)
+    return alike(owner, template, missing)
 
 
-def _is_part_of(part: Any, whole: Any) -> bool:
-    """A template from a file lacks the defaults that the server gave its ReplicaSet's copy."""
-    if isinstance(part, dict) and isinstance(whole, dict):
-        return all(_is_part_of(value, whole[key]) if key in whole else not value for key, value in part.items())
-    if isinstance(part, list) and isinstance(whole, list):
-        return len(part) == len(whole) and all(map(_is_part_of, part, whole))
-    return bool(part == whole)
+def current_replica_set(deployment: Object, owners: OwnerIndex) -> tuple[Object, Object]:
+    """The ReplicaSet that the Deployment's template has or would get, and the template of its pods."""
+    template = deployment["spec"]["template"]
+    current = [
+        each for each in owners.owned("ReplicaSet", deployment) if same_template(template, each["spec"]["template"])
+    ]
+    owner = max(current, key=lambda each: each["spec"]["replicas"]) if current else _new_replica_set(deployment, owners)
+    return owner, _with_labels(template, labels_of(owner["spec"]["template"]))
 
 
 def _new_replica_set(deployment: Object, owners: OwnerIndex) -> Object:
@@ -124,7 +121,7 @@ def _new_replica_set(deployment: Object, owners: OwnerIndex) -> Object:
         key = key_for("ReplicaSet", metadata["namespace"], f"{metadata['name']}-{digest}")
         if key not in owners.state:
             break
-    template = _with_labels(spec["template"], {_TEMPLATE_HASH: digest})
+    template = _with_labels(spec["template"], {TEMPLATE_HASH: digest})
     return {
         "apiVersion": "apps/v1",
         "kind": "ReplicaSet",
@@ -136,7 +133,7 @@ def _new_replica_set(deployment: Object, owners: OwnerIndex) -> Object:
             "ownerReferences": [controller_reference(deployment)],
         },
         "spec": {
-            "selector": with_fields(spec["selector"], "matchLabels", **{_TEMPLATE_HASH: digest}),
+            "selector": with_fields(spec["selector"], "matchLabels", **{TEMPLATE_HASH: digest}),
             "template": template,
         },
         "status": {},
@@ -147,20 +144,25 @@ def _stateful_set(owner: Object, owners: OwnerIndex) -> Shortfall:
     spec, name = owner["spec"], owner["metadata"]["name"]
     start = spec.get("ordinals", {}).get("start", 0)
     ordinals = range(start, start + spec["replicas"])
-    revision = owner.get("status", {}).get("updateRevision") or f"{name}-{_template_hash(owner)}"
 
     def is_missing(ordinal: int) -> bool:
         pod = owners.state.get(key_for("Pod", owner["metadata"]["namespace"], f"{name}-{ordinal}"))
         return pod is None or not is_active(pod)
 
-    def member(ordinal: int) -> NewPod:
-        pod = f"{name}-{ordinal}"
-        return NewPod(pod, {"statefulset.kubernetes.io/pod-name": pod, "apps.kubernetes.io/pod-index": str(ordinal)})
-
     # Only a range longer than the input needs no count, and that spares walking a huge one.
     missing = len(ordinals) if len(ordinals) > len(owners.state) else sum(map(is_missing, ordinals))
-    template = _with_labels(spec["template"], {_REVISION: revision})
-    return Shortfall(owner, template, missing, map(member, filter(is_missing, ordinals)))
+    members = (member(name, ordinal) for ordinal in ordinals if is_missing(ordinal))
+    return Shortfall(owner, revision_template(owner), missing, members)
+
+
+def member(name: str, ordinal: int) -> NewPod:
+    pod = f"{name}-{ordinal}"
+    return NewPod(pod, {"statefulset.kubernetes.io/pod-name": pod, "apps.kubernetes.io/pod-index": str(ordinal)})
+
+
+def revision_template(owner: Object) -> Object:
+    revision = owner.get("status", {}).get("updateRevision") or f"{owner['metadata']['name']}-{_template_hash(owner)}"
+    return _with_labels(owner["spec"]["template"], {REVISION: revision})
 
 
 def _job(job: Object, owners: OwnerIndex) -> Shortfall | None:
@@ -177,16 +179,16 @@ def _job(job: Object, owners: OwnerIndex) -> Shortfall | None:
     left = spec["completions"] - done if "completions" in spec else 0 if done else spec["parallelism"]
     missing = min(spec["parallelism"], left) - len(active)
     if spec.get("completionMode") != "Indexed":
-        return _alike(job, spec["template"], missing)
+        return alike(job, spec["template"], missing)
 
-    def member(index: int) -> NewPod:
-        mark = {_COMPLETION_INDEX: str(index)}
+    def indexed(index: int) -> NewPod:
+        mark = {COMPLETION_INDEX: str(index)}
         return NewPod(f"{job['metadata']['name']}-{index}-", mark, mark)
 
-    taken = [annotations_of(pod).get(_COMPLETION_INDEX, "") for pod in active + succeeded]
+    taken = [annotations_of(pod).get(COMPLETION_INDEX, "") for pod in active + succeeded]
     taken += [part for field in ("completedIndexes", "failedIndexes") for part in status.get(field, "").split(",")]
     free = _free_indexes(taken, spec.get("completions", spec["parallelism"]))
-    return Shortfall(job, spec["template"], missing, map(member, islice(free, max(0, missing))))
+    return Shortfall(job, spec["template"], missing, map(indexed, islice(free, max(0, missing))))
 
 
 def _free_indexes(taken: list[str], total: int) -> Iterator[int]:
@@ -199,15 +201,19 @@ def _free_indexes(taken: list[str], total: int) -> Iterator[int]:
         position = max(position, last + 1)
 
 
+def daemon_template(owner: Object) -> Object:
+    template = _with_labels(owner["spec"]["template"], {REVISION: _template_hash(owner)})
+    return template | {"spec": daemon_nodes.with_daemon_tolerations(template["spec"])}
+
+
 def _daemon_set(owner: Object, owners: OwnerIndex) -> Shortfall:
-    template = _with_labels(owner["spec"]["template"], {_REVISION: _template_hash(owner)})
-    template["spec"] = daemon_nodes.with_daemon_tolerations(template["spec"])
+    template = daemon_template(owner)
     covered = {daemon_nodes.pinned_node(pod["spec"]) for pod in owners.pods(owner) if is_active(pod)}
     nodes = [name for name in daemon_nodes.eligible(template["spec"], owners.nodes) if name not in covered]
     return Shortfall(owner, template, len(nodes), (NewPod(f"{owner['metadata']['name']}-", node=n) for n in nodes))
 
 
-def _alike(owner: Object, template: Object, missing: int) -> Shortfall:
+def alike(owner: Object, template: Object, missing: int) -> Shortfall:
     return Shortfall(owner, template, missing, repeat(NewPod(f"{owner['metadata']['name']}-"), missing))
 
 

@@ -1,5 +1,6 @@
 """Changes to try on a cluster's objects before simulating it: more nodes, and drained ones."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count, islice
 
@@ -26,6 +27,17 @@ from scheduler.manifests.objects import (
 MAX_ADDED_NODES = 20_000
 
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+# Taints that say how one machine is doing: it is failing, starting, or about to be removed.
+_PASSING_TAINT = re.compile(
+    r"node\.kubernetes\.io/(not-ready|unreachable|unschedulable|out-of-service|network-unavailable|\w+-pressure)"
+    r"|node\.cloudprovider\.kubernetes\.io/(uninitialized|shutdown)"
+    r"|node\.cluster\.x-k8s\.io/(uninitialized|outdated-revision)"
+    r"|ToBeDeletedByClusterAutoscaler|DeletionCandidateOfClusterAutoscaler"
+    r"|(ignore|startup|status)-taint\.cluster-autoscaler\.kubernetes\.io/.*"
+    r"|karpenter\.sh/(disrupted|disruption|unregistered)"
+    r"|cloud\.google\.com/impending-node-termination|aws-node-termination-handler/.*"
+    r"|remediator\.kubernetes\.azure\.com/unschedulable|.*/agent-not-ready"
+)
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -107,11 +119,17 @@ def _copies(name: str, new_name: str, pods: list[Object], state: dict[Key, Objec
         for key, value in labels_of(node).items()
     }
     node = with_fields(node, "metadata", labels=labels | {HOSTNAME: new_name})
-    yield _renamed(with_fields(node, "spec", unschedulable=False, taints=_other_taints(node)), new_name)
+    taints = [taint for taint in node["spec"].get("taints") or () if not _PASSING_TAINT.fullmatch(taint["key"])]
+    yield _renamed(_healthy(with_fields(node, "spec", unschedulable=False, taints=taints)), new_name)
     if drivers := state.get(key_for("CSINode", "", name)):
         yield _renamed(drivers, new_name)
     for pod in pods:
-        yield _renamed(with_fields(pod, "spec", nodeName=new_name), f"{pod['metadata']['name']}-{new_name}")
+        yield _renamed(_healthy(with_fields(pod, "spec", nodeName=new_name)), f"{pod['metadata']['name']}-{new_name}")
+
+
+def _healthy(obj: Object) -> Object:
+    conditions = [{"type": "Ready", "status": "True"}] if obj["status"].get("conditions") else []
+    return with_fields(obj, "status", conditions=conditions)
 
 
 def _renamed(obj: Object, name: str) -> Object:

@@ -1,7 +1,8 @@
 """Workloads to the pods and claims that their controllers have yet to create."""
 
 import logging
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 
 from scheduler.documents.checks import Invalid
@@ -28,6 +29,8 @@ from scheduler.manifests.objects import (
     object_error,
     with_defaults,
 )
+from scheduler.manifests.operator_pods import OperatorPods
+from scheduler.manifests.operators import OPERATORS
 from scheduler.manifests.pod_defaults import merge_label_keys
 from scheduler.manifests.policies import Policies
 
@@ -41,37 +44,35 @@ MAX_CLAIMS = 1_000_000
 def expand(objects: Iterable[Object]) -> list[Object]:
     """Admitted objects, followed by what their workloads lack. New pods share their unchanged parts."""
     state = {key_of(obj): obj for obj in objects}
-    factory = _Factory(state)
-    shortfalls = _shortfalls(state)
-    for obj in list(state.values()):
-        if is_pending(obj):
-            factory.add_ephemeral_claims(obj)
-    for workload, shortfall in shortfalls:
-        try:
-            factory.add_pods(shortfall)
-        except Invalid as error:
-            refusal = object_error(workload, f"spec.template.spec.{error.lines()[0]}")
-            if not is_stored(workload):
-                raise refusal from None
-            # Its controller is failing in the same way, which is no reason to stop judging the rest of a cluster.
-            log.warning("%s; its missing pods are left out", refusal)
+    Factory(state).add_all()
     return list(state.values())
 
 
-def _shortfalls(state: dict[Key, Object]) -> list[tuple[Object, Shortfall]]:
-    owners, found, pods, claims = OwnerIndex(state), [], 0, 0
+def _wanted(state: dict[Key, Object], operators: OperatorPods) -> Iterator[tuple[Object, Shortfall]]:
+    owners = OwnerIndex(state)
     for obj in state.values():
-        if kind_of(obj) not in CONTROLLERS or obj["metadata"].get("deletionTimestamp") or "template" not in obj["spec"]:
+        kind = kind_of(obj)
+        if obj["metadata"].get("deletionTimestamp"):
             continue
-        try:
-            shortfall = CONTROLLERS[kind_of(obj)](obj, owners)
-        except RecursionError:
-            raise object_error(obj, "spec.template: nested too many levels deep") from None
-        if shortfall is None or shortfall.count <= 0:
+        if kind in OPERATORS:
+            yield from ((obj, shortfall) for shortfall in operators.shortfalls(obj))
+        elif kind in CONTROLLERS and "template" in obj["spec"]:
+            try:
+                shortfall = CONTROLLERS[kind](obj, owners)
+            except RecursionError:
+                raise object_error(obj, "spec.template: nested too many levels deep") from None
+            if shortfall:
+                yield obj, shortfall
+
+
+def _shortfalls(state: dict[Key, Object], operators: OperatorPods) -> list[tuple[Object, Shortfall]]:
+    found, pods, claims = [], 0, 0
+    for obj, shortfall in _wanted(state, operators):
+        if shortfall.count <= 0:
             continue
         ephemeral = sum("ephemeral" in volume for volume in shortfall.template["spec"].get("volumes", ()))
         pods += shortfall.count
-        claims += shortfall.count * (ephemeral + len(_claim_templates(obj)))
+        claims += shortfall.count * (ephemeral + len(_claim_templates(shortfall.owner)))
         for noun, total, limit in (("pods", pods, MAX_PODS), ("claims", claims, MAX_CLAIMS)):
             if total > limit:
                 raise object_error(obj, f"brings the {noun} to create to {total:,}; the limit is {limit:,}")
@@ -83,22 +84,60 @@ def _claim_templates(owner: Object) -> list[Object]:
     return owner["spec"].get("volumeClaimTemplates", []) if owner["kind"] == "StatefulSet" else []
 
 
-class _Factory:
+class Factory:
     """Adds new objects to the state, admitted as the API server would admit them."""
 
     def __init__(self, state: dict[Key, Object]) -> None:
         self._state = state
         self._policies = Policies(state.values())
         self._stamp = {"creationTimestamp": after_newest(state.values()), "resourceVersion": UNSTORED}
+        self._serials: dict[str, Iterator[int]] = defaultdict(count)
 
-    def add_pods(self, shortfall: Shortfall) -> None:
+    def add_all(self, leave: Collection[str] = ()) -> None:
+        """What every workload lacks, but for those whose UIDs are in `leave`."""
+        operators = OperatorPods(self._state)
+        shortfalls = _shortfalls(self._state, operators)
+        for obj in operators.companions:
+            self._add_companion(obj)
+        for obj in list(self._state.values()):
+            if is_pending(obj):
+                self.add_ephemeral_claims(obj)
+        for workload, shortfall in shortfalls:
+            if workload["metadata"]["uid"] not in leave:
+                self.add_missing(workload, shortfall)
+
+    def add_missing(self, workload: Object, shortfall: Shortfall) -> None:
+        if spec := self.admitted_spec(workload, shortfall.template):
+            self._add_pods(shortfall, spec)
+
+    def admitted_spec(self, workload: Object, template: Object) -> Object | None:
+        """None, with a warning, if the server would refuse the pods of a workload that it has stored."""
+        try:
+            return self._policies.admit_pod_spec(template["spec"], workload["metadata"]["namespace"])
+        except Invalid as error:
+            place = "a pod's spec" if kind_of(workload) in OPERATORS else "spec.template.spec"
+            refusal = object_error(workload, f"{place}.{error.lines()[0]}")
+        if not is_stored(workload):
+            raise refusal
+        # Its controller is failing in the same way, which is no reason to stop judging the rest of a cluster.
+        log.warning("%s; its missing pods are left out", refusal)
+        return None
+
+    def _add_companion(self, obj: Object) -> None:
+        if (key := key_of(obj)) in self._state:
+            return
+        if obj["kind"] == "PersistentVolumeClaim":
+            self._add_claim(key, obj, {})
+        else:
+            self._state[key] = obj | {"metadata": self._identity(key)}
+
+    def _add_pods(self, shortfall: Shortfall, shared_spec: Object) -> None:
         owner, template = shortfall.owner, shortfall.template
         namespace, owners = owner["metadata"]["namespace"], [controller_reference(owner)]
-        shared_spec = self._policies.admit_pod_spec(template["spec"], namespace)
         self._state[key_of(owner)] = with_defaults(owner, "metadata", **self._stamp)
         labels, annotations = labels_of(template), annotations_of(template)
         usual_spec = merge_label_keys(shared_spec, labels)
-        serials = count()
+        serials = self._serials[owners[0]["uid"]]
         for new in shortfall.pods:
             key = key_for("Pod", namespace, new.name)
             while key[3].endswith("-") or (key[3] != new.name and key in self._state):

@@ -24,6 +24,7 @@ from scheduler.documents.checks import (
     texts,
     timestamp,
 )
+from scheduler.manifests import operator_schema
 from scheduler.manifests import pod_schema as pod
 from scheduler.manifests.selector_schema import LABEL_SELECTOR, NODE_SELECTOR
 
@@ -56,15 +57,15 @@ def _count_or_percent(value: Any) -> int | str:
     return value if isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}%", value) else int(_COUNT(value))
 
 
+def _strategy(other: str, **limits: Check) -> Check:
+    rolling = record({"maxUnavailable": _count_or_percent, **limits})
+    return record({"type": one_of("RollingUpdate", other, ""), "rollingUpdate": rolling})
+
+
 def _index_ranges(value: Any) -> str:
     if not re.fullmatch(r"([0-9]{1,10}(-[0-9]{1,10})?(,|\Z))*", ranges := text(value)):
         fail(f"must be indexes such as 1,3-5, not {show(value)}")
     return ranges
-
-
-def _named_claim_template(value: Any) -> Any:
-    template = pod.CLAIM_TEMPLATE(value)
-    return template if template.get("metadata", {}).get("name") else fail("is required", ".metadata.name")
 
 
 def _has_storage(spec: dict[str, Any]) -> None:
@@ -109,6 +110,8 @@ _ATTACHMENT_SPEC = {
 _LIMIT = record(
     {"type": text, **dict.fromkeys(("default", "defaultRequest", "min", "max"), quantities)}, required=("type",)
 )
+_SCOPE = record({"scopeName": text, "operator": text, "values": texts}, required=("scopeName", "operator"))
+_QUOTA_SPEC = {"hard": quantities, "scopes": texts, "scopeSelector": record({"matchExpressions": list_of(_SCOPE)})}
 _TIDB_COMPONENT = record({"replicas": _COUNT})
 _TIDB_STATUS = {
     "pd": record({"failureMembers": _members(podName=text, memberDeleted=boolean, createdAt=timestamp)}),
@@ -130,8 +133,19 @@ _ALL = (
     _kind("Service", "v1", namespaced=True, spec=record({"selector": text_map})),
     _workload("ReplicationController", "v1", replicas=_COUNT, selector=text_map),
     _workload("ReplicaSet", "apps/v1", replicas=_COUNT),
-    _workload("Deployment", "apps/v1", replicas=_COUNT),
-    _workload("DaemonSet", "apps/v1"),
+    _workload(
+        "Deployment",
+        "apps/v1",
+        replicas=_COUNT,
+        paused=boolean,
+        strategy=_strategy("Recreate", maxSurge=_count_or_percent),
+    ),
+    _workload(
+        "DaemonSet",
+        "apps/v1",
+        dict.fromkeys(("currentNumberScheduled", "updatedNumberScheduled"), _COUNT),
+        updateStrategy=_strategy("OnDelete", maxSurge=_count_or_percent),
+    ),
     _workload(
         "StatefulSet",
         "apps/v1",
@@ -139,7 +153,9 @@ _ALL = (
         replicas=_COUNT,
         serviceName=text,
         ordinals=record({"start": _COUNT}),
-        volumeClaimTemplates=list_of(_named_claim_template),
+        volumeClaimTemplates=pod.NAMED_CLAIM_TEMPLATES,
+        podManagementPolicy=one_of("OrderedReady", "Parallel", ""),
+        updateStrategy=_strategy("OnDelete", partition=_COUNT),
     ),
     _workload(
         "Job",
@@ -150,11 +166,7 @@ _ALL = (
             "completedIndexes": _index_ranges,
             "failedIndexes": _index_ranges,
         },
-        parallelism=_COUNT,
-        completions=_COUNT,
-        suspend=boolean,
-        manualSelector=boolean,
-        completionMode=one_of("NonIndexed", "Indexed"),
+        **operator_schema.JOB_FIELDS,
     ),
     _kind(
         "PersistentVolumeClaim",
@@ -229,6 +241,7 @@ _ALL = (
         overhead=record({"podFixed": quantities}),
         scheduling=record({"nodeSelector": text_map, "tolerations": pod.TOLERATIONS}),
     ),
+    _kind("ResourceQuota", "v1", namespaced=True, spec=record(_QUOTA_SPEC), status=record({"used": quantities})),
     _kind("LimitRange", "v1", namespaced=True, spec=record({"limits": list_of(_LIMIT)})),
     _kind(
         "TidbCluster",
@@ -244,6 +257,10 @@ _ALL = (
         spec=record({"minMember": _COUNT, "scheduleTimeoutSeconds": _COUNT}),
     ),
     _kind("PodGroup", "scheduling.volcano.sh/v1beta1", namespaced=True, spec=record({"minMember": _COUNT})),
+    *(
+        _kind(name, api_version, namespaced=True, required=("spec",), spec=spec, status=operator_schema.STATUS)
+        for (name, api_version), spec in operator_schema.SPECS.items()
+    ),
 )
 KINDS = {(api_group(kind.api_version), kind.name): kind for kind in _ALL}
 # What a kind means when it is given with no apiVersion: the first of that name above.

@@ -87,6 +87,12 @@ def with_defaults(obj: Object, section: str, /, **fields: Any) -> Object:
     return {**obj, section: {**fields, **obj.get(section, {})}}
 
 
+def keep_replicas(workload: Object, replaced: Object) -> Object:
+    """A file leaves `replicas` out where an autoscaler sets it, and applying the file then keeps the number."""
+    replicas = replaced["spec"].get("replicas")
+    return workload if replicas is None else with_defaults(workload, "spec", replicas=replicas)
+
+
 def made_up_uid(*identity: str) -> str:
     digits = hashlib.sha256("\0".join(identity).encode()).hexdigest()
     return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"

@@ -53,7 +53,7 @@ METADATA = record(
     }
 )
 
-_RESOURCES = record(
+RESOURCES = record(
     {"requests": quantities, "limits": quantities}
     | dict.fromkeys(("cpu", "memory", "storage"), refused("belongs under requests or limits"))
 )
@@ -69,12 +69,20 @@ CLAIM_SPEC = record(
         **dict.fromkeys(("storageClassName", "volumeName", "volumeAttributesClassName"), text),
         "accessModes": ACCESS_MODES,
         "volumeMode": VOLUME_MODE,
-        "resources": _RESOURCES,
+        "resources": RESOURCES,
         "selector": LABEL_SELECTOR,
     },
     rule=_requests_storage,
 )
 CLAIM_TEMPLATE = record({"metadata": METADATA, "spec": CLAIM_SPEC}, required=("spec",))
+
+
+def _named_claim_template(value: Any) -> Any:
+    template = CLAIM_TEMPLATE(value)
+    return template if template.get("metadata", {}).get("name") else fail("is required", ".metadata.name")
+
+
+NAMED_CLAIM_TEMPLATES = list_of(_named_claim_template)
 
 
 def _disk(*identity: str, **others: Check) -> Check:
@@ -120,7 +128,7 @@ _CONTAINER = record(
         **dict.fromkeys(("requests", "limits"), refused("belongs under resources")),
         "name": nonempty_text,
         "image": text,
-        "resources": _RESOURCES,
+        "resources": RESOURCES,
         "ports": list_of(_PORT),
         "restartPolicy": one_of("Always", "OnFailure", "Never"),
         "restartPolicyRules": list_of(record({"action": text})),
@@ -159,7 +167,7 @@ POD_SPEC = record(
         **dict.fromkeys(("nodeAffinity", "podAffinity", "podAntiAffinity"), refused("belongs under affinity")),
         "containers": list_of(_CONTAINER),
         "initContainers": list_of(_CONTAINER),
-        "resources": _RESOURCES,
+        "resources": RESOURCES,
         "overhead": quantities,
         "nodeSelector": text_map,
         "affinity": AFFINITY,
@@ -179,7 +187,7 @@ POD_SPEC = record(
 POD_TEMPLATE = record({**MISPLACED, "metadata": METADATA, "spec": POD_SPEC}, required=("spec",))
 
 _CONTAINER_STATUSES = list_of(
-    record({"name": text, "allocatedResources": quantities, "resources": _RESOURCES}, required=("name",))
+    record({"name": text, "allocatedResources": quantities, "resources": RESOURCES}, required=("name",))
 )
 POD_STATUS = record(
     {
@@ -190,7 +198,7 @@ POD_STATUS = record(
         "containerStatuses": _CONTAINER_STATUSES,
         "initContainerStatuses": _CONTAINER_STATUSES,
         "resize": text,
-        "resources": _RESOURCES,
+        "resources": RESOURCES,
         "allocatedResources": quantities,
     }
 )

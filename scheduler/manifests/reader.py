@@ -6,13 +6,27 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
+from attrs import define, field
+
 from scheduler.documents.checks import Invalid, fail, near_miss, show
 from scheduler.documents.reading import StrPath, file_error, read_documents
 from scheduler.documents.text import printable
 from scheduler.errors import InputError
 from scheduler.manifests.collector import collector_paused
+from scheduler.manifests.controllers import CONTROLLERS
 from scheduler.manifests.kinds import KINDS, USUAL_KINDS
-from scheduler.manifests.objects import Key, Object, api_group, key_of, made_up_suffix, with_fields
+from scheduler.manifests.objects import (
+    Key,
+    Object,
+    api_group,
+    describe,
+    is_stored,
+    keep_replicas,
+    key_of,
+    made_up_suffix,
+    with_fields,
+)
+from scheduler.manifests.unknown_workloads import seems_to_make_pods
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _LONGEST_NAME = 253
@@ -20,23 +34,45 @@ _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[A-Za-z0-9.-]*")
 
 
+@define
+class Files:
+    objects: list[Object] = field(factory=list)  # Those that matter to scheduling, in order.
+    replaced: dict[Key, Object] = field(factory=dict)  # The first version of each workload that is given again.
+    skipped: dict[str, bool] = field(factory=dict)  # What may make pods, by name, and whether a server had stored it.
+
+
 def read_objects(paths: Iterable[StrPath]) -> list[Object]:
-    """The objects that matter to scheduling, in order. Of two with one name, the later is kept."""
-    paths = list(paths)
+    return read_files(paths).objects
+
+
+def read_files(paths: Iterable[StrPath]) -> Files:
+    """Of two objects with one name, the later is kept."""
+    paths, files = list(paths), Files()
     objects: dict[Key, Object] = {}
     serials = count()
     with collector_paused():
         for file in (file for path in paths for file in _files(path)):
-            for obj in _read_file(file):
+            for obj in _read_file(file, files.skipped):
                 while not obj["metadata"].get("name"):
                     name = obj["metadata"]["generateName"] + made_up_suffix(str(next(serials)))
                     if key_of(named := with_fields(obj, "metadata", name=name)) not in objects:
                         obj = named
-                objects[key_of(obj)] = obj
+                key = key_of(obj)
+                if key in objects and key[:2] in CONTROLLERS:
+                    files.replaced.setdefault(key, objects[key])
+                    obj = keep_replicas(obj, objects[key])
+                objects[key] = obj
     if not objects:
         names = ", ".join("standard input" if path == "-" else os.fspath(path) for path in paths)
         raise InputError(printable(f"{names}: found no pods, nodes, workloads or other objects that scheduling uses"))
-    return list(objects.values())
+    # A dump has a cluster's CronJobs only because it has everything, and they do not all run at once.
+    is_dump = any(obj["kind"] == "Pod" and is_stored(obj) for obj in objects.values())
+    for key, obj in objects.items():
+        if is_dump and key[:2] == ("batch", "CronJob") and is_stored(obj):
+            files.skipped[describe(obj)] = True
+        else:
+            files.objects.append(obj)
+    return files
 
 
 def _files(path: StrPath) -> list[StrPath]:
@@ -54,7 +90,7 @@ def _files(path: StrPath) -> list[StrPath]:
     return [*sorted(found)]
 
 
-def _read_file(path: StrPath) -> Iterator[Object]:
+def _read_file(path: StrPath, skipped: dict[str, bool]) -> Iterator[Object]:
     # A stack, so that lists may nest, and so that each raw object is freed once it has been checked.
     todo = [(f"document {number}", entry) for number, entry in enumerate(read_documents(path), 1)][::-1]
     while todo:
@@ -64,6 +100,9 @@ def _read_file(path: StrPath) -> Iterator[Object]:
                 todo += [(f"{place}, item {number}", item) for number, item in enumerate(items, 1)][::-1]
             elif obj := _check(entry):
                 yield obj
+            elif entry.get("kind") and seems_to_make_pods(entry):
+                stored = isinstance(entry.get("metadata"), dict) and is_stored(entry)
+                skipped[_name(entry) or f"a {entry['kind'][:80]}"] = stored
         except Invalid as error:
             raise file_error(path, f"{_name(entry) or place[:200]}: {error.lines()[0]}") from None
 
@@ -79,7 +118,9 @@ def _items(entry: Any) -> list[Any] | None:
         return None
     items = entry["items"] or []
     if kind != "List" and kind.removesuffix("List") not in USUAL_KINDS:
-        return []
+        if not (isinstance(items, list) and "." in str(entry.get("apiVersion"))):
+            return []
+        items = [item for item in items if isinstance(item, dict)]
     if not isinstance(items, list):
         fail(f"must be a list, not {show(items)}", "items")
     if kind == "List":
@@ -115,10 +156,10 @@ def _check(entry: Object) -> Object | None:
     metadata = obj.get("metadata", {})
     if not metadata.get("name") and not metadata.get("generateName"):
         fail("is required", "metadata.name")
-    for field in ("name", "generateName", "namespace"):
-        given = metadata.get(field, "")
+    for part in ("name", "generateName", "namespace"):
+        given = metadata.get(part, "")
         if len(given) > _LONGEST_NAME or not given.isprintable() or " " in given or "/" in given:
-            fail(f"must be at most {_LONGEST_NAME} visible characters, with no space or /", f"metadata.{field}")
+            fail(f"must be at most {_LONGEST_NAME} visible characters, with no space or /", f"metadata.{part}")
     return obj
 
 

@@ -1,22 +1,25 @@
 """What a server would accept in a file, but its writer cannot have meant."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from predicates.groups.peers import GROUP, POLICY, REPLICAS
 from predicates.groups.pools import SPLIT
-from scheduler.manifests.controllers import CONTROLLERS
+from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex
 from scheduler.manifests.objects import (
     Key,
     Object,
     annotations_of,
     controller_of,
     describe,
+    is_active,
+    is_stored,
     key_for,
     key_of,
     kind_of,
     labels_of,
 )
+from scheduler.manifests.templates import could_have_made
 
 _PREFIX = "berth/"
 
@@ -28,6 +31,33 @@ def input_warnings(given: list[Object], admitted: list[Object]) -> dict[str, lis
         for doubt in _doubts(state[key_of(obj)], state):
             found[doubt].append(describe(obj))
     return found
+
+
+def unsimulated(
+    given: list[Object], admitted: list[Object], replaced: Collection[Key], skipped: Mapping[str, bool]
+) -> Iterator[tuple[str, list[str]]]:
+    """What a simulation would otherwise pass in silence, with the names of the objects that it concerns."""
+    new = [name for name, stored in skipped.items() if not stored]
+    clusters = [obj for obj in given if obj["kind"] == "TidbCluster" and not is_stored(obj)]
+    running = {
+        labels_of(obj).get("app.kubernetes.io/instance") for obj in admitted if clusters and obj["kind"] == "Pod"
+    }
+    new += [describe(obj) for obj in clusters if obj["metadata"]["name"] not in running]
+    for name in new:
+        yield "it seems to make pods, but Berth does not know how, so they are not simulated", [name]
+    if names := [name for name, stored in skipped.items() if stored]:
+        yield "only pods that exist already are simulated", names
+
+    kinds = (("apps", "StatefulSet"), ("apps", "DaemonSet"))
+    keys = [key_of(obj) for obj in given if kind_of(obj) in kinds and is_stored(obj) and key_of(obj) not in replaced]
+    owners = OwnerIndex({key_of(obj): obj for obj in admitted} if keys else {})
+    if names := [describe(owners.state[key]) for key in keys if _unlike_its_pods(owners.state[key], owners)]:
+        yield "the template differs from the pods; to roll a change out, give it in a file after the dump", names
+
+
+def _unlike_its_pods(workload: Object, owners: OwnerIndex) -> bool:
+    pods = [pod for pod in owners.pods(workload) if is_active(pod)]
+    return bool(pods) and not any(could_have_made(workload["spec"]["template"], pod) for pod in pods)
 
 
 def _doubts(obj: Object, known: Collection[Key]) -> Iterator[str]:

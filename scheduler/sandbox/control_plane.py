@@ -23,7 +23,7 @@ from scheduler.sandbox.waiting import wait_until
 _CONTROLLERS = (
     *("deployment", "replicaset", "statefulset", "job", "daemonset", "garbagecollector", "namespace"),
     *("serviceaccount", "persistentvolume-binder", "pvc-protection", "pv-protection", "ephemeral-volume"),
-    "disruption",
+    *("disruption", "resourcequota"),
 )
 _START_SECONDS = 300  # An API server that starts on 150,000 pods needs minutes.
 

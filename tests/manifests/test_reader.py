@@ -54,7 +54,7 @@ def test_lists_are_opened_and_foreign_kinds_skipped(read):
             {"apiVersion": "v1", "kind": "NodeList", "items": [{"metadata": {"name": "c"}}]},
             {"apiVersion": "v1", "kind": "PodList", "items": None},
             obj("Service", "knative", apiVersion="serving.knative.dev/v1", spec={"selector": 3}),
-            obj("Job", "volcano", apiVersion="batch.volcano.sh/v1alpha1"),
+            obj("Job", "foreign", apiVersion="batch.example.com/v1"),
             obj("ConfigMap", "settings", apiVersion="v1"),
             {"replicaCount": 3},
             obj("PodGroup", "d", apiVersion="scheduling.volcano.sh/v1beta1"),

@@ -1,0 +1,118 @@
+"""What all rollouts keep track of. A step costs about as much as the pods that it changes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from scheduler.manifests.controllers import OwnerIndex, Shortfall
+from scheduler.manifests.objects import Object, is_active, is_stored
+from scheduler.manifests.templates import could_have_made, same_template
+
+
+class Server(Protocol):
+    def create(self, rollout: "Rollout", shortfall: Shortfall) -> list[Object]: ...
+    def delete(self, pod: Object) -> None: ...
+
+
+class Rollout(ABC):
+    """A workload's pods by UID, and the steps of its controller. There is one only while a pod is old."""
+
+    replicas: int
+    held_by = ""  # The setting that keeps old pods on purpose, if any.
+
+    def __init__(self, workload: Object, previous: Object | None) -> None:
+        self.workload, self._previous = workload, previous
+        self._spec: Object = workload["spec"]
+        self.old: dict[str, Object] = {}
+        self.new: dict[str, Object] = {}
+        self.unavailable: dict[str, Object] = {}
+        self.terminating: list[Object] = []
+
+    @abstractmethod
+    def survey(self, owners: OwnerIndex) -> None:
+        """Sort the pods that exist into old and new."""
+
+    @abstractmethod
+    def begin(self, owners: OwnerIndex, server: Server) -> None:
+        """Do what the controller does at once."""
+
+    @abstractmethod
+    def step(self, server: Server) -> None:
+        """Do what the strategy allows now. Doing nothing means that only a pod's placement can help."""
+
+    def forget(self, uid: str) -> None:
+        for pods in (self.old, self.new, self.unavailable):
+            pods.pop(uid, None)
+
+    def placed(self, uid: str) -> None:
+        self.unavailable.pop(uid, None)
+
+    @property
+    def updated(self) -> int:
+        """How many pods of the new template are available."""
+        return len(self.new.keys() - self.unavailable.keys())
+
+    @property
+    def state(self) -> str:
+        """Once nothing more happens: complete, stalled, or held, which is as its owner asked."""
+        if self.stuck_pod() or any(uid in self.new for uid in self.unavailable):
+            return "stalled"
+        return "complete" if not self.old else "held" if self.is_held else "stalled"
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self.held_by)
+
+    def stuck_pod(self) -> tuple[Object, str] | None:
+        """A pod that cannot be replaced although no pod is pending, and why."""
+        return None
+
+    def _sort(self, pods: Iterable[Object], is_old: Callable[[Object], bool]) -> None:
+        for pod in pods:
+            if is_active(pod):
+                old = is_old(pod)
+                (self.old if old else self.new)[uid_of(pod)] = pod
+                # A new pod that has a node is starting, as those that the simulation places are.
+                if not pod["spec"].get("nodeName") or (old and _is_unready(pod)):
+                    self.unavailable[uid_of(pod)] = pod
+            elif pod["metadata"].get("deletionTimestamp"):
+                self.terminating.append(pod)
+
+    def _age_test(self, is_behind: Callable[[Object], bool]) -> Callable[[Object], bool]:
+        """For pods whose own template is not in the input. `is_behind` says so of those that an earlier change left."""
+        template = self._spec["template"]
+        if self._previous is None:
+            return is_behind if is_stored(self.workload) else lambda pod: not could_have_made(template, pod)
+        if same_template(template, self._previous["spec"]["template"]):
+            return is_behind
+        # A change may be a return to the template of those.
+        return lambda pod: not (is_behind(pod) and could_have_made(template, pod))
+
+    def _create(self, server: Server, shortfall: Shortfall, *, old: bool = False) -> list[Object]:
+        pods = server.create(self, shortfall) if shortfall.count > 0 else []
+        for pod in pods:
+            (self.old if old else self.new)[uid_of(pod)] = pod
+            if not pod["spec"].get("nodeName"):
+                self.unavailable[uid_of(pod)] = pod
+        return pods
+
+    def _delete(self, server: Server, pods: Iterable[Object]) -> None:
+        for pod in list(pods):
+            self.forget(uid_of(pod))
+            server.delete(pod)
+
+
+def uid_of(obj: Object) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+def scaled(amount: int | str, total: int, *, round_up: bool) -> int:
+    """A count, or a percentage of the total."""
+    if isinstance(amount, int):
+        return amount
+    return (int(amount.removesuffix("%")) * total + (99 if round_up else 0)) // 100
+
+
+def _is_unready(pod: Object) -> bool:
+    conditions = pod.get("status", {}).get("conditions") or ()
+    return any(each.get("type") == "Ready" and each.get("status") != "True" for each in conditions)
