@@ -35,6 +35,14 @@ _IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits"
 _RETIRED = ("SelectorSpread",)
 # Added since 1.34 behind feature gates. A file may name them under any extension point, to no effect.
 _GATED = ("DeferredPodScheduling", "GangScheduling", "PodGroupPodsCount", "TopologyPlacementGenerator")
+# From the scheduler-plugins project. Berth does the work of the first whether or not it is named.
+COSCHEDULING = "Coscheduling"
+_COSCHEDULING_POINTS = ("queueSort", "preFilter", "postFilter", "reserve", "permit", "postBind")
+_OTHER_SCHEDULER_PLUGINS = (
+    *("CapacityScheduling", "NodeResourcesAllocatable", "NodeResourceTopologyMatch", "PreemptionToleration"),
+    *("TargetLoadPacking", "LoadVariationRiskBalancing", "LowRiskOverCommitment", "Peaks"),
+    *("NetworkOverhead", "TopologicalSort", "SySched", "QOSSort", "PodState"),
+)
 
 # A rule of a user's may not take these names. It may take a later plugin's, which it could in 0.1.0, and replaces it.
 STOCK_PLUGINS = frozenset({*_DEFAULTS, *_IN_TREE_LIMITS, *_RETIRED}) - {"NodeDeclaredFeatures"}
@@ -57,11 +65,14 @@ class Plugins:
             name: (FILTER if filters else ()) + (SCORE if scores else ())
             for name, (filters, scores) in user_rules.items()
         }
+        self._points.setdefault(COSCHEDULING, _COSCHEDULING_POINTS)
         points = ("multiPoint", *_POINTS, *_GROUP_POINTS)
         self._shape = record({point: self._plugin_set(point) for point in points}, closed=True)
 
     def check_name(self, value: Any) -> str:
         if (name := nonempty_text(value)) not in self._points:
+            if name in _OTHER_SCHEDULER_PLUGINS:
+                fail(f"Berth does not have {name}, a plugin of scheduler-plugins; remove it")
             hint = self._suggest(name) or "; a rule of your own needs --plugins-dir, or its package installed"
             fail(f"unknown plugin {show(name)}{hint}")
         return name
@@ -114,6 +125,8 @@ class Plugins:
 
     def _notices(self, sets: dict[str, Any], active: dict[str, dict[str, int]]) -> list[str]:
         notices = []
+        if any(COSCHEDULING in active[point] for point in ("queueSort", "permit")):
+            notices.append(f"{COSCHEDULING} has no effect: gangs are built in, and read its PodGroups and label")
         for before, point in (FILTER, SCORE):
             disabled = _disabled(sets.get(before, {}))
             off = [name for name in active[point] if disabled & {"*", name} and name not in active[before]]
@@ -171,5 +184,5 @@ def _unhonoured(sets: dict[str, Any], active: dict[str, dict[str, int]]) -> list
     return [
         (f".{point if _disabled(sets.get(point, {})) else 'multiPoint'}", f"{name} must stay on for {point}: {reason}")
         for point, name, reason in needed
-        if name not in active[point]
+        if name not in active[point] and not (point == "queueSort" and COSCHEDULING in active[point])
     ]

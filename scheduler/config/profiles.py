@@ -3,7 +3,7 @@
 from typing import Any
 
 from scheduler.config.arguments import ARGUMENTS
-from scheduler.config.plugins import Plugins, UserRules, refuse_repeats
+from scheduler.config.plugins import COSCHEDULING, Plugins, UserRules, refuse_repeats
 from scheduler.core.settings import ProfileSettings
 from scheduler.documents.checks import (
     Check,
@@ -54,7 +54,7 @@ def profiles_check(user_rules: UserRules) -> Check:
 def _arguments_of(name: str, user_rules: UserRules, plugins: Plugins) -> Check:
     if name in ARGUMENTS:
         return ARGUMENTS[name]
-    if name in user_rules:
+    if name in user_rules or name == COSCHEDULING:
         return _free_arguments
     try:
         plugins.check_name(name)

@@ -173,6 +173,21 @@ def test_declared_features_can_be_disabled_and_a_slip_is_still_caught(load):
         load(arguments("DynamicResources", "bindingTimeout: 500ms"))
 
 
+def test_a_file_for_scheduler_plugins_gangs_is_accepted(load):
+    config = load("""
+profiles:
+- plugins:
+    multiPoint: {enabled: [{name: Coscheduling}]}
+    queueSort: {enabled: [{name: Coscheduling}], disabled: [{name: "*"}]}
+  pluginConfig: [{name: Coscheduling, args: {permitWaitingTimeSeconds: 10}}]
+""")
+    (profile,), (notice,) = config.profiles, config.notices
+    assert (profile.filters, profile.weights) == (FILTERS, DEFAULT_WEIGHTS)
+    assert "gangs are built in" in notice
+    with pytest.raises(InputError, match="Berth does not have Peaks, a plugin of scheduler-plugins"):
+        load("profiles: [{plugins: {score: {enabled: [{name: Peaks}]}}}]")
+
+
 def test_everything_wrong_is_reported_at_once(load):
     with pytest.raises(InputError) as caught:
         load(
@@ -182,7 +197,7 @@ def test_everything_wrong_is_reported_at_once(load):
             "profiles:\n"
             "- schedulerName: a\n"
             '  plugins: {score: {enabled: [{name: NodeResourceFit}, {name: Licence}, {name: "x\\ny"}]}}\n'
-            "  pluginConfig: [{name: NodePorts, args: {a: 1}}, {name: Coscheduling, args: {a: 1}}]\n"
+            "  pluginConfig: [{name: NodePorts, args: {a: 1}}, {name: Homemade, args: {a: 1}}]\n"
             "- schedulerName: a\n"
             "  plugins: {preBind: {disabled: [{name: '*'}]}, preEnqueue: {disabled: [{name: SchedulingGates}]}}\n"
         )
@@ -195,7 +210,7 @@ def test_everything_wrong_is_reported_at_once(load):
         "profiles[0].plugins.score.enabled[1].name: Licence has no score step; it has preFilter, filter",
         rf"profiles[0].plugins.score.enabled[2].name: unknown plugin 'x\ny'; {NOT_LOADED}",
         "profiles[0].pluginConfig[0].args: NodePorts takes no arguments",
-        f"profiles[0].pluginConfig[1].name: unknown plugin 'Coscheduling'; {NOT_LOADED}",
+        f"profiles[0].pluginConfig[1].name: unknown plugin 'Homemade'; {NOT_LOADED}",
         "profiles[1].plugins.preEnqueue: SchedulingGates must stay on for preEnqueue: "
         "the API server does not bind a gated pod",
         "profiles[1].plugins.preBind: VolumeBinding must stay on for preBind: its filter is on",
