@@ -48,7 +48,7 @@ def unsimulated(
     if names := [name for name, stored in skipped.items() if stored]:
         yield "only pods that exist already are simulated", names
 
-    kinds = (("apps", "StatefulSet"), ("apps", "DaemonSet"))
+    kinds = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"))
     keys = [key_of(obj) for obj in given if kind_of(obj) in kinds and is_stored(obj) and key_of(obj) not in replaced]
     owners = OwnerIndex({key_of(obj): obj for obj in admitted} if keys else {})
     if names := [describe(owners.state[key]) for key in keys if _unlike_its_pods(owners.state[key], owners)]:
@@ -56,7 +56,9 @@ def unsimulated(
 
 
 def _unlike_its_pods(workload: Object, owners: OwnerIndex) -> bool:
-    pods = [pod for pod in owners.pods(workload) if is_active(pod)]
+    # A Deployment's ReplicaSets, where the input has them, say for certain.
+    pods = owners.without_replica_set(workload) if workload["kind"] == "Deployment" else owners.pods(workload)
+    pods = list(filter(is_active, pods))
     return bool(pods) and not any(could_have_made(workload["spec"]["template"], pod) for pod in pods)
 
 

@@ -30,6 +30,7 @@ class DaemonSetRollout(Rollout):
         self._most_unavailable = max(1, scaled(limits.get("maxUnavailable", 1), self.replicas, round_up=True))
         self.held_by = "the OnDelete strategy" if strategy.get("type") == "OnDelete" else ""
 
+        self._missing: list[str] = []
         self._old_on: dict[str, Object] = {}
         for pod in list(self.old.values()):
             if _node_of(pod) in nodes and _node_of(pod) not in self._old_on:
@@ -46,7 +47,14 @@ class DaemonSetRollout(Rollout):
             self._waiting = [node for node in self._waiting if uid_of(self._old_on[node]) not in self.unavailable]
             self._replace(server, down)
 
+    def forget(self, uid: str) -> None:
+        if uid in self.new:  # It was preempted.
+            self._missing.append(_node_of(self.new[uid]))
+        super().forget(uid)
+
     def step(self, server: Server) -> None:
+        self._create_on(server, self._missing)
+        self._missing.clear()
         if self.held_by:
             return
         starting = {_node_of(pod) for uid, pod in self.unavailable.items() if uid in self.new}
