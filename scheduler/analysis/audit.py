@@ -1,7 +1,7 @@
 """Where replicated workloads stand now: what one lost node or zone would cost them, and how splits have drifted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from difflib import get_close_matches
 
 from attrs import define, evolve, field, frozen
@@ -93,6 +93,20 @@ def audit(cluster: Snapshot, pending: Iterable[Pod], unready: Collection[str], n
     report.splits.sort(key=lambda each: (each.namespace, each.name))
     report.findings = sorted(survey.findings)
     return report
+
+
+def unenforced(cluster: Snapshot, pods: Iterable[Pod], is_berth: Callable[[str], bool]) -> list[Finding]:
+    """Policies on pods that another scheduler places. `is_berth` is asked about each scheduler name."""
+    found = set()
+    for pod in pods:
+        if pod.terminating or is_berth(pod.scheduler_name):
+            continue
+        for key in (groups.POLICY, SPLIT, SIZE):
+            if key in pod.annotations:
+                top = cluster.workloads.top_owner(pod)
+                text = f"Berth does not schedule its pods ({pod.scheduler_name} does), so nothing enforces its {key}"
+                found.add(Finding(pod.namespace, top.name if top else pod.name, text))
+    return sorted(found)
 
 
 class _Survey:

@@ -1,12 +1,13 @@
 """`berth audit`: which workloads would lose their majority with one node or zone."""
 
+import logging
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from typing import Any
 
 from attrs import asdict
 
-from scheduler.analysis.audit import Audit, Exposure, GroupAudit, SplitAudit, audit
+from scheduler.analysis.audit import Audit, Exposure, GroupAudit, SplitAudit, audit, unenforced
 from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.output import Cell, Page, as_json, counted, listed
@@ -15,12 +16,21 @@ from scheduler.core.engine import Engine, every_pod
 from scheduler.errors import InputError
 from scheduler.manifests.objects import Object
 
+log = logging.getLogger(__name__)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_state_flags(parser)
     scope = parser.add_mutually_exclusive_group().add_argument
     scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="audit only this namespace")
     scope("-A", "--all-namespaces", action="store_true", help="audit every namespace, which is the default")
+    parser.add_argument(
+        "--scheduler-name",
+        type=flags.object_name,
+        action="append",
+        metavar="NAME",
+        help="a name that Berth serves; repeatable. A policy on any other pod is then a finding",
+    )
     parser.add_argument("--fail-on-finding", action="store_true", help="exit with status 1 if there is a finding")
     parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default: text")
 
@@ -34,7 +44,17 @@ def run(args: Namespace) -> int:
         raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")
     check_namespace(engine, args.namespace)
     unready = {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and _is_unready(obj)}
-    report = audit(engine.cluster, waiting_pods(engine, objects), unready, args.namespace)
+    pending = waiting_pods(engine, objects)
+    report = audit(engine.cluster, pending, unready, args.namespace)
+    pods = [pod for pod in (*engine.cluster.placed.values(), *pending) if args.namespace in (None, pod.namespace)]
+    if args.scheduler_name:
+        report.findings = sorted(report.findings + unenforced(engine.cluster, pods, args.scheduler_name.__contains__))
+    else:
+        # Only a guess: Berth may have any name, or be another scheduler's extender.
+        for each in unenforced(engine.cluster, pods, lambda name: "berth" in name):
+            log.warning(
+                "%s/%s: %s; if Berth serves that name, give --scheduler-name", each.namespace, each.name, each.message
+            )
     if args.output == "json":
         print(as_json(_document(report)))
     else:

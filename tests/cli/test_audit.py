@@ -124,3 +124,25 @@ def test_no_way_of_breaking_a_tie_is_drift(berth, hosts):
 def test_a_wrong_annotation_is_one_finding_for_its_workload(berth, annotations, words):
     (message,) = findings(berth, NODES + placed("a1 b1 c1", annotations=annotations))
     assert words in message
+
+
+def test_a_policy_that_another_scheduler_ignores(berth):
+    annotations = {"berth/ha-policy": "copies", "berth/replicas": "2"}
+    objects = [node("a"), node("b")]
+    for name, scheduler in (("ours", "berth"), ("theirs", "default-scheduler")):
+        labels = {"berth/group": name}
+        objects += [
+            pod(f"{name}-{on}", on=on, labels=labels, annotations=annotations, schedulerName=scheduler) for on in "ab"
+        ]
+    text = "Berth does not schedule its pods (default-scheduler does), so nothing enforces its berth/ha-policy"
+
+    guessed = berth("audit", objects, "--fail-on-finding")
+    assert (guessed.status, f"default/theirs-a: {text}" in guessed.err, "ours" in guessed.err) == (0, True, False)
+    told = berth("audit", objects, "--fail-on-finding", "--scheduler-name=berth", "-o=json")
+    assert (told.status, [each["message"] for each in told.json["findings"]]) == (1, [text] * 2)
+    assert (
+        berth("audit", objects, "--scheduler-name=berth", "--scheduler-name=default-scheduler", "-o=json").json[
+            "findings"
+        ]
+        == []
+    )

@@ -118,7 +118,7 @@ def test_new_pods_may_preempt_the_old(berth):
     state = [node("n", cpu=2), priority_class("top", 9), *running("Deployment", "web", 2, cpu=1)]
     result = berth("simulate", state, [changed("Deployment", "web", 2, cpu=1, priorityClassName="top")], "-o=json")
     assert results(result) == [("complete", 2, 0)]
-    assert len(result.json["preempted"]) == 1
+    assert sorted(result.json["preempted"]) == ["default/web-old-0", "default/web-old-1"]
 
 
 def test_a_rollout_moves_off_a_drained_node(berth):
