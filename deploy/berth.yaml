@@ -173,6 +173,9 @@ rules:
   resources: [leases]
   resourceNames: ["berth"]
   verbs: [get, update, watch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list]  # To notice another Berth in this namespace that serves the same scheduler name.
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -24,6 +24,7 @@ from scheduler.kube.credentials import Connection
 from scheduler.kube.events import Event, Subject
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE
+from scheduler.kube.rivals import Rivals
 from scheduler.service import informers as watches
 from scheduler.service.informers import Informers
 from scheduler.service.process import first_error
@@ -86,15 +87,17 @@ class _Replica:
         self._metrics = Metrics(self._informers)
         self._needs = [*watches.NEEDS, *WRITE_NEEDS]
         self._leading = False
-        self.elector = None
+        self._displaced_by = ""
+        self.elector = self._rivals = None
         if election := settings.election:
             store = KubeLeaseStore(lease_client, election.namespace, election.name)
             self._needs += store.needs
             self.elector = Elector(store, self._identity, election.timing, self._on_new_holder)
+            self._rivals = Rivals(lease_client, store, self.elector, engine.profiles, election.timing.retry_period)
         self._metrics.read_gauge(
             "leader_election_master_status",
             "1 while this replica may write.",
-            lambda: self.elector.leading if self.elector else self._leading,
+            lambda: self._leading and (not self.elector or self.elector.leading),
             name=election.name if election else next(iter(engine.profiles)),
         )
         self.app = web.Application()
@@ -116,15 +119,22 @@ class _Replica:
         )
         background: list[asyncio.Task[None]] = []
 
+        async def give_way(rivals: Rivals) -> None:
+            self._displaced_by = await rivals.displaced()
+            stop.set()
+
         async def lead() -> None:
             await require_permissions(self._reads, self._needs)
             start("watches", self._informers.run())
             await self._informers.synced()
             cluster = self._engine.cluster
             log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
-            if self.elector:  # Only now, so that a replica which cannot decide yet never holds the Lease.
+            # Only now, so that a replica which cannot decide yet never holds the Lease.
+            if self.elector and self._rivals:
                 start("election", self.elector.run())
                 await self.elector.acquired()
+                await self._rivals.wait_for_turn()
+                start("rivals", give_way(self._rivals))
                 writer.events.emit(self._leader_event("became leader"))
             self._leading = True
             log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
@@ -140,6 +150,8 @@ class _Replica:
         leading.cancel()
         await asyncio.wait([leading])
         await self._hand_over(writer, background)
+        if self._displaced_by:
+            raise BerthError(f"stopped, because {self._displaced_by}, and cannot see this daemon's Lease")
 
     async def _hand_over(self, writer: Writer, background: list[asyncio.Task[None]]) -> None:
         try:

@@ -10,7 +10,7 @@ from scheduler import __version__
 from scheduler.daemon import writer
 from scheduler.kube.access import Need
 from scheduler.kube.lease import KubeLeaseStore
-from scheduler.kube.resources import WATCHED
+from scheduler.kube.resources import LEASE, WATCHED
 from scheduler.service import informers
 from tests.deploy.support import CHART, ROOT, helm, rendered
 
@@ -41,6 +41,7 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
         for name in rule.get("resourceNames", [""])
     }
     optional = [Need(verb, resource) for resource in WATCHED if resource.optional for verb in ("list", "watch")]
+    optional.append(Need("list", LEASE, namespace="berth"))
     needs = [*informers.NEEDS, *writer.NEEDS, *optional, *KubeLeaseStore(None, "berth", "berth").needs]
     assert granted == {
         (n.verb, n.resource.group, f"{n.resource.plural}/{n.subresource}".rstrip("/"), n.namespace, n.name)

@@ -19,7 +19,8 @@ OPERATIONS = (ROOT / "docs/operations.md").read_text()
 
 
 @pytest.fixture
-def install(box):
+def install(box, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")  # As in any pod.
     # The server then refuses pods that could run as root or gain a privilege.
     box.api.patch(
         "Namespace", box.namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}

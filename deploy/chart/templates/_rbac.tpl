@@ -18,6 +18,11 @@ rules:
   resources: [leases]
   resourceNames: [{{ last . | quote }}]
   verbs: [get, update, watch]
+{{- if not (index . 1) }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list]  # To notice another Berth in this namespace that serves the same scheduler name.
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
