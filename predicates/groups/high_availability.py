@@ -7,7 +7,7 @@ from attrs import frozen
 
 from predicates.groups import peers as groups
 from predicates.groups.peers import Group
-from predicates.groups.tidb import tidb_component
+from predicates.groups.tidb import tidb_component, unreadable_cluster
 from predicates.model.constraints import NodePreference
 from predicates.model.nodes import Tolerations
 from predicates.model.pods import Pod
@@ -87,6 +87,8 @@ class HighAvailability(Rule[QuorumMember]):
         group = groups.group_of(pod, cluster)
         if not isinstance(group, Group):
             return group
+        if unreadable := unreadable_cluster(pod, cluster):
+            return unreadable
         if group.replicas is None:
             source = "its TidbCluster or StatefulSet" if tidb_component(pod) else "its controller"
             return Reason(

@@ -2,6 +2,7 @@
 
 from predicates.model.pods import Pod
 from predicates.model.workloads import TidbCluster, TidbComponent
+from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 
 INSTANCE, COMPONENT = "app.kubernetes.io/instance", "app.kubernetes.io/component"
@@ -20,6 +21,12 @@ def tidb_cluster(pod: Pod, cluster: Snapshot) -> TidbCluster | None:
     clusters = cluster.workloads.tidb_clusters
     by_name = clusters.get(pod.name.rpartition(f"-{pod.labels[COMPONENT]}-")[0], pod.namespace)
     return by_name or clusters.get(pod.labels[INSTANCE], pod.namespace)
+
+
+def unreadable_cluster(pod: Pod, cluster: Snapshot) -> Reason | None:
+    """Why a TiDB pod must wait. Its TidbCluster may name a wider failure domain, or members that have failed."""
+    problem = cluster.workloads.tidb_clusters.problem
+    return Reason(f"its TidbCluster is unknown, because {problem}") if problem and tidb_component(pod) else None
 
 
 def among_first(pod: Pod, replicas: int, tidb: TidbComponent) -> bool:

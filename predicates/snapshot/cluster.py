@@ -130,6 +130,14 @@ class Snapshot:
         self.versions.bump(int(change))
         return int(change)
 
+    def put_problem(self, store: Store[T], problem: str, change: Change) -> int:
+        """Say why a store's kind cannot be read, or with no text that it can. Return the kinds of change made."""
+        if store.problem == problem:
+            return 0
+        store.problem = problem
+        self.versions.bump(int(change))
+        return int(change)
+
     def reserve(self, pod_uid: str, kind: type[R], reservations: Sequence[R]) -> None:
         """Replace a pod's reservations of one kind. With none, they are released."""
         held = self.reservations.of(pod_uid)

@@ -16,6 +16,7 @@ class Store(Generic[T]):
     def __init__(self) -> None:
         self.items: dict[Key, T] = {}
         self.version = 0
+        self.problem = ""  # Why its kind cannot be read now, so that the items may be missing or out of date.
 
     def get(self, name: str, namespace: str = "") -> T | None:
         return self.items.get((namespace, name))

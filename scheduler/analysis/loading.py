@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from predicates.kinds import kind_of
 from predicates.model.pods import Pod
 from scheduler.core.engine import Engine
-from scheduler.kube.parsing import put_of
+from scheduler.kube.parsing import UnreadableKind, put_of
 from scheduler.manifests.collector import collector_paused
 from scheduler.manifests.objects import Object
 
@@ -15,9 +15,16 @@ from scheduler.manifests.objects import Object
 def fill(engine: Engine, objects: Iterable[Object]) -> None:
     """Give the engine what the daemon's watches would."""
     engine.advance(time.time())
+    unreadable, given = [], set()
     for obj in objects:
-        if kind := kind_of(obj):
+        if isinstance(obj, UnreadableKind):
+            unreadable.append(obj.observation)
+        elif kind := kind_of(obj):
+            given.add(kind)
             engine.observe(put_of(kind, obj, engine.cluster.release))
+    for observation in unreadable:
+        if observation.kind not in given:  # Files can stand in for what the cluster would not list.
+            engine.observe(observation)
 
 
 def waiting_pods(engine: Engine, objects: Iterable[Object]) -> list[Pod]:

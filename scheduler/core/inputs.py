@@ -35,6 +35,13 @@ class Relisted(NamedTuple):
     uids: Collection[str]
 
 
+class Unreadable(NamedTuple):
+    """An optional kind cannot be read, so the pods that need it must wait. An empty `problem` says that it is back."""
+
+    kind: Kind
+    problem: str
+
+
 class BindFailed(NamedTuple):
     """These binds did not happen, and no longer can."""
 
@@ -48,5 +55,5 @@ class EvictionFailed(NamedTuple):
     spared: Sequence[Pod]
 
 
-Observation = Put | Delete | Relisted
+Observation = Put | Delete | Relisted | Unreadable
 Outcome = BindFailed | EvictionFailed

@@ -18,7 +18,7 @@ from predicates.snapshot.changes import NODE_CHANGED, POD_ARRIVED, POD_CHANGED, 
 from predicates.snapshot.cluster import Snapshot, same_wants
 from predicates.snapshot.stores import Key
 from scheduler.core.actions import Evict, Placement
-from scheduler.core.inputs import Delete, Observation, Put, Relisted
+from scheduler.core.inputs import Delete, Observation, Put, Relisted, Unreadable
 from scheduler.core.queue.pending import SchedulingQueue
 from scheduler.core.queue.units import TAKEN, UNSCHEDULABLE
 
@@ -68,6 +68,9 @@ class ClusterState:
                 self._remove(change.kind, change.key)
         elif isinstance(change, Relisted):
             self._retain(change.kind, change.uids)
+        elif isinstance(change, Unreadable):
+            if store := change.kind.store:
+                self.changes |= self.cluster.put_problem(store(self.cluster), change.problem, change.kind.change)
         else:
             assert_never(change)
 

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
 from scheduler.core.actions import Refuse
+from scheduler.documents.text import printable
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
@@ -76,7 +77,7 @@ class Conditions:
 
     async def _write(self, refusal: Refuse) -> float | None:
         """Return how long to wait before trying again, or None when done."""
-        uid, message = refusal.pod.uid, refusal.message[:_MAX_MESSAGE_CHARS]
+        uid, message = refusal.pod.uid, printable(refusal.message)[:_MAX_MESSAGE_CHARS]
         pod = self._engine.unbound(uid)
         if pod is None or self._engine.assumed(uid):
             return None

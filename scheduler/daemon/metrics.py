@@ -109,9 +109,12 @@ class Metrics(Collector):
         sizes.add_metric(["pods"], status.placed)
         sizes.add_metric(["assumed_pods"], status.assumed)
         breaks = CounterMetricFamily("berth_watch_interruptions", "Breaks in a watch.", labels=["resource"])
+        unreadable = GaugeMetricFamily("berth_kind_unreadable", "1 while its pods must wait.", labels=["resource"])
         for reflector in self._informers.reflectors:
+            if reflector.resource.optional:
+                unreadable.add_metric([str(reflector.resource)], reflector.resource in self._informers.unreadable)
             breaks.add_metric([str(reflector.resource)], reflector.interruptions)
-        yield from (pending, incoming, sizes, breaks)
+        yield from (pending, incoming, sizes, breaks, unreadable)
         yield GaugeMetricFamily(
             "berth_view_stale", "1 while no decision is made for want of a watch.", bool(self._informers.stale)
         )

@@ -3,11 +3,13 @@
 import logging
 from contextlib import aclosing
 
+from predicates.kinds import KINDS
 from scheduler.errors import BerthError
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
-from scheduler.kube.errors import ApiError
-from scheduler.kube.listing import list_pages
+from scheduler.kube.errors import ApiError, Unreachable
+from scheduler.kube.listing import is_absent, list_pages
+from scheduler.kube.parsing import UnreadableKind
 from scheduler.kube.resources import (
     DAEMON_SET,
     LIMIT_RANGE,
@@ -16,6 +18,7 @@ from scheduler.kube.resources import (
     RESOURCE_QUOTA,
     RUNTIME_CLASS,
     WATCHED,
+    Resource,
 )
 from scheduler.kube.writes import Object
 
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 # These only shape pods that do not exist yet, so the pods that do can be judged without them.
 _FOR_NEW_PODS = (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, DAEMON_SET)
 _FIRST_ANSWER_SECONDS = 8.0
+_OPTIONAL_ANSWER_SECONDS = 4.0
 
 
 async def read_cluster(connection: Connection, *, quotas: bool = False) -> list[Object]:
@@ -37,11 +41,7 @@ async def read_cluster(connection: Connection, *, quotas: bool = False) -> list[
             await client.get(NODE.path(), {"limit": 1}, timeout=_FIRST_ANSWER_SECONDS)
             for resource in (*WATCHED, *for_new_pods):
                 try:
-                    async with aclosing(list_pages(client, resource)) as pages:
-                        async for page in pages:
-                            for obj in page:
-                                obj["metadata"].pop("managedFields", None)
-                            objects += page
+                    objects += await (_read_optional if resource.optional else _read)(client, resource)
                 except ApiError as error:
                     if error.status != 403 or resource not in for_new_pods:
                         raise
@@ -49,3 +49,24 @@ async def read_cluster(connection: Connection, *, quotas: bool = False) -> list[
         except ApiError as error:
             raise BerthError(f"cannot list {resource} at {connection.server}: {error}") from error
     return objects
+
+
+async def _read(client: Client, resource: Resource) -> list[Object]:
+    objects: list[Object] = []
+    async with aclosing(list_pages(client, resource)) as pages:
+        async for page in pages:
+            for obj in page:
+                obj["metadata"].pop("managedFields", None)
+            objects += page
+    return objects
+
+
+async def _read_optional(client: Client, resource: Resource) -> list[Object]:
+    try:
+        await client.get(resource.path(), {"limit": 1}, timeout=_OPTIONAL_ANSWER_SECONDS)
+        return await _read(client, resource)
+    except (ApiError, Unreachable) as error:
+        if is_absent(resource, error):
+            return []
+        log.warning("Cannot list %s, so the pods that need them would wait: %s", resource, error)
+        return [UnreadableKind(next(kind for kind in KINDS if kind.key == resource.key), error)]

@@ -20,7 +20,7 @@ from scheduler.kube.errors import ApiError, RequestError, Unreachable
 from scheduler.kube.listing import is_absent, versioned_pages
 from scheduler.kube.resources import NODE, POD, Resource
 from scheduler.kube.retry import pauses
-from scheduler.kube.watch import CannotResume, Event, Silent, Watch, open_watch
+from scheduler.kube.watch import CannotResume, Event, Watch, open_watch
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,8 @@ class Sink(Protocol):
 class Reflector:
     """`fresh` is False from any known failure until the sink has caught up; `on_state` is told of each flip.
 
-    `problem` is the last failure, while it is not fresh. `wanted` says whether an absent resource is worth a probe.
+    `on_failure` is told of each failure, once it is no longer fresh. `wanted` says whether an absent resource is
+    worth a probe.
     """
 
     def __init__(
@@ -57,17 +58,17 @@ class Reflector:
         sink: Sink,
         on_state: Callable[[], object],
         wanted: Callable[[], bool] = lambda: True,
+        on_failure: Callable[[RequestError], object] = lambda error: None,
     ) -> None:
         self.resource = resource
         self.fresh = False
-        self.problem = ""
         self.interruptions = 0
-        self.silences = 0
         self.last_heard = 0.0
         self._client = client
         self._sink = sink
         self._on_state = on_state
         self._wanted = wanted
+        self._on_failure = on_failure
         self._version = ""  # Empty when a list is due.
         self._absent = False
         self._forbidden_since: float | None = None
@@ -212,9 +213,8 @@ class Reflector:
     async def _recover(self, error: RequestError) -> None:
         if isinstance(error, CannotResume) or _status(error) == 410 or "Too large resource version" in str(error):
             self._version = ""
-        self.silences += isinstance(error, Silent)
-        self.problem = str(error)
         self._set_fresh(False)
+        self._on_failure(error)
         delay = max(next(self._pauses), min(error.retry_after, _MAX_RETRY_AFTER_SECONDS))
         step = "watching" if self._version else "listing"
         log.warning("Cannot follow %s, %s again in %.1fs: %s", self.resource, step, delay, error)
@@ -224,8 +224,6 @@ class Reflector:
         self.last_heard = asyncio.get_running_loop().time()
 
     def _set_fresh(self, fresh: bool) -> None:
-        if fresh:
-            self.problem = ""
         if fresh != self.fresh:
             self.fresh = fresh
             if not fresh:

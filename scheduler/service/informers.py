@@ -1,4 +1,7 @@
-"""Feed the engine from the watches, and know whether what it holds can be trusted."""
+"""Feed the engine from the watches, and know whether what it holds can be trusted.
+
+A required kind that is out of step stops every decision. An optional one stops only the pods that need it.
+"""
 
 import asyncio
 import time
@@ -12,17 +15,20 @@ from predicates import kinds
 from predicates.kinds import KINDS, Kind
 from scheduler.core.actions import T, Work
 from scheduler.core.engine import Engine
-from scheduler.core.inputs import Outcome, Relisted
+from scheduler.core.inputs import Outcome, Relisted, Unreadable
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
-from scheduler.kube.parsing import delete_of, put_of
+from scheduler.kube.errors import RequestError
+from scheduler.kube.parsing import delete_of, put_of, unreadable
 from scheduler.kube.reflector import SLICE_SECONDS, Reflector
-from scheduler.kube.resources import POD, WATCHED
+from scheduler.kube.resources import POD, WATCHED, Resource
 from scheduler.kube.version import read_release
+from scheduler.kube.watch import Silent
 
 NEEDS = tuple(Need(verb, resource) for resource in WATCHED if not resource.optional for verb in ("list", "watch"))
 
 _PERIOD_SECONDS = 180.0
+_FIRST_LIST_SECONDS = 0.5  # How much longer than for the required kinds a start waits for an optional one.
 _EPOCH = time.time() - time.monotonic()
 
 
@@ -50,8 +56,15 @@ class Signal:
 class _Sink:
     def __init__(self, informers: "Informers", kind: Kind) -> None:
         self._informers, self._kind, self._observe = informers, kind, informers.engine.observe
+        self._activity = -1
+
+    def is_wanted(self) -> bool:
+        """Whether to look for an absent kind again: a pod may be waiting for it, or something is being installed."""
+        before, self._activity = self._activity, self._informers.activity
+        return before != self._activity or any(self._informers.engine.status().waiting.values())
 
     def apply(self, obj: dict[str, Any]) -> None:
+        self._informers.activity += self._kind is not kinds.NODE
         if self._informers.on_pod and self._kind is kinds.POD:
             self._informers.on_pod(obj)
         self._informers.submit(partial(self._observe, put_of(self._kind, obj, self._informers.engine.cluster.release)))
@@ -71,10 +84,14 @@ class Informers:
         self.changed = Signal()
         self.on_pod: Callable[[dict[str, Any]], None] | None = None
         self.stale = [resource.plural for resource in WATCHED]
-        self.reflectors = [
-            Reflector(client, resource, _Sink(self, kind), self._on_state)
-            for kind, resource in zip(KINDS, WATCHED, strict=True)
-        ]
+        self.activity = 0  # Changes heard of. Nodes change even in an idle cluster, so theirs do not count.
+        self.unreadable: set[Resource] = set()
+        self._kinds = dict(zip(WATCHED, KINDS, strict=True))
+        self._awaited = {resource for resource in WATCHED if resource.optional}  # Their first answer.
+        self.reflectors = []
+        for resource, kind in self._kinds.items():
+            sink, on_failure = _Sink(self, kind), partial(self._on_failure, resource)
+            self.reflectors.append(Reflector(client, resource, sink, self._on_state, sink.is_wanted, on_failure))
         self.pods = next(reflector for reflector in self.reflectors if reflector.resource is POD)
         self._held: deque[Callable[[], object]] | None = None
 
@@ -87,6 +104,11 @@ class Informers:
         async with asyncio.TaskGroup() as tasks:
             for reflector in self.reflectors:
                 tasks.create_task(reflector.run(), name=f"watch {reflector.resource}")
+            while not all(each.fresh or each.resource.optional for each in self.reflectors):
+                await self.changed.wait()
+            await asyncio.sleep(_FIRST_LIST_SECONDS)
+            for resource in list(self._awaited):
+                self._on_failure(resource, RequestError("the API server has not answered yet"))
             while True:  # The control plane is upgraded under a running scheduler.
                 await asyncio.sleep(_PERIOD_SECONDS)
                 release = await self._follow_release(release)
@@ -148,6 +170,26 @@ class Informers:
         self._held = None
         self.changed.send()
 
+    def _on_failure(self, resource: Resource, error: RequestError) -> None:
+        if resource.optional:
+            self._awaited.discard(resource)
+            self.unreadable.add(resource)
+            self.submit(partial(self.engine.observe, unreadable(self._kinds[resource], error)))
+            self._on_state()
+        elif isinstance(error, Silent):  # The long watches may have gone the same way, and would show it much later.
+            for reflector in self.reflectors:
+                reflector.restart()
+
     def _on_state(self) -> None:
-        self.stale = [str(reflector.resource) for reflector in self.reflectors if not reflector.fresh]
+        self.stale = []
+        for reflector in self.reflectors:
+            resource = reflector.resource
+            if not reflector.fresh:
+                if resource not in self.unreadable:
+                    self.stale.append(str(resource))
+            elif resource.optional:
+                self._awaited.discard(resource)
+                if resource in self.unreadable:
+                    self.unreadable.remove(resource)
+                    self.submit(partial(self.engine.observe, Unreadable(self._kinds[resource], "")))
         self.changed.send()

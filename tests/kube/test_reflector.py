@@ -144,7 +144,7 @@ async def test_a_clean_end_stays_fresh_but_silence_does_not(box, proxy, client, 
         await until(proxy.silence_watches)
         add_nodes(box, "a")
         await until(lambda: mirror.flips == [[], None, ["a"]])
-        assert (mirror.lists, mirror.reflector.silences) == (1, 1)
+        assert mirror.lists == 1
 
 
 async def test_a_long_watch_that_is_cut_for_being_idle_is_no_failure(box, proxy, client, monkeypatch):

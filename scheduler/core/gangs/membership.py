@@ -60,11 +60,16 @@ class Gang:
             return Reason(f"its members disagree on {SIZE}: {min(sizes)} and {max(sizes)}")
         if sizes:
             return sizes[0]
-        for groups in (cluster.workloads.pod_groups, cluster.workloads.volcano_pod_groups):
+        stores = cluster.workloads.pod_groups, cluster.workloads.volcano_pod_groups
+        for groups in stores:
             if (size := groups.get(self.key.name, self.key.namespace)) is not None:
+                if groups.problem:
+                    return Reason(f"its size is unknown, because {groups.problem}")
                 return (
                     size if size >= 0 else Reason(f"its PodGroup's spec.minMember is {size}, but must not be negative")
                 )
+        if problem := next((groups.problem for groups in stores if groups.problem), ""):
+            return Reason(f"its size is unknown, because {problem}")
         return Reason(f"its size is unknown: set the annotation {SIZE}, or create a PodGroup of that name")
 
 

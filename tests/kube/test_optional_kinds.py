@@ -1,0 +1,101 @@
+"""An optional kind that cannot be read stops only the pods that need it."""
+
+import asyncio
+
+import pytest
+
+from scheduler.core.engine import Engine
+from scheduler.kube import reflector, watch
+from scheduler.sandbox import free_port, wait_until
+from scheduler.service.informers import Informers
+from tests import builders as build
+from tests.kube.support import running, until
+from tests.live import Service, berth, install_crd, placements, wait_bound, wait_pending
+
+GROUPS = "podgroups.scheduling.x-k8s.io"
+
+
+def member(name, gang, **options):
+    return build.pod(name, labels={"scheduling.x-k8s.io/pod-group": gang}, **options)
+
+
+def pod_group(name):
+    return build.obj("scheduling.x-k8s.io/v1alpha1", "PodGroup", name, spec={"minMember": 1})
+
+
+def tidb_pod(component):
+    labels = {"app.kubernetes.io/instance": "db", "app.kubernetes.io/component": component}
+    return build.pod(f"db-{component}-0", labels=labels, annotations={"berth/replicas": "1"})
+
+
+@pytest.mark.parametrize("fault", ["error", "hang"])
+def test_at_start(box, proxy, fault):
+    install_crd(box, "scheduling.x-k8s.io", "v1alpha1", "PodGroup")
+    box.api.create_all([build.node("n1"), pod_group("g"), member("sized-by-group", "g"), build.pod("plain")])
+    box.api.create_all([member("sized", "h", annotations={"berth/gang-size": "1"}), tidb_pod("pd"), tidb_pod("tidb")])
+    rule = proxy.when("GET", "x-k8s.io/v1alpha1/podgroups|tidbclusters")
+    rule.hold() if fault == "hang" else rule.answer(500, message="broken\x1b")
+    cause = "the API server has not answered yet" if fault == "hang" else r"broken\x1b (500"
+    service = Service(box, kubeconfig=proxy.kubeconfig)
+    wait_bound(box, "plain")
+    wait_bound(box, "sized")
+    waiting = {"sized-by-group": GROUPS, "db-pd-0": "tidbclusters.pingcap.com", "db-tidb-0": "tidbclusters.pingcap.com"}
+    for name, resource in waiting.items():
+        assert f"because {resource} cannot be read" in wait_pending(box, name, cause)["message"]
+    assert service.metric("berth_kind_unreadable") == 2
+
+    if fault == "error":
+        result = berth("explain", "sized-by-group", "--kubeconfig", proxy.kubeconfig)
+        assert (result.returncode, f"Cannot list {GROUPS}" in result.stderr) == (0, True), result.stderr
+        assert f"{GROUPS} cannot be read" in " ".join(result.stdout.split())
+        for command in ("simulate", "audit"):
+            assert berth(command, "--kubeconfig", proxy.kubeconfig).returncode == 0
+    proxy.heal()
+    wait_until(lambda: len(placements(box)) == 5, "the waiting pods to be bound")
+    assert service.metric("berth_kind_unreadable") == 0
+
+
+def test_a_conversion_webhook_that_goes_down_later(box):
+    install_crd(box, "scheduling.x-k8s.io", "v1", "PodGroup")
+    stored = pod_group("g") | {"apiVersion": "scheduling.x-k8s.io/v1"}
+    box.api.request("POST", f"/apis/scheduling.x-k8s.io/v1/namespaces/{box.namespace}/podgroups", stored)
+    (version,) = box.api.get("CustomResourceDefinition", GROUPS)["spec"]["versions"]
+    versions = [version, version | {"name": "v1alpha1", "storage": False}]
+    box.api.patch("CustomResourceDefinition", GROUPS, {"spec": {"versions": versions}})
+    box.api.create_all([build.node("n1"), member("early", "g")])
+    service = Service(box)
+    wait_bound(box, "early")
+    hook = {"clientConfig": {"url": f"https://127.0.0.1:{free_port()}"}, "conversionReviewVersions": ["v1"]}
+    conversion = {"strategy": "Webhook", "webhook": hook}
+    box.api.patch("CustomResourceDefinition", GROUPS, {"spec": {"conversion": conversion}})
+    try:
+        wait_until(lambda: "conversion webhook" in service.process.log(), "the watch to fail")
+        box.api.create_all([member("member", "g"), build.pod("plain")])
+        wait_bound(box, "plain")
+        wait_pending(box, "member", f"{GROUPS} cannot be read")
+        assert service.get("/readyz")[0] == 200
+    finally:
+        box.api.patch("CustomResourceDefinition", GROUPS, {"spec": {"conversion": None}})
+    wait_bound(box, "member")
+
+
+async def test_an_idle_replica_asks_nothing_until_something_changes(box, proxy, client, monkeypatch):
+    monkeypatch.setattr(reflector, "PROBE_SECONDS", 0.1)
+    informers = Informers(client, Engine())
+    async with running(informers.run()):
+        await informers.synced()
+        await asyncio.sleep(1)
+        asked = len(proxy.requests)
+        await asyncio.sleep(0.5)
+        assert proxy.requests[asked:] == []
+        box.api.create(build.pod("p", schedulerName="other"))
+        await until(lambda: any("tidbclusters" in request.path for request in proxy.requests[asked:]))
+
+
+async def test_a_silent_watch_of_nodes_has_the_long_watches_restarted(proxy, client, monkeypatch):
+    monkeypatch.setattr(watch, "SHORT_WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(watch, "GRACE_SECONDS", 1)
+    informers = Informers(client, Engine())
+    async with running(informers.run()):
+        await until(lambda: proxy.open_watches("/services") and proxy.silence_watches("/nodes"))
+        await until(lambda: len(proxy.seen(path="/services", watch=True)) > 1 and not informers.stale)
