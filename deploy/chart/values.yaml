@@ -13,6 +13,9 @@ replicas: 2
 profiles:
 - schedulerName: berth
 
+# The `extenders` of a KubeSchedulerConfiguration, which Berth calls. Give a CA as `caData`, since no file is mounted.
+extenders: []
+
 # A label selector, such as `pool=berth`. Berth then places pods only on those nodes (--node-selector).
 # It does not apply to the extender.
 nodePool: ""

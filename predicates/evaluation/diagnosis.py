@@ -11,7 +11,8 @@ from predicates.snapshot.arrays import Mask
 
 
 def summary(nodes: int, counts: Mapping[str, int]) -> str:
-    return f"0/{nodes} nodes are available: {counted_reasons(counts)}"
+    # An extender may refuse every node and give no reason.
+    return f"0/{nodes} nodes are available:" + (f" {counted_reasons(counts)}" if any(counts.values()) else "")
 
 
 def counted_reasons(counts: Mapping[str, int], worded: Callable[[str], str] = str) -> str:

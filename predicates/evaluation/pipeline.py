@@ -99,10 +99,10 @@ class Verdict:
                 raise RuleError(stage.rule, error) from error
         return weighted
 
-    def best(self, feasible: Rows, random: Random) -> int:
-        """The row of the best of these nodes, with ties broken by chance."""
+    def best(self, feasible: Rows, random: Random, added: Ints | None = None) -> int:
+        """The row of the best of these nodes, with ties broken by chance. `added` has a score for every row."""
         scores = self.scores(feasible, deciding_only=True) if row_count(feasible) > 1 else {}
-        return _pick_best(feasible, scores.values(), random)
+        return _pick_best(feasible, scores.values() if added is None else [*scores.values(), added[feasible]], random)
 
     def refusal_at(self, row: int, among: Iterable[Result] | None = None) -> Refusal | None:
         """The first filter that refuses one node as it stands. This reads no cache, so it is right in a what-if.

@@ -9,6 +9,7 @@ from predicates.kinds import kind_of
 from predicates.model.pods import Pod, parse_pod
 from scheduler.core.actions import SCHEDULING_GATED, Bind, Evict, Refuse, finish
 from scheduler.core.engine import Engine
+from scheduler.core.extenders.questions import Ask
 from scheduler.core.inputs import Delete
 from scheduler.core.messages import GATED
 from scheduler.kube.parsing import delete_of, put_of
@@ -69,7 +70,7 @@ def _follow(plane: ControlPlane, engine: Engine, outcome: Simulation) -> bool:
                 outcome.unschedulable.pop("/".join(deletion.key), None)
     for obj in changes.written:
         if kind := kind_of(obj):
-            engine.observe(put := put_of(kind, obj))
+            engine.observe(put := put_of(kind, obj, engine.cluster.release))
             if isinstance(pod := put.value, Pod):
                 outcome.later_pods[pod.key] = pod
                 if pod.gated:
@@ -100,6 +101,8 @@ def _round(engine: Engine, now: float, outcome: Simulation, on_step: OnStep, pla
                     outcome.preempted.append(victim)
                     if plane:
                         plane.preempted(victim.uid)
+            elif isinstance(action, Ask):
+                raise AssertionError("the engine of a simulation calls no extender")
             else:
                 assert_never(action)
             moved |= not isinstance(action, Refuse)

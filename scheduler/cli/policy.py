@@ -31,7 +31,12 @@ def add_policy_flags(parser: ArgumentParser) -> None:
     )
 
 
-def load_policy(args: Namespace) -> Policy:
+def load_policy(args: Namespace, *, calls_extenders: bool = False) -> Policy:
     return read_policy(
-        args.config, args.scheduler_name, args.plugins_dir, args.node_selector, cache=args.equivalence_cache
+        args.config,
+        args.scheduler_name,
+        args.plugins_dir,
+        args.node_selector,
+        cache=args.equivalence_cache,
+        calls_extenders=calls_extenders,
     )

@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    policy = load_policy(args)
+    policy = load_policy(args, calls_extenders=True)
     config, engine = policy.config, policy.engine()
     timing = election_timing(args, config)
     for part in ("name", "namespace"):
@@ -52,7 +52,10 @@ def run(args: Namespace) -> None:
             check_lease(election.namespace, name)
         burst = args.kube_api_burst or config.burst or 1000
         await run_replica(
-            engine, connection, Settings(args.listen_address, qps if qps > 0 else None, burst, election), stop
+            engine,
+            connection,
+            Settings(args.listen_address, qps if qps > 0 else None, burst, election, config.extenders),
+            stop,
         )
 
     run_service(serve)

@@ -52,14 +52,14 @@ def _at_least_a_second(value: Any) -> str:
     return text(value) if duration(value) >= 1 else fail(f"must be at least 1s, but is {show(value)}")
 
 
-def _label_key(value: Any) -> str:
+def label_key(value: Any) -> str:
     if len((key := text(value)).rpartition("/")[0]) > 253 or not _LABEL_KEY.fullmatch(key):
         fail(f"must be a name such as example.com/gpu, not {show(value)}")
     return key
 
 
 def _resource_group(value: Any) -> str:
-    return fail("must be a group such as example.com, with no /") if "/" in text(value) else _label_key(value)
+    return fail("must be a group such as example.com, with no /") if "/" in text(value) else label_key(value)
 
 
 def _resources(heaviest: int) -> Check:
@@ -138,7 +138,7 @@ _STRATEGY = record(
     rule=_ratio_has_shape,
 )
 _DEFAULT_CONSTRAINT = record(
-    SPREAD_FIELDS | {"topologyKey": _label_key, "labelSelector": refused("must be absent: each pod brings its own")},
+    SPREAD_FIELDS | {"topologyKey": label_key, "labelSelector": refused("must be absent: each pod brings its own")},
     required=SPREAD_REQUIRED,
     closed=True,
 )
@@ -148,7 +148,7 @@ ARGUMENTS: Mapping[str, Check] = dict(
         _args(
             "NodeResourcesFit",
             scoringStrategy=lambda value: _without_blanks(_STRATEGY(value)),
-            ignoredResources=list_of(_label_key),
+            ignoredResources=list_of(label_key),
             ignoredResourceGroups=list_of(_resource_group),
         ),
         _args(

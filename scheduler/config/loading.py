@@ -8,15 +8,16 @@ from typing import Any
 from attrs import frozen
 
 from scheduler.config.arguments import API_VERSION, duration
+from scheduler.config.extenders import check_extenders, extender_notices, extender_settings, with_ignored_resources
 from scheduler.config.plugins import UserRules
 from scheduler.config.profiles import SAMPLING_NOTICE, notices_of, profiles_check, settings_of
+from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.core.settings import ProfileSettings
 from scheduler.documents.checks import (
     INT64_MAX,
     Check,
     Invalid,
     boolean,
-    fail,
     integer,
     number,
     one_of,
@@ -54,6 +55,7 @@ class Config:
     burst: int | None = None
     initial_backoff: float = _INITIAL_BACKOFF
     max_backoff: float = _MAX_BACKOFF
+    extenders: tuple[ExtenderSettings, ...] = ()
     notices: tuple[str, ...] = ()
 
 
@@ -68,9 +70,11 @@ def load_config(path: StrPath, user_rules: UserRules = MappingProxyType({})) -> 
     if problems:
         raise file_error(path, problems[0] if len(problems) == 1 else f"{len(problems)} problems: " + _join(problems))
     election, client = checked.get("leaderElection", {}), checked.get("clientConnection", {})
+    extenders = checked.get("extenders", [])
     # Upstream reads a zero or an empty string as unset.
     return Config(
-        profiles=tuple(map(settings_of, checked.get("profiles", ()))),
+        profiles=with_ignored_resources(tuple(map(settings_of, checked.get("profiles", ()))), extenders),
+        extenders=extender_settings(extenders),
         leader_elect=election.get("leaderElect"),
         lease_duration=election.get("leaseDuration") or None,
         renew_deadline=election.get("renewDeadline") or None,
@@ -121,7 +125,7 @@ def _schema(user_rules: UserRules) -> Check:
         "parallelism": integer(1),
         "percentageOfNodesToScore": integer(0, 100),
         **dict.fromkeys(("enableProfiling", "enableContentionProfiling", "delayCacheUntilActive"), boolean),
-        "extenders": lambda value: value if value == [] else fail("Berth calls no extenders; write a rule instead"),
+        "extenders": check_extenders,
     }
     return record(fields, required=("apiVersion", "kind"), closed=True)
 
@@ -142,5 +146,6 @@ def _notices(checked: dict[str, Any], user_rules: UserRules) -> Iterator[str]:
             yield f"clientConnection.{field}: has no effect: Berth speaks JSON"
     if checked.get("leaderElection", {}).get("resourceName") == "kube-scheduler":
         yield "leaderElection.resourceName: kube-scheduler is the default scheduler's Lease; give Berth its own"
+    yield from extender_notices(checked.get("extenders", []))
     for index, profile in enumerate(checked.get("profiles", ())):
         yield from (f"profiles[{index}].{notice}" for notice in notices_of(profile, user_rules))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from attrs import evolve, frozen
@@ -12,6 +13,9 @@ from predicates.rule import implements
 from scheduler.config.loading import Config, load_config
 from scheduler.config.user_rules import load_rules
 from scheduler.core.engine import Engine
+from scheduler.core.extenders.decisions import call_extenders
+from scheduler.core.extenders.gangs import deny_managed_gangs
+from scheduler.core.features import FEATURES
 from scheduler.core.profiles import RuleTypes
 from scheduler.core.settings import ProfileSettings
 
@@ -25,8 +29,14 @@ class Policy:
     user_rules: RuleTypes
     pool: Selector | None
     equivalence_cache: bool
+    calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.
 
     def engine(self, *, serves: Callable[[Pod], bool] | None = None, seed: int | None = None) -> Engine:
+        features = list(FEATURES)
+        if extenders := self.config.extenders:
+            features.append(partial(deny_managed_gangs, extenders))
+            if self.calls_extenders:
+                features.append(partial(call_extenders, extenders))
         return Engine(
             self.profiles,
             user_rules=self.user_rules,
@@ -34,12 +44,19 @@ class Policy:
             equivalence_cache=self.equivalence_cache,
             backoff_seconds=(self.config.initial_backoff, self.config.max_backoff),
             serves=serves,
+            features=features,
             seed=seed,
         )
 
 
 def read_policy(
-    path: Path | None, names: list[str] | None, rule_folders: Sequence[Path], pool: Selector | None, *, cache: bool
+    path: Path | None,
+    names: list[str] | None,
+    rule_folders: Sequence[Path],
+    pool: Selector | None,
+    *,
+    cache: bool,
+    calls_extenders: bool = False,
 ) -> Policy:
     rules = load_rules(rule_folders)
     abilities = {
@@ -53,7 +70,14 @@ def read_policy(
     for name in rules:
         if not any(name in profile.filters or name in profile.weights for profile in profiles):
             log.warning("Rule %s is loaded but off: enable it under plugins.multiPoint in a --config profile", name)
-    return Policy(config, profiles, rules, pool, cache)
+    for extender in () if calls_extenders else config.extenders:
+        pods = f"pods that need {' or '.join(sorted(extender.managed))}" if extender.managed else "pods"
+        log.warning(
+            "Extender %s is left out, since only `berth run` calls one. It may refuse %s, or place them elsewhere",
+            extender.url,
+            pods,
+        )
+    return Policy(config, profiles, rules, pool, cache, calls_extenders)
 
 
 def _named(profiles: Sequence[ProfileSettings], names: list[str] | None) -> tuple[ProfileSettings, ...]:

@@ -8,6 +8,7 @@ from attrs import frozen
 from predicates.model import releases
 from predicates.model.pods import Pod
 from predicates.snapshot.reservations import Reservation
+from scheduler.core.extenders.questions import Ask
 from scheduler.core.findings import Candidate, Cause, Evidence, NoCandidate, NodeRefusals
 from scheduler.core.messages import pod_message
 
@@ -76,7 +77,7 @@ class Evict:
     cause: Cause
 
 
-Action = Bind | Refuse | Evict
+Action = Bind | Refuse | Evict | Ask
 
 
 @frozen

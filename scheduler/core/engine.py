@@ -7,7 +7,7 @@ then, so nothing may be observed or reported, and no other of them begun, until 
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from random import Random
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 from attrs import evolve, frozen
 
@@ -119,11 +119,11 @@ class Engine:
             self._check(turn)
             return None
         decider, key = self._route(turn.first.pod)
-        if key != turn.key:
-            self._regroup(turn)
-            return None
         self._placed_before_work = len(self.cluster.placed)
         try:
+            if key != turn.key:
+                self._regroup(turn)
+                return None
             if self._parts.admissions and (denial := self._denial(turn.pods)):
                 return self._deny(turn, denial)
             return (yield from decider.decide(turn))
@@ -133,10 +133,15 @@ class Engine:
             return Decision(tuple(Refuse(pod, SCHEDULER_ERROR, str(error), node_of(pod.uid)) for pod in turn.pods))
         finally:
             self._placed_before_work = None
+            for task in self._parts.after_step:
+                task()
 
     def report(self, outcome: Outcome) -> None:
         if isinstance(outcome, BindFailed):
             self._state.forget(outcome.placements)
+            for each in outcome.placements if outcome.in_doubt else ():
+                if (pod := self.unbound(each.pod.uid)) and not self.assumed(pod.uid):
+                    self._state.nominate(pod, each.node_name)
         elif isinstance(outcome, EvictionFailed):
             self._state.being_evicted.difference_update(pod.uid for pod in outcome.spared)
             entry = self._queue.entries.get(outcome.eviction.claimant.uid)
@@ -144,7 +149,7 @@ class Engine:
                 self._state.nominate(entry.pod, "")
                 self._queue.back_off(entry.unit, "ScheduleAttemptFailure")
         else:
-            assert_never(outcome)
+            self._parts.listeners[type(outcome)](outcome)
 
     def dry_run(self, pod: Pod, *, evidence: bool = False, plans: Plans | None = None) -> Work[Decision]:
         """What would be decided for the pod now, with nothing changed. A bound pod is judged as if it were pending.
@@ -178,7 +183,9 @@ class Engine:
             len(self.cluster.nodes),
             placed,
             len(self._state.assumed),
-            waiting | {"gated": len(self._state.gated)},
+            waiting
+            | {"gated": len(self._state.gated)}
+            | {name: count() for name, count in self._parts.waiting.items()},
             {(ACTIVE, "UnscheduledPodAdd"): 0} | self._queue.arrivals,
             self._cache.hits,
             self._cache.misses,

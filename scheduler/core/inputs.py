@@ -1,4 +1,4 @@
-"""What the engine is told: changes in the cluster, and writes of ours that failed."""
+"""What the engine is told: changes in the cluster, writes of ours that failed, and extenders' answers."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from predicates.kinds import POD, Kind
 from predicates.model.pods import Pod
 from predicates.snapshot.stores import Key
 from scheduler.core.actions import Evict, Placement
+from scheduler.core.extenders.questions import Answer
 
 
 class Put(NamedTuple):
@@ -46,6 +47,7 @@ class BindFailed(NamedTuple):
     """These binds did not happen, and no longer can."""
 
     placements: Collection[Placement]
+    in_doubt: bool = False  # An extender's may yet happen after all, since nothing can cancel it.
 
 
 class EvictionFailed(NamedTuple):
@@ -56,4 +58,4 @@ class EvictionFailed(NamedTuple):
 
 
 Observation = Put | Delete | Relisted | Unreadable
-Outcome = BindFailed | EvictionFailed
+Outcome = BindFailed | EvictionFailed | Answer

@@ -11,10 +11,12 @@ from predicates.snapshot.arrays import row_count
 from predicates.snapshot.changes import NODE_CHANGED
 from scheduler.core.actions import UNSCHEDULABLE, Bind, Decision, Evict, Refuse, Work
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
-from scheduler.core.findings import Candidate, NodeRefusals
+from scheduler.core.findings import Candidate, NoCandidate, NodeRefusals
 from scheduler.core.parts import Parts, Plans
 from scheduler.core.placement import changes_at, choose, helpful_changes, occupy, own_rule, preview, relevant_changes
 from scheduler.core.queue.units import Group, Unit
+
+_Found = Candidate | NoCandidate | None  # By preemption, if it was tried.
 
 
 class LonePods:
@@ -22,28 +24,16 @@ class LonePods:
         self._parts, self._state, self._preemption = parts, parts.state, parts.preemption
         self._cluster, self._queue = parts.state.cluster, parts.state.queue
 
-    def unit_key(self, pod: Pod) -> Hashable:
+    def unit_key(self, pod: Pod) -> Hashable | None:
         return pod.uid
 
-    def decide(self, unit: Unit) -> Work[Decision]:
-        entry, state = unit.first, self._state
+    def decide(self, unit: Unit) -> Work[Decision | None]:
         self._queue.attempt(unit, self._cluster.now)
-        verdict = self._parts.judge(entry.pod)
+        verdict = self._parts.judge(unit.first.pod)
         if (row := choose(verdict, self._parts.random)) is not None:
-            placement = occupy(verdict, row, entry.attempts, entry.queued_at)
-            state.assume(placement, verdict)
-            return Decision((Bind((placement,)),))
-        diagnosis, until = verdict.diagnose(), changes_at(verdict)
-        reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
-        refusal, eviction = yield from self._refuse(verdict, diagnosis, self._parts.random)
-        nominated = refusal.nominated_node
-        state.nominate(entry.pod, nominated)
-        key = (verdict.key, entry.pod.may_preempt, bool(nominated))
-        reads |= VICTIMS_CHANGED if nominated else 0
-        self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until)
-        if eviction:
-            state.expect(eviction)
-        return Decision((refusal, eviction) if eviction else (refusal,))
+            return self._place(unit, verdict, row)
+        diagnosis = verdict.diagnose()
+        return self._wait(unit, verdict, diagnosis, (yield from self._search(verdict, diagnosis, self._parts.random)))
 
     def check(self, group: Group) -> None:
         pod = group.head.first.pod
@@ -65,29 +55,46 @@ class LonePods:
         verdict = self._parts.judge(pod)
         if (row := choose(verdict, random)) is not None:
             return Decision((Bind((preview(verdict, row),)),))
-        refusal, eviction = yield from self._refuse(verdict, verdict.diagnose(), random)
+        diagnosis = verdict.diagnose()
+        refusal, eviction = self._refuse(verdict, diagnosis, (yield from self._search(verdict, diagnosis, random)))
         return Decision((refusal, eviction) if eviction else (refusal,))
 
-    def _refuse(self, verdict: Verdict, diagnosis: Diagnosis, random: Random) -> Work[tuple[Refuse, Evict | None]]:
+    def _place(self, unit: Unit, verdict: Verdict, row: int) -> Decision:
+        entry = unit.first
+        placement = occupy(verdict, row, entry.attempts, entry.queued_at)
+        self._state.assume(placement, verdict)
+        return Decision((Bind((placement,)),))
+
+    def _search(
+        self, verdict: Verdict, diagnosis: Diagnosis, random: Random, candidates: list[Candidate] | None = None
+    ) -> Work[_Found]:
+        if not (self._parts.profile_of(verdict.pod).preempts and diagnosis.nodes):
+            return None
+        return (yield from self._preemption.search(verdict, diagnosis, random, candidates=candidates))
+
+    def _wait(self, unit: Unit, verdict: Verdict, diagnosis: Diagnosis, found: _Found) -> Decision:
+        pod, until = verdict.pod, changes_at(verdict)
+        reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
+        refusal, eviction = self._refuse(verdict, diagnosis, found)
+        nominated = refusal.nominated_node
+        self._state.nominate(pod, nominated)
+        key = (verdict.key, pod.may_preempt, bool(nominated))
+        reads |= VICTIMS_CHANGED if nominated else 0
+        self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until)
+        if eviction:
+            self._state.expect(eviction)
+        return Decision((refusal, eviction) if eviction else (refusal,))
+
+    def _refuse(self, verdict: Verdict, diagnosis: Diagnosis, found: _Found) -> tuple[Refuse, Evict | None]:
         """For a pod that fits nowhere: why, and the eviction that would make room if there is one."""
-        pod, blocker, found = verdict.pod, own_rule(verdict, diagnosis), None
-        if self._parts.profile_of(pod).preempts and diagnosis.nodes:
-            found = yield from self._preemption.search(verdict, diagnosis, random)
+        pod, refusals, blocker = verdict.pod, NodeRefusals.of(diagnosis), own_rule(verdict, diagnosis)
         if isinstance(found, Candidate):
             nominated, eviction = found.node_name, self._preemption.eviction(pod, found)
         else:
             nominated = self._cluster.nominees.node_of(pod.uid) if found and found.keeps_nomination else ""
             eviction = None
-        return Refuse(
-            pod,
-            UNSCHEDULABLE,
-            diagnosis.message,
-            nominated,
-            NodeRefusals.of(diagnosis),
-            found,
-            blocker,
-            self._cluster.release,
-        ), eviction
+        release = self._cluster.release
+        return Refuse(pod, UNSCHEDULABLE, diagnosis.message, nominated, refusals, found, blocker, release), eviction
 
     def _opens_preemption(self, verdict: Verdict) -> int:
         """The kinds of change after which preemption may find room for the pod: none if it cannot preempt."""

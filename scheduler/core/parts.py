@@ -58,6 +58,9 @@ class Parts:
     random: Random
     deciders: list[Decider] = Factory(list)  # Asked in turn. A pod that none takes is decided alone.
     admissions: list[Admission] = Factory(list)
+    after_step: list[Callable[[], None]] = Factory(list)  # Called whenever a unit has had its turn.
+    listeners: dict[type, Callable[[Any], None]] = Factory(dict)  # For a feature's own outcomes, by their type.
+    waiting: dict[str, Callable[[], int]] = Factory(dict)  # Counts of the pods that a feature keeps out of the queue.
 
     def judge(self, pod: Pod) -> Verdict:
         return self.profile_of(pod).pipeline.judge(pod, self.state.cluster)

@@ -12,16 +12,21 @@ from predicates.model.pods import Pod
 from predicates.model.sharing import NONE, FrozenMap
 from predicates.registry import UPSTREAM_FILTERS
 from predicates.rule import blaming
-from predicates.snapshot.arrays import Mask, Rows, any_of, row_array, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_array, row_count
 from scheduler.core.actions import Placement
 
 
 def choose(
-    verdict: Verdict, random: Random, among: Mask | None = None, favours: Callable[[Pod, Rows], Mask] | None = None
+    verdict: Verdict,
+    random: Random,
+    among: Mask | None = None,
+    favours: Callable[[Pod, Rows], Mask] | None = None,
+    added: Ints | None = None,
 ) -> int | None:
     """The row of the pod's node, or None if it fits nowhere. Every path that places a pod comes through here.
 
     `among` leaves other nodes out. `favours` says which feasible nodes to choose from, if there are any such.
+    `added` is a further score for every row.
     """
     if (row := nominated_row(verdict)) is not None and (among is None or among[row]):
         return row
@@ -33,7 +38,7 @@ def choose(
     feasible = verdict.narrow(feasible)
     if favours and any_of(favoured := favours(verdict.pod, feasible)):
         feasible = row_array(feasible)[favoured]
-    return verdict.best(feasible, random)
+    return verdict.best(feasible, random, added)
 
 
 def nominated_row(verdict: Verdict) -> int | None:

@@ -16,10 +16,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol
 
-from predicates.model.pods import parse_pod
+from predicates.model.pods import Pod, parse_pod
 from predicates.snapshot.cluster import same_wants
 from scheduler.core.actions import Bind, Placement
 from scheduler.core.inputs import BindFailed
+from scheduler.daemon.extenders.binds import Binds
+from scheduler.daemon.extenders.client import CallError
+from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError
 from scheduler.kube import writes
 from scheduler.kube.client import Client
@@ -50,8 +53,11 @@ class Binder:
         outcomes: Outcomes,
         next_token: Callable[[], str],
         tasks: asyncio.TaskGroup,
+        extenders: Extenders | None = None,
     ) -> None:
         self.in_flight = 0  # Binds whose outcome is not known yet. Pre-binders do not count.
+        self._extenders = extenders
+        self._delegated = 0  # Binds that an extender is making. A slow one must not use up the others' places.
         self.finished = Signal()
         self._engine, self._informers, self._client, self._pre_binders = (
             informers.engine,
@@ -75,7 +81,7 @@ class Binder:
         """Give up the pods that still wait for a pre-binder, and finish every bind that was started."""
         for task in self._preparing:
             task.cancel()
-        while self.in_flight:
+        while self.in_flight or self._delegated:
             await self.finished.wait()
 
     async def check_observed(self) -> None:
@@ -93,8 +99,31 @@ class Binder:
 
     def _send(self, action: Bind, decided_at: float) -> None:
         for placement in action.placements:
-            self.in_flight += 1
-            self._tasks.create_task(self._finish(placement, decided_at), name="bind")
+            if self._extenders and (binds := self._extenders.binder_of(placement.pod)):
+                self._delegated += 1
+                self._tasks.create_task(self._delegate(binds, placement, decided_at), name="bind by extender")
+            else:
+                self.in_flight += 1
+                self._tasks.create_task(self._finish(placement, decided_at), name="bind")
+
+    async def _delegate(self, binds: Binds, placement: Placement, decided_at: float) -> None:
+        started = time.monotonic()
+        try:
+            bound = await binds.bind(placement)
+        except CallError as error:
+            self._outcomes.timed(placement, "Bind", started, succeeded=False)
+            await self._release((placement,), decided_at, str(error), in_doubt=error.in_doubt)
+        else:
+            if bound is None:
+                self.in_flight += 1
+                await self._finish(placement, decided_at)
+            else:
+                self._outcomes.timed(placement, "Bind", started, succeeded=bound)
+                self._unobserved.append((time.monotonic(), placement))
+                if bound:
+                    self._outcomes.bound(placement, decided_at)
+        self._delegated -= 1
+        self.finished.send()
 
     async def _prepare(self, action: Bind, decided_at: float) -> None:
         started, problem = time.monotonic(), None
@@ -141,11 +170,13 @@ class Binder:
         self.in_flight -= 1
         self.finished.send()
 
-    async def _release(self, placements: tuple[Placement, ...], decided_at: float, problem: str) -> None:
-        for placement in placements:
+    async def _release(
+        self, placements: tuple[Placement, ...], decided_at: float, problem: str, *, in_doubt: bool = False
+    ) -> None:
+        for placement in () if in_doubt else placements:  # A pod that may yet be bound needs what was written for it.
             for pre_binder, reserved in self._reserved(placement):
                 await pre_binder.undo(placement, reserved)
-        self._informers.report(BindFailed(placements))
+        self._informers.report(BindFailed(placements, in_doubt))
         for placement in placements:
             self._informers.submit(partial(self._outcomes.bind_failed, placement, decided_at, problem))
 
@@ -156,7 +187,7 @@ class Binder:
             return False
         delays = pauses()
         for _ in range(_ATTEMPTS):
-            if pod.terminating or not same_wants(placement.pod, pod):
+            if pod.terminating or not (same_wants(placement.pod, pod) or self._extenders_wrote(placement.pod, pod)):
                 problem = "the pod changed after the decision"
                 break
             if self._engine.cluster.nodes.row_of(placement.node_name) is None:
@@ -186,6 +217,9 @@ class Binder:
                 break
             pod, in_doubt = parse_pod(current), False
         return await self._fence(placement, problem) if in_doubt else problem
+
+    def _extenders_wrote(self, old: Pod, new: Pod) -> bool:
+        return bool(self._extenders and self._extenders.may_write_to(old) and old.template == new.template)
 
     async def _fence(self, placement: Placement, problem: str) -> bool | str:
         """Write to the pod, after which no earlier bind can land, and see whether one already has."""

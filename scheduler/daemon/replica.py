@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import uuid
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -13,6 +13,8 @@ from attrs import frozen
 
 from leaderelection import Elector, LeadershipLost, Timing
 from scheduler.core.engine import Engine
+from scheduler.core.extenders.settings import ExtenderSettings
+from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.loop import Loop
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.writer import NEEDS as WRITE_NEEDS
@@ -51,6 +53,7 @@ class Settings:
     qps: float | None
     burst: int
     election: Election | None
+    extenders: tuple[ExtenderSettings, ...] = ()
 
 
 class _Stopped(Exception):
@@ -70,6 +73,8 @@ async def run_replica(engine: Engine, connection: Connection, settings: Settings
                 connection, qps=settings.qps, burst=settings.burst, connections=_WRITE_CONNECTIONS, guard=guard
             )
             await stack.enter_async_context(writer)
+            if settings.extenders:
+                await stack.enter_async_context(replica.add_extenders(writer, guard))
             await stack.enter_async_context(serving(replica.app, settings.address))
             await replica.run(writer, await stack.enter_async_context(asyncio.TaskGroup()), stop)
             raise _Stopped
@@ -89,6 +94,7 @@ class _Replica:
         self._leading = False
         self._displaced_by = ""
         self.elector = self._rivals = None
+        self._extenders: Extenders | None = None
         if election := settings.election:
             store = KubeLeaseStore(lease_client, election.namespace, election.name)
             self._needs += store.needs
@@ -103,13 +109,25 @@ class _Replica:
         self.app = web.Application()
         add_health_routes(self.app, self._metrics.registry, live=self._why_dead, ready=self._why_unready)
 
+    def add_extenders(self, client: Client, guard: Callable[[], object] | None) -> Extenders:
+        self._extenders = Extenders(self._settings.extenders, self._informers, self._reads, client, guard)
+        return self._extenders
+
     async def run(self, client: Client, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
         def start(name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
             return tasks.create_task(work, name=name)
 
         # What is in flight must drain within a quarter of a second at the client's rate, for a quick handover.
         max_binds = max(4, min(_MAX_BINDS, int((self._settings.qps or 4 * _MAX_BINDS) / 4)))
-        writer = Writer(self._informers, client, self._metrics, tasks, identity=self._identity, max_binds=max_binds)
+        writer = Writer(
+            self._informers,
+            client,
+            self._metrics,
+            tasks,
+            identity=self._identity,
+            max_binds=max_binds,
+            extenders=self._extenders,
+        )
         self._metrics.read_counter(
             "berth_events_dropped", "Events that were never written.", lambda: writer.events.dropped
         )

@@ -5,10 +5,12 @@ import time
 from typing import assert_never
 
 from scheduler.core.actions import Bind, Decision, Evict, Refuse
+from scheduler.core.extenders.questions import Ask
 from scheduler.daemon.binder import Binder
 from scheduler.daemon.catch_up import CatchUp
 from scheduler.daemon.conditions import Conditions
 from scheduler.daemon.evictor import Evictor
+from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.prebind.table import PRE_BINDERS
 from scheduler.daemon.recorder import Recorder
@@ -32,16 +34,17 @@ class Writer:
         *,
         identity: str,
         max_binds: int,
+        extenders: Extenders | None = None,
     ) -> None:
         """`client` must be guarded by the Lease. Binds and evictions run in `tasks`."""
         self._engine, self._tasks, self._max_binds = informers.engine, tasks, max_binds
-        self._stopping = False
+        self._stopping, self._extenders = False, extenders
         self._catch_up = CatchUp(informers, client, identity)
         self.events = EventSink(client, identity, self._give_way)
         self.conditions = Conditions(informers, client, self.events, self._give_way)
         self.recorder = Recorder(informers.engine, self.conditions, self.events, metrics)
         pre_binders = {kind: build(informers, client) for kind, build in PRE_BINDERS.items()}
-        self.binder = Binder(informers, client, pre_binders, self.recorder, self._catch_up.next_token, tasks)
+        self.binder = Binder(informers, client, pre_binders, self.recorder, self._catch_up.next_token, tasks, extenders)
         self._evictor = Evictor(informers, client, self.events)
         self._evictions: set[asyncio.Task[None]] = set()
 
@@ -67,12 +70,17 @@ class Writer:
                 task = self._tasks.create_task(self._evictor.evict(action), name="evict")
                 self._evictions.add(task)
                 task.add_done_callback(self._evictions.discard)
+            elif isinstance(action, Ask):
+                assert self._extenders
+                self._extenders.ask(action, self._tasks)
             else:
                 assert_never(action)
 
     async def drain(self) -> None:
         self._stopping = True
         self._evictor.stop()
+        if self._extenders:
+            self._extenders.stop_asking()
         await self.binder.drain()
         if self._evictions:
             await asyncio.wait(self._evictions)

@@ -123,7 +123,7 @@ class Client:
                 await asyncio.sleep(delay)
             async with self._slots:
                 credentials = await self.connection.credentials()
-                body = None if data is None else _GuardedBody(data, content_type, self._guard)
+                body = None if data is None else GuardedBody(data, content_type, self._guard)
                 response, content = await self._attempt(method, url, credentials, body, timeout, streaming)
             status = response.status
             if 200 <= status < 300:
@@ -147,7 +147,7 @@ class Client:
         method: str,
         url: URL,
         credentials: Credentials,
-        body: "_GuardedBody | None",
+        body: "GuardedBody | None",
         timeout: float,
         streaming: bool,
     ) -> tuple[aiohttp.ClientResponse, bytes]:
@@ -190,7 +190,7 @@ class _Response(aiohttp.ClientResponse):
         super().close()
 
 
-class _GuardedBody(aiohttp.BytesPayload):
+class GuardedBody(aiohttp.BytesPayload):
     """A body that asks the guard first, and goes out at most once.
 
     aiohttp holds the headers back to send them with the body, so nothing has left when `write` begins.

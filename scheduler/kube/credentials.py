@@ -100,7 +100,7 @@ class Connection:
         # Connections are pooled by TLS context, so a new context would close them all.
         material = (authority, certificate, key)
         verify = not cluster.get("insecure-skip-tls-verify")
-        tls = self._current.tls if material == self._tls_material else _tls(*material, verify=verify)
+        tls = self._current.tls if material == self._tls_material else tls_context(*material, verify=verify)
         self._current, self._tls_material = Credentials(tuple(headers), tls), material
         now = time.monotonic()
         self._reload_at, self._expires_at = now + reload_in, now + lifetime
@@ -177,7 +177,7 @@ def _pem(entry: dict[str, Any], key: str) -> bytes:
     return content or b""
 
 
-def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
+def tls_context(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
     text = authority.decode("ascii", "ignore")
     try:
         if authority and not text:  # ssl would take it as absent, and trust the system's roots.

@@ -79,6 +79,10 @@ async def report_unscheduled(client: Client, pod: Pod, reason: str, message: str
     return await _patch_status(client, pod, {"resourceVersion": pod.resource_version}, status)
 
 
+async def annotate(client: Client, pod: Pod, annotations: Mapping[str, str]) -> None:
+    await _patch_status(client, pod, {"annotations": annotations}, {})
+
+
 async def nominate(client: Client, pod: Pod, node_name: str) -> None:
     await _patch_status(client, pod, {}, {"nominatedNodeName": node_name})
 

@@ -20,7 +20,7 @@ from scheduler.kube.access import Need
 from scheduler.kube.client import Client
 from scheduler.kube.errors import RequestError
 from scheduler.kube.parsing import delete_of, put_of, unreadable
-from scheduler.kube.reflector import SLICE_SECONDS, Reflector
+from scheduler.kube.reflector import SLICE_SECONDS, Reflector, Sink
 from scheduler.kube.resources import POD, WATCHED, Resource
 from scheduler.kube.version import read_release
 from scheduler.kube.watch import Silent
@@ -57,6 +57,7 @@ class _Sink:
     def __init__(self, informers: "Informers", kind: Kind) -> None:
         self._informers, self._kind, self._observe = informers, kind, informers.engine.observe
         self._activity = -1
+        self.others: list[Sink] = []
 
     def is_wanted(self) -> bool:
         """Whether to look for an absent kind again: a pod may be waiting for it, or something is being installed."""
@@ -67,12 +68,18 @@ class _Sink:
         self._informers.activity += self._kind is not kinds.NODE
         if self._informers.on_pod and self._kind is kinds.POD:
             self._informers.on_pod(obj)
+        for sink in self.others:
+            sink.apply(obj)
         self._informers.submit(partial(self._observe, put_of(self._kind, obj, self._informers.engine.cluster.release)))
 
     def delete(self, obj: dict[str, Any]) -> None:
+        for sink in self.others:
+            sink.delete(obj)
         self._informers.submit(partial(self._observe, delete_of(self._kind, obj)))
 
     def retain(self, uids: set[str]) -> None:
+        for sink in self.others:
+            sink.retain(uids)
         self._informers.submit(partial(self._observe, Relisted(self._kind, uids)))
 
 
@@ -88,9 +95,10 @@ class Informers:
         self.unreadable: set[Resource] = set()
         self._kinds = dict(zip(WATCHED, KINDS, strict=True))
         self._awaited = {resource for resource in WATCHED if resource.optional}  # Their first answer.
+        self._sinks = {kind: _Sink(self, kind) for kind in KINDS}
         self.reflectors = []
         for resource, kind in self._kinds.items():
-            sink, on_failure = _Sink(self, kind), partial(self._on_failure, resource)
+            sink, on_failure = self._sinks[kind], partial(self._on_failure, resource)
             self.reflectors.append(Reflector(client, resource, sink, self._on_state, sink.is_wanted, on_failure))
         self.pods = next(reflector for reflector in self.reflectors if reflector.resource is POD)
         self._held: deque[Callable[[], object]] | None = None
@@ -127,6 +135,10 @@ class Informers:
         while True:
             await asyncio.sleep(_PERIOD_SECONDS)
             self.submit(task)
+
+    def also_tell(self, kind: Kind, sink: Sink) -> None:
+        """Have one kind's whole objects sent there as well. Call it before `run`."""
+        self._sinks[kind].others.append(sink)
 
     def submit(self, change: Callable[[], object]) -> None:
         if self._held is None:

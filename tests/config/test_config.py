@@ -53,6 +53,10 @@ def arguments(name, args):
     return f"profiles: [{{pluginConfig: [{{name: {name}, args: {{{args}}}}}]}}]"
 
 
+def extenders(*entries):
+    return "extenders: [" + ", ".join(f"{{urlPrefix: 'http://127.0.0.1:1', {entry}}}" for entry in entries) + "]"
+
+
 def without(names, *dropped):
     return tuple(name for name in names if name not in dropped)
 
@@ -202,7 +206,7 @@ def test_everything_wrong_is_reported_at_once(load):
             "  plugins: {preBind: {disabled: [{name: '*'}]}, preEnqueue: {disabled: [{name: SchedulingGates}]}}\n"
         )
     assert re.split(r" \(\d+\) ", str(caught.value))[1:] == [
-        "extenders: Berth calls no extenders; write a rule instead",
+        "extenders[0].urlPrefix: must be a URL such as http://127.0.0.1:8888/scheduler, not 'x'",
         "leaderElection.leaderelect: unknown field; did you mean leaderElect?",
         "leaderElection.leaseDuration: must be a duration such as 15s or 1m30s, not 15",
         "profiles[1].schedulerName: 'a' is listed twice",
@@ -241,6 +245,13 @@ ADDED = (
         (arguments("DefaultPreemption", "minCandidateNodesPercentage: 0, minCandidateNodesAbsolute: 0"), "args"),
         (plugins("bind: {disabled: [{name: '*'}]}"), "plugins.bind"),
         (plugins("score: {enabled: [{name: ImageLocality}, {name: ImageLocality}]}"), "enabled[1].name"),
+        (extenders("prioritizeVerb: p"), "extenders[0].weight"),
+        (extenders("bindVerb: b", "bindVerb: b"), "extenders[1].bindVerb"),
+        (extenders("managedResources: [{name: cpu}]"), "managedResources[0].name"),
+        (extenders(*["managedResources: [{name: a.b/c}]"] * 2), "extenders[1].managedResources[0].name"),
+        (extenders("tlsConfig: {insecure: true, caData: YQ==}"), "tlsConfig.insecure"),
+        (extenders("tlsConfig: {caData: 'not base64'}"), "tlsConfig.caData"),
+        (extenders("httpTimeout: 5"), "httpTimeout"),
         ("profiles: [{schedulerName: a}, {}]", "profiles[1].schedulerName"),
     ],
 )
@@ -271,6 +282,14 @@ def test_kube_schedulers_own_defaults_are_ours(upstream):
     (profile,) = config.profiles
     assert (profile.filters, profile.weights, profile.preempts) == (FILTERS, DEFAULT_WEIGHTS, True)
     assert (config.lease_duration, config.qps, config.max_backoff) == (15, 50, 10)
+
+
+def test_resources_that_extenders_manage_replace_the_ignored_ones(load):
+    managed = extenders("managedResources: [{name: a.b/c, ignoredByScheduler: true}, {name: a.b/d}]")
+    own = arguments("NodeResourcesFit", "ignoredResources: [x.y/z], ignoredResourceGroups: [x.y]")
+    assert load(managed).profiles[0].args == {"NodeResourcesFit": {"ignoredResources": ["a.b/c"]}}
+    (profile,) = load(f"{managed}\n{own}").profiles
+    assert profile.args["NodeResourcesFit"] == {"ignoredResources": ["a.b/c"], "ignoredResourceGroups": ["x.y"]}
 
 
 def test_the_example():

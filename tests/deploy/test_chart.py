@@ -50,9 +50,9 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
 
 
 def test_new_scheduler_names_roll_the_pods_and_keep_the_lease():
-    before, after = rendered(), rendered({"profiles": [{"schedulerName": "other"}]})
+    before, after = rendered(), rendered({"profiles": [{"schedulerName": "other"}], "extenders": [{"urlPrefix": "x"}]})
     old, new = (yaml.safe_load(objects["ConfigMap", "berth"]["data"]["berth.yaml"]) for objects in (before, after))
-    assert new["profiles"] == [{"schedulerName": "other"}]
+    assert (new["profiles"], new["extenders"]) == ([{"schedulerName": "other"}], [{"urlPrefix": "x"}])
     assert old["leaderElection"]["resourceName"] == new["leaderElection"]["resourceName"] == "berth"
     assert pods_of(before)["metadata"]["annotations"] != pods_of(after)["metadata"]["annotations"]
 

@@ -19,6 +19,10 @@ data:
     {{- include "berth.config" (list . "") | nindent 4 }}
     profiles:
     {{- toYaml .Values.profiles | nindent 4 }}
+    {{- with .Values.extenders }}
+    extenders:
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
   {{- if .Values.extender.enabled }}
   kube-scheduler.yaml: |
     {{- include "berth.config" (list . "-extender") | nindent 4 }}

@@ -63,9 +63,14 @@ class Preemption:
         return Evict(claimant, candidate.victims, self.policy.cause(claimant, candidate.victims))
 
     def search(
-        self, verdict: Verdict, diagnosis: Diagnosis, random: Random, earlier: Sequence[Pod] = ()
+        self,
+        verdict: Verdict,
+        diagnosis: Diagnosis,
+        random: Random,
+        earlier: Sequence[Pod] = (),
+        candidates: list[Candidate] | None = None,
     ) -> Work[Candidate | NoCandidate]:
-        """`earlier` are the victims that the same trial has already removed."""
+        """`earlier` are the victims that the same trial has already removed. `candidates` gets each one found."""
         cluster, pod, profile = self._cluster, verdict.pod, self._profile_of(verdict.pod)
         if not pod.may_preempt:
             return NoCandidate("not eligible due to preemptionPolicy=Never.")
@@ -102,6 +107,8 @@ class Preemption:
                 counts.update(answer)
                 continue
             found += 1
+            if candidates is not None:
+                candidates.append(answer)
             best = answer if best is None or answer.cost < best.cost else best
             if found >= enough and not any(best.cost[: len(protection.guards)]):
                 break

@@ -1,0 +1,1 @@
+"""Calling extenders over HTTP, as kube-scheduler does."""
