@@ -1,4 +1,7 @@
-"""The manual is true: its commands run, its links lead somewhere, and it names every flag."""
+"""The manual is true: its commands print what it shows, its links lead somewhere, and it names every flag.
+
+Each `sh` block is run. A `text` block right after it is its whole output. A `console` block is not run.
+"""
 
 import os
 import re
@@ -12,15 +15,16 @@ from scheduler.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```sh\n(.*?)^```\s*(?:^```text\n(.*?)^```)?", re.S | re.M)
 BLOCKS = [
-    pytest.param(block, id=f"{page.name}:{number}")
+    pytest.param(block, shown, id=f"{page.name}:{number}")
     for page in PAGES
-    for number, block in enumerate(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.S | re.M), 1)
+    for number, (block, shown) in enumerate(EXAMPLE.findall(page.read_text()), 1)
 ]
 
 
-@pytest.mark.parametrize("block", BLOCKS)
-def test_commands_run(block):
+@pytest.mark.parametrize(("block", "shown"), BLOCKS)
+def test_commands_run(block, shown):
     env = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "KUBECONFIG": os.devnull,
@@ -29,6 +33,14 @@ def test_commands_run(block):
     done = subprocess.run(["bash", "-euc", script], cwd=ROOT, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert done.stdout.strip()
+    if shown:
+        assert [line.rstrip() for line in done.stdout.splitlines()] == shown.splitlines()
+
+
+@pytest.mark.parametrize("name", ["explain.md", "simulate.md", "audit.md", "plan.md"])
+def test_all_output_on_these_pages_is_compared(name):
+    page = (ROOT / "docs" / name).read_text()
+    assert 0 < sum(bool(shown) for _, shown in EXAMPLE.findall(page)) == page.count("```text")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,7 +5,7 @@ from random import Random
 from scheduler.manifests.admission import admit
 from tests.differential.generator import random_cluster
 
-_POLICIES = [
+POLICIES = [
     {"berth/ha-policy": "quorum", "berth/replicas": "5", "berth/ha-topology-key": "topology.kubernetes.io/zone"},
     {"berth/ha-policy": "copies", "berth/replicas": "4"},
     {
@@ -20,7 +20,7 @@ def objects(seed, pending):
     for index, obj in enumerate(found):
         if obj["kind"] == "Pod":
             annotations = (
-                random.choice(_POLICIES) if obj["metadata"].get("ownerReferences") and random.random() < 0.3 else {}
+                random.choice(POLICIES) if obj["metadata"].get("ownerReferences") and random.random() < 0.3 else {}
             )
             metadata = obj["metadata"] | {"annotations": annotations}
             found[index] = obj | {"metadata": metadata, "spec": obj["spec"] | {"priority": random.choice([0, 0, 5, 9])}}
