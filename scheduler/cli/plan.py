@@ -77,7 +77,7 @@ def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
     policy = load_policy(args)
     with asyncio.Runner() as runner:
         members = runner.run(read_fleet(args.kubeconfig, args.context, preference.namespace, preference.name))
-        rooms = {member.context: ClusterCapacity(policy, member.objects, member.deployment) for member in members}
+        rooms = {each.context: ClusterCapacity(policy, each.objects, each.deployment, each.release) for each in members}
         running = {name: room.running for name, room in rooms.items()}
         proposal = propose_by_trial(preference, running, lambda name, count: rooms[name].fitting(count), args.method)
         _report(preference, proposal, args)

@@ -2,6 +2,7 @@
 
 from attrs import evolve
 
+from predicates.model import releases
 from predicates.model.nodes import parse_node
 from scheduler.analysis.loading import fill
 from scheduler.analysis.simulation import simulate
@@ -14,9 +15,11 @@ from scheduler.manifests.objects import Object, is_active, key_of, kind_of, with
 class ClusterCapacity:
     """Replicas that have a node count as fitting, pending ones are tried again, and nobody is preempted."""
 
-    def __init__(self, policy: Policy, objects: list[Object], deployment: Object) -> None:
+    def __init__(
+        self, policy: Policy, objects: list[Object], deployment: Object, release: int = releases.DEFAULT
+    ) -> None:
         self._policy = evolve(policy, profiles=tuple(evolve(each, preempts=False) for each in policy.profiles))
-        self._deployment = deployment
+        self._deployment, self._release = deployment, release
         own = _pods_of(deployment, objects)
         pending = {pod["metadata"]["uid"] for pod in own if not pod["spec"].get("nodeName")}
         self.running = len(own) - len(pending)
@@ -39,6 +42,7 @@ class ClusterCapacity:
         known = {obj["metadata"]["uid"] for obj in self._objects}
         # Other pending pods take no part, but room that has been made for one stays held.
         engine = self._policy.engine(serves=lambda pod: pod.uid not in known, seed=0)
+        engine.follow(self._release)
         fill(engine, objects)
         return len(simulate(engine, engine.cluster.now).placed)
 

@@ -13,6 +13,7 @@ from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection, connect
 from scheduler.kube.errors import OutcomeUnknown
 from scheduler.kube.live import read_cluster
+from scheduler.kube.version import release_of
 from scheduler.manifests.objects import Object, key_for, key_of
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class MemberCluster:
     connection: Connection
     deployment: Object
     objects: list[Object] = field(repr=False)
+    release: int
 
     @property
     def replicas(self) -> int:
@@ -79,7 +81,7 @@ async def _read(kubeconfig: str | None, context: str, namespace: str, name: str)
     key = key_for("Deployment", namespace or connection.namespace, name)
     for obj in objects:
         if obj["kind"] == "Deployment" and key_of(obj) == key and not obj["metadata"].get("deletionTimestamp"):
-            return MemberCluster(context, connection, obj, objects)
+            return MemberCluster(context, connection, obj, objects, await release_of(connection))
     raise BerthError(f"there is no Deployment {key[2]}/{name}")
 
 
