@@ -117,6 +117,20 @@ def test_tls(box):
         assert [wait_bound(box, name) for name in list(settings)[:4]] == ["n1"] * 4
 
 
+def test_a_call_does_not_hold_up_the_stop_and_a_wrong_file_stops_the_start(box):
+    box.api.create_all([node("n1"), needing("p", "gpu")])
+    with Stubs() as stubs:
+        stubs.add("gpu", filter=lambda _: HANG, httpTimeout="10m")
+        replica = start_berth(box, stubs.config, ALONE)
+        wait_until(lambda: stubs.calls, "the call")
+        replica.process.terminate()
+        assert replica.process.wait(15) == 0
+    entry = {"urlPrefix": "https://127.0.0.1:1", "tlsConfig": {"caFile": str(box.directory / "absent.crt")}}
+    (config := box.directory / "absent.json").write_text(json.dumps(HEADER | {"extenders": [entry]}))
+    done = berth("run", "--kubeconfig", box.kubeconfig, "--listen-address=127.0.0.1:0", "--config", config)
+    assert (done.returncode, "tlsConfig" in done.stderr, "absent.crt" in done.stderr) == (2, True, True)
+
+
 def test_berth_calls_berth_extender(box):
     box.api.create_all(zones("abc"))
     served = Service(box, command="extender")
