@@ -6,7 +6,8 @@ from typing import Any
 
 from attrs import Factory, field, frozen
 
-from predicates.model import storage, workloads
+from predicates.model import devices, storage, workloads
+from predicates.model.device_claims import parse_device_claim
 from predicates.model.meta import parse_labels
 from predicates.model.nodes import parse_node
 from predicates.model.pods import parse_pod
@@ -50,6 +51,9 @@ _STORAGE = "storage.k8s.io/v1"
 POD = Kind("v1", "Pod", "pods", parse_pod, field_selector="status.phase!=Failed")
 NODE = Kind("v1", "Node", "nodes", parse_node, namespaced=False)
 
+_devices = partial(Kind, "resource.k8s.io/v1", change=Change.DEVICES, optional=True)
+DEVICE_CLAIM = _devices("ResourceClaim", "resourceclaims", parse_device_claim, lambda c: c.devices.claims)
+
 # fmt: off
 KINDS = (
     POD,
@@ -70,6 +74,10 @@ KINDS = (
              lambda c: c.storage.attachments),
     Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", workloads.parse_budget, lambda c: c.budgets,
          Change.BUDGETS),
+    _devices("DeviceClass", "deviceclasses", devices.parse_class, lambda c: c.devices.classes, namespaced=False,
+             change=Change.ALL_DEVICES),
+    _devices("ResourceSlice", "resourceslices", devices.parse_slice, lambda c: c.devices.slices, namespaced=False),
+    DEVICE_CLAIM,
     _workload("pingcap.com/v1alpha1", "TidbCluster", "tidbclusters", workloads.parse_tidb_cluster,
               lambda c: c.workloads.tidb_clusters, optional=True),
     _workload("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", workloads.parse_pod_group,

@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import frozen
 
+from predicates.devices.rule import DynamicResources
 from predicates.groups.high_availability import HighAvailability
 from predicates.groups.pool_split import PoolSplit
 from predicates.groups.stable_scheduling import StableScheduling
@@ -60,7 +61,7 @@ _TABLE = (
     _of(VolumeZone, *FILTER),
     _of(PodTopologySpread, *FILTER, *SCORE, weight=2),
     _of(InterPodAffinity, *FILTER, *SCORE, weight=2),
-    Plugin("DynamicResources", ("preEnqueue", *FILTER, "postFilter", *SCORE, "reserve", "preBind")),
+    _of(DynamicResources, "preEnqueue", *FILTER, "postFilter", *SCORE, "reserve", "preBind", weight=2),
     Plugin("DefaultPreemption", ("preEnqueue", "postFilter")),
     _of(NodeResourcesBalancedAllocation, *SCORE, weight=1),
     _of(ImageLocality, "score", weight=1),

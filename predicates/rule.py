@@ -14,6 +14,7 @@ from predicates.model.sharing import NONE
 from predicates.snapshot.arrays import Ints, Mask, Rows
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.reservations import Reservation
 
 W = TypeVar("W", bound=Hashable)
 
@@ -28,8 +29,17 @@ class Reason:
     preemption_may_help: bool = False
 
 
+class Passing(Reason):
+    """A refusal of the whole pod that a controller usually ends within moments, so that it is no news at first."""
+
+    __slots__ = ()
+
+
 # Upstream rules out by name, before any filter, the nodes that a pod's matchFields leave out.
 NOT_NAMED = Reason("node(s) didn't satisfy plugin(s) [NodeAffinity]")
+
+# For built-in rules: an error on a node. It fails the whole pod, unless an earlier filter refuses that node anyway.
+FAILS_THE_POD = Reason("node(s) could not be judged")
 
 # For each reason, a mask over the rows that were asked about. A node may have several reasons.
 Refusals = Mapping[Reason, Mask]
@@ -46,12 +56,22 @@ class Note:
     warning: str | None = None
 
 
+@frozen
+class Withdrawal:
+    """What was once reserved and written for a pod, and is to be taken back since it keeps the pod pending."""
+
+    pod: Pod
+    reservation: Reservation
+    remark: str  # For the pod's message.
+
+
 class Sees(Enum):
     """How much of a pod `want` reads, and so how long an equivalence class may reuse the answer."""
 
     TEMPLATE = 1  # Its namespace, owner, template and claims.
     LABELS = 2  # Its labels as well.
     POD = 3  # Anything: `want` runs for every pod.
+    POD_IF_ANY = 4  # Anything, but None for one pod holds for its class, so the rule costs other pods nothing.
 
 
 class RuleError(Exception):
@@ -59,6 +79,13 @@ class RuleError(Exception):
 
     def __init__(self, rule: "Rule[Any] | type[Rule[Any]]", cause: BaseException) -> None:
         super().__init__(f"rule {rule.name} failed: {type(cause).__name__}: {cause}")
+
+
+class FilterFailure(RuleError):
+    """A filter's own account of an error, in kube-scheduler's words."""
+
+    def __init__(self, rule: "Rule[Any]", text: str) -> None:
+        Exception.__init__(self, f'running "{rule.name}" filter plugin: {text}')
 
 
 @contextmanager
@@ -142,6 +169,22 @@ class Rule(Generic[W]):
     def shortfall(self, want: W, cluster: Snapshot, rows: Rows) -> NDArray[np.float64] | None:
         """How far each of these refused nodes is from passing, so that `berth explain` can show the nearest."""
         return None
+
+    def work_ahead(self, want: W, cluster: Snapshot, rows: Rows) -> Iterator[None]:
+        """For a filter that can take long: do its work on these nodes first, in pieces, and remember the answers."""
+        yield from ()
+
+    def failure(self, want: W, cluster: Snapshot, pod: Pod, row: int) -> str:
+        """What went wrong on a node for which the filter gave FAILS_THE_POD."""
+        raise NotImplementedError
+
+    def withdrawal(self, want: W, cluster: Snapshot, pod: Pod, blamed: Refusals) -> Withdrawal | None:
+        """For a pod that fits nowhere, before any preemption. `blamed` has the nodes that this rule refused first."""
+        return None
+
+    def awaits_room(self, want: W, cluster: Snapshot, row: int) -> bool:
+        """Whether something that the filter needs is about to be freed, since its pod has gone from the node."""
+        return False
 
     def topology_key(self, want: W) -> str | None:
         """The node label over whose values the rule counts pods, so that the extender can reserve one of them."""

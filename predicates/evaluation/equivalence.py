@@ -26,7 +26,7 @@ _Extracted = Result | Reason | None
 class Wants:
     """A class's results, listed by the step that asks for them."""
 
-    __slots__ = ("filters", "narrowers", "rejection", "reservers", "results", "scorers", "uses")
+    __slots__ = ("filters", "narrowers", "rejection", "reservers", "results", "scorers", "slow", "uses")
 
     def __init__(self, stages: tuple[Stage, ...], extracted: list[_Extracted]) -> None:
         self.results: list[Result] = []
@@ -40,6 +40,7 @@ class Wants:
         self.narrowers = [result for result in self.results if result.stage.narrows]
         self.scorers = [result for result in self.results if result.stage.weight]
         self.reservers = [result for result in self.results if result.stage.reserves]
+        self.slow = [result for result in self.results if result.stage.works_ahead]
         self.uses = 0
 
 
@@ -105,6 +106,7 @@ class EquivalenceCache:
             if (
                 stage.sees_pod
                 or (other_labels and stage.sees_labels)
+                or (stage.sees_pod_if_any and extracted[index] is not None)
                 or (objects_changed and versions.of(stage.reads & OBJECTS) > since)
             ):
                 old = extracted[index]

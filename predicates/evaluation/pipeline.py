@@ -11,8 +11,8 @@ from predicates.evaluation.equivalence import EquivalenceCache, class_key
 from predicates.evaluation.held_room import Refusal, held_room
 from predicates.evaluation.results import Result, Stage
 from predicates.model.pods import Pod
-from predicates.rule import Note, Refusals, RuleError, blaming
-from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
+from predicates.rule import FAILS_THE_POD, FilterFailure, Note, Refusals, RuleError, Withdrawal, blaming
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_array, row_count
 from predicates.snapshot.cluster import Snapshot
 
 
@@ -37,6 +37,7 @@ class Verdict:
         self._class_key = class_key(pod, cluster)
         self._wants = wants = pipeline.cache.wants(pipeline.stages, self._class_key, pod, cluster)
         self.results, self.filters, self.rejection = wants.results, wants.filters, wants.rejection
+        self.slow = wants.slow
         self._held: list[tuple[Stage, Refusals]] = []
 
     @property
@@ -44,7 +45,15 @@ class Verdict:
         """Equal for pods that get the same verdict now, and will after any change."""
         # A result is one rule's, so equal wants of two rules stay apart.
         varying = tuple([(result.stage, result.want) for result in self.results if result.stage.sees_labels])
-        return self._pipeline, self._class_key, self.pod.priority, varying, self.rejection
+        # Another pod can get such a claim allocated, and so change the verdict for this one alone.
+        shared = tuple([use for use in self.pod.device_claims if not use.from_template])
+        return self._pipeline, self._class_key, self.pod.priority, varying, shared, self.rejection
+
+    def work_ahead(self) -> Iterator[None]:
+        """Do the long part of `feasible`, if there is any, in pieces between which other work may run."""
+        for result in () if self.rejection else self.slow:
+            with blaming(result.stage.rule):
+                yield from result.work_ahead(self.cluster)
 
     def feasible(self) -> Rows:
         """The nodes that pass every filter, with and without their nominees."""
@@ -58,6 +67,8 @@ class Verdict:
             except Exception as error:
                 raise RuleError(result.stage.rule, error) from error
             if result.refused is not None:
+                if FAILS_THE_POD in result.refusals:
+                    self._fail(result, refused)
                 refused = result.refused if refused is None else refused | result.refused
         if self.cluster.nominees.by_node:
             refused = self._refuse_held_room(refused)
@@ -67,6 +78,21 @@ class Verdict:
         """Why the other nodes were refused. Call `feasible` first."""
         refusals: list[tuple[Stage, Refusals]] = [(result.stage, result.refusals) for result in self.filters]
         return Diagnosis(len(self.cluster.nodes), self.rejection, refusals + self._held)
+
+    def withdrawal(self, diagnosis: Diagnosis) -> Withdrawal | None:
+        for result in () if self.rejection else self._wants.reservers:
+            blamed = {reason: mask for stage, reason, mask in diagnosis.entries if stage is result.stage}
+            with blaming(rule := result.stage.rule):
+                if withdrawal := rule.withdrawal(result.want, self.cluster, self.pod, blamed):
+                    return withdrawal
+        return None
+
+    def awaits_room(self, row: int) -> bool:
+        for result in () if self.rejection else self._wants.reservers:
+            with blaming(rule := result.stage.rule):
+                if rule.awaits_room(result.want, self.cluster, row):
+                    return True
+        return False
 
     def narrow(self, feasible: Rows) -> Rows:
         for _, kept in self.narrowings(feasible):
@@ -130,6 +156,13 @@ class Verdict:
 
     def unreserve(self) -> None:
         self._unreserve(self._wants.reservers)
+
+    def _fail(self, result: Result, refused_earlier: Mask | None) -> None:
+        failed, rule = result.refusals[FAILS_THE_POD], result.stage.rule
+        if any_of(reached := failed if refused_earlier is None else failed & ~refused_earlier):
+            with blaming(rule):
+                text = rule.failure(result.want, self.cluster, self.pod, int(reached.argmax()))
+            raise FilterFailure(rule, text)
 
     def _unreserve(self, results: list[Result]) -> None:
         failure = None

@@ -3,7 +3,7 @@
 Only the rows that changed are worked out again, or all of them once something wider that the rule reads has changed.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import reduce
 from operator import or_
 from typing import Any, cast
@@ -31,6 +31,8 @@ class Stage:
         # A rule that only scores has no filter for a profile to switch off, so its want may always refuse the pod.
         self.rejects = filters or not implements(type(rule), "filter", "narrow", "reserve")
         self.sees_labels, self.sees_pod = rule.sees is not Sees.TEMPLATE, rule.sees is Sees.POD
+        self.sees_pod_if_any = rule.sees is Sees.POD_IF_ANY
+        self.works_ahead = filters and implements(type(rule), "work_ahead")
         self.reads = int(rule.reads | Change.NODE)  # Any rule is asked again about a new node.
         self.wakes = self.reads | (POD_ARRIVED if rule.reads & Change.NODE_PODS and rule.arrivals_may_help else 0)
         self.reads_beyond_row = self.reads & ~ROW_LOCAL
@@ -71,6 +73,11 @@ class Result:
     def nbytes(self) -> int:
         masks = 0 if self.refused is None else self.refused.nbytes * (len(self.refusals) + 1)
         return masks + (0 if self._scores is None else self._scores.nbytes)
+
+    def work_ahead(self, cluster: Snapshot) -> Iterator[None]:
+        rows = self._stale_rows(self._filtered_at, cluster)
+        if rows is not None and row_count(rows) > 1:
+            yield from self.stage.rule.work_ahead(self.want, cluster, rows)
 
     def refresh_filter(self, cluster: Snapshot) -> None:
         rows = self._stale_rows(self._filtered_at, cluster)

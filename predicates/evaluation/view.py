@@ -23,12 +23,13 @@ DECLARATIONS: Mapping[str, tuple[Change, ...]] = {
     "placed": (Change.ALL_PODS,),
     "nominees": (Change.ALL_PODS,),
     "storage": (Change.STORAGE,),
+    "devices": (Change.DEVICES, Change.ALL_DEVICES),
     "workloads": (Change.WORKLOADS,),
     "namespaces": (Change.NAMESPACES,),
     "budgets": (Change.BUDGETS,),
 }
 _READABLE: Mapping[type, list[str]] = {
-    Snapshot: list(DECLARATIONS),
+    Snapshot: [name for name in DECLARATIONS if name != "devices"],
     NodeTable: [
         "rows",
         "row_of",

@@ -14,6 +14,7 @@ from predicates.model.constraints import (
     parse_node_preference,
     parse_spread,
 )
+from predicates.model.device_claims import DeviceClaimUse, ExtendedRequest, parse_claim_uses, parse_extended_requests
 from predicates.model.disks import DISK_SOURCES, Attachable, Disk, parse_attachable, parse_disks
 from predicates.model.features import needed_features
 from predicates.model.meta import Owner, parse_annotations, parse_labels, parse_owner, parse_time
@@ -54,6 +55,7 @@ class Template:
     disks: tuple[Disk, ...]
     attachables: tuple[Attachable, ...]
     has_resource_claims: bool
+    extended_requests: tuple[ExtendedRequest, ...] = ()
 
 
 @frozen
@@ -84,6 +86,7 @@ class Pod:
     started: float | None
     # The reason and message of a PodScheduled=False condition.
     unscheduled: tuple[str, str] | None
+    device_claims: tuple[DeviceClaimUse, ...] = ()
 
     @property
     def key(self) -> str:
@@ -149,6 +152,7 @@ def parse_pod(raw: Json, release: int = releases.DEFAULT) -> Pod:
         created=parse_time(metadata.get("creationTimestamp")),
         started=parse_time(status.get("startTime")),
         unscheduled=unscheduled,
+        device_claims=parse_claim_uses(spec, status) if spec.get("resourceClaims") else (),
     )
 
 
@@ -157,7 +161,7 @@ def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels, re
     containers, affinity, volumes = inits + apps, spec.get("affinity") or {}, spec.get("volumes") or ()
     inline = [volume for volume in volumes if not DISK_SOURCES.isdisjoint(volume)]
     return _template(
-        parse_requests(spec, status, release),
+        requests := parse_requests(spec, status, release),
         parse_tolerations(spec.get("tolerations")),
         parse_node_preference(spec.get("nodeSelector"), affinity.get("nodeAffinity")),
         parse_affinity_terms(affinity, namespace),
@@ -170,6 +174,7 @@ def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels, re
         tuple([disk for volume in inline for disk in parse_disks(volume)]),
         tuple(filter(None, map(parse_attachable, inline))),
         bool(spec.get("resourceClaims")),
+        parse_extended_requests(spec) if "/" in "".join(requests.actual) else (),
     )
 
 

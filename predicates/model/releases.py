@@ -14,6 +14,10 @@ OLDEST, DEFAULT, NEWEST = 30, 34, 37
 class Since:
     """The first release in which kube-scheduler behaves so, with its default feature gates."""
 
+    # A device pool is judged by all its slices, and a count passes over one that is incomplete or invalid.
+    BROKEN_POOLS_ARE_SKIPPED: Final = 35
+    # DynamicResources scores a node by which `firstAvailable` alternatives it can give.
+    ALTERNATIVES_SCORE: Final = 35
     # NodeResourcesBalancedAllocation scores the change that the pod makes, not the balance that results.
     BALANCE_SCORES_CHANGE: Final = 36
     # ImageLocality counts the images that are mounted as volumes.

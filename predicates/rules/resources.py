@@ -31,7 +31,7 @@ def _shortage(resource: str, preemption_may_help: bool) -> Reason:
 
 
 class NodeResourcesFit(Rule[Requests]):
-    reads = Change.NODE | Change.NODE_PODS
+    reads = Change.NODE | Change.NODE_PODS | Change.ALL_DEVICES
     sees = Sees.TEMPLATE
     elementwise = True
     arrivals_may_help = False
@@ -64,6 +64,8 @@ class NodeResourcesFit(Rule[Requests]):
                 refusals[_shortage(resource, True)] = short
             else:
                 too_small = allocatable < needed
+                if resource in cluster.devices.classes.served:  # Where a node has none, DynamicResources decides.
+                    short, too_small = short & (allocatable > 0), too_small & (allocatable > 0)
                 refusals[_shortage(resource, True)] = short & ~too_small
                 refusals[_shortage(resource, False)] = too_small
         return refusals

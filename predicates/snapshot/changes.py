@@ -18,13 +18,15 @@ class Change(IntFlag):
     WORKLOADS = 32  # `cluster.workloads`
     NAMESPACES = 64  # `cluster.namespaces`
     BUDGETS = 128  # `cluster.budgets`
+    DEVICES = 256  # `cluster.devices`: claims, and the devices of the node being judged. Declare NODE_PODS with it.
+    ALL_DEVICES = 512  # Device classes, and devices that serve more than the nodes that they name.
 
 
 # Plain integers, because arithmetic on an enum costs more than a cache hit.
 NODE_CHANGED = int(Change.NODE | Change.ALL_NODES)
 POD_CHANGED = int(Change.NODE_PODS | Change.ALL_PODS)
-ROW_LOCAL = int(Change.NODE | Change.NODE_PODS)
-OBJECTS = int(Change.STORAGE | Change.WORKLOADS | Change.NAMESPACES | Change.BUDGETS)
+ROW_LOCAL = int(Change.NODE | Change.NODE_PODS | Change.DEVICES)
+OBJECTS = int(Change.STORAGE | Change.WORKLOADS | Change.NAMESPACES | Change.BUDGETS | Change.ALL_DEVICES)
 # One more pod on a node. It makes no room there, so it wakes fewer pods than NODE_PODS does.
 POD_ARRIVED = 1 << 30
 _NODE_PODS = int(Change.NODE_PODS)

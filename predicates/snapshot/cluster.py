@@ -7,7 +7,7 @@ through the deletion and return of its node, and is in no index while the node i
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from predicates.model import releases
 from predicates.model.nodes import Node
@@ -15,6 +15,7 @@ from predicates.model.pods import Pod
 from predicates.model.sharing import Labels
 from predicates.model.workloads import Budget
 from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change, Versions
+from predicates.snapshot.devices import DeviceReservation, Devices
 from predicates.snapshot.load import Load
 from predicates.snapshot.node_counts import DenseCounts
 from predicates.snapshot.nodes import NodeTable
@@ -37,7 +38,7 @@ def same_footprint(old: Pod, new: Pod) -> bool:
 
 def same_wants(old: Pod, new: Pod) -> bool:
     """Whether an update leaves alone everything that rules read, as our own status patch does."""
-    return same_footprint(old, new) and old.annotations == new.annotations
+    return same_footprint(old, new) and old.annotations == new.annotations and old.device_claims == new.device_claims
 
 
 class Snapshot:
@@ -52,12 +53,14 @@ class Snapshot:
         self.nominees = Nominees(self.versions, self._dense)
         self.reservations = Reservations()
         self.storage = Storage()
+        self.devices = Devices(self.versions, self.nodes)
         self.workloads = Workloads()
         self.namespaces: Store[Labels] = Store()
         self.budgets: SelectingStore[Budget] = SelectingStore(lambda budget: budget.selector)
         self.release = releases.DEFAULT  # The minor version of Kubernetes whose scores and totals to give.
         self.now = 0.0  # Seconds since the epoch, as the caller last gave them.
         self.placed: dict[str, Pod] = {}  # By UID, including the pods whose node is absent.
+        self.supposing = 0  # How many what-ifs are open.
         self._on_missing_node: dict[str, dict[str, Pod]] = {}
         self._departed: dict[str, Node] = {}  # Deleted nodes that pods were still on, as last seen.
         self._undo: list[Callable[[], object]] | None = None
@@ -122,6 +125,23 @@ class Snapshot:
                 self._undo.append(partial(self.put_pod, pod))
             self._leave(pod)
             self.nominees.set_placed(uid, placed=False)
+            if uid in self.devices.by_consumer:
+                self.devices.departed.add(uid)
+
+    def has_departed(self, uid: str) -> bool:
+        """Whether a pod has gone from its node while some claim is still reserved for it."""
+        return uid in self.devices.departed and uid not in self.placed
+
+    def suppose_evicted(self, uid: str) -> None:
+        """For trials and simulations: remove a pod, and do what controllers do about the pods that have gone."""
+        self.remove_pod(uid)
+        self.reserve(uid, DeviceReservation, ())
+        for claim in self.devices.abandoned(self.has_departed):
+            key = (claim.namespace, claim.name)
+            if self._undo is not None:
+                self._undo.append(partial(self.devices.departed.update, self.devices.departed.copy()))
+                self._undo.append(partial(self.devices.claims.put, key, self.devices.by_uid[claim.uid]))
+            self.put_object(self.devices.claims, key, claim, Change.DEVICES)
 
     def put_object(self, store: Store[T], key: Key, value: T | None, change: Change) -> int:
         """Keep an object that is neither a pod nor a node, or remove it with None. Return the kinds of change made."""
@@ -147,6 +167,8 @@ class Snapshot:
                 self._undo.append(partial(self.reserve, pod_uid, kind, old))
             self.reservations.put(pod_uid, (*(each for each in held if not isinstance(each, kind)), *reservations))
             self.versions.bump(int(kind.change))
+            if kind is DeviceReservation:
+                self.devices.hold(pod_uid, cast(Any, old), cast(Any, reservations))
 
     @contextmanager
     def what_if(self, row: int, *, add: Collection[Pod] = (), remove: Collection[Pod] = ()) -> Iterator[None]:
@@ -155,9 +177,11 @@ class Snapshot:
             self._detach(pod, row)
         for pod in add:
             self._attach(pod, row)
+        self.supposing += 1
         try:
             yield
         finally:
+            self.supposing -= 1
             for pod in add:
                 self._detach(pod, row)
             for pod in remove:

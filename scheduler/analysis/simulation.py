@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import assert_never
 
-from attrs import define, field
+from attrs import define, evolve, field
 
-from predicates.kinds import kind_of
+from predicates.kinds import DEVICE_CLAIM, kind_of
 from predicates.model.pods import Pod, parse_pod
+from predicates.rule import Withdrawal
+from predicates.snapshot.devices import DeviceReservation
 from scheduler.core.actions import SCHEDULING_GATED, Bind, Evict, Refuse, finish
 from scheduler.core.engine import Engine
 from scheduler.core.extenders.questions import Ask
-from scheduler.core.inputs import Delete
+from scheduler.core.inputs import Delete, Put
 from scheduler.core.messages import GATED
 from scheduler.kube.parsing import delete_of, put_of
 from scheduler.manifests.control_plane import ControlPlane
@@ -40,7 +42,7 @@ def simulate(engine: Engine, now: float, on_step: OnStep = None, plane: ControlP
     outcome = Simulation()
     # Victims from before the simulation leave too, or their preemptors would wait for ever.
     for victim in [pod for pod in engine.cluster.placed.values() if pod.preempted]:
-        engine.observe(Delete.of(victim))
+        _evict(engine, victim)
     outcome.unschedulable = {pod.key: Refuse(pod, SCHEDULING_GATED, GATED) for pod in engine.pending() if pod.gated}
     has_waited = False
     while True:
@@ -66,6 +68,7 @@ def _follow(plane: ControlPlane, engine: Engine, outcome: Simulation) -> bool:
         if kind := kind_of(obj):
             engine.observe(deletion := delete_of(kind, obj))
             if obj["kind"] == "Pod":
+                engine.cluster.suppose_evicted(deletion.uid)
                 outcome.placed.pop("/".join(deletion.key), None)
                 outcome.unschedulable.pop("/".join(deletion.key), None)
     for obj in changes.written:
@@ -96,7 +99,7 @@ def _round(engine: Engine, now: float, outcome: Simulation, on_step: OnStep, pla
                         plane.placed(placement.pod.uid)
             elif isinstance(action, Evict):
                 for victim in action.victims:
-                    engine.observe(Delete.of(victim))
+                    _evict(engine, victim)
                     outcome.placed.pop(victim.key, None)
                     outcome.preempted.append(victim)
                     if plane:
@@ -106,6 +109,22 @@ def _round(engine: Engine, now: float, outcome: Simulation, on_step: OnStep, pla
             else:
                 assert_never(action)
             moved |= not isinstance(action, Refuse)
+        for withdrawal in decision.withdrawals if decision else ():
+            _deallocate(engine, withdrawal)
+            moved = True
         if on_step:
             on_step(outcome)
     return moved
+
+
+def _evict(engine: Engine, victim: Pod) -> None:
+    engine.observe(Delete.of(victim))
+    engine.cluster.suppose_evicted(victim.uid)
+
+
+def _deallocate(engine: Engine, withdrawal: Withdrawal) -> None:
+    assert isinstance(withdrawal.reservation, DeviceReservation)
+    claim = withdrawal.reservation.claim
+    where = DEVICE_CLAIM, (claim.namespace, claim.name), claim.uid
+    freed = evolve(claim, allocation=None, consumers=frozenset())
+    engine.observe(Delete(*where) if claim.extended else Put(*where, freed))

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from predicates.devices.usage import reserved_devices
 from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.analysis.simulation import Simulation, simulate
 from scheduler.cli import flags, simulate_report
@@ -74,7 +75,8 @@ def run(args: Namespace) -> int:
         preempted = [pod.key for pod in outcome.preempted]
         messages = {key: refusal.message for key, refusal in outcome.unschedulable.items()}
         rollouts = {"rollouts": [*map(_rollout_entry, plane.rollouts)]} if plane.rollouts else {}
-        print(as_json({"placed": outcome.placed, "unschedulable": messages, "preempted": preempted, **rollouts}))
+        fates = {"placed": outcome.placed, "unschedulable": messages, "preempted": preempted}
+        print(as_json({**fates, "devices": reserved_devices(engine.cluster), **rollouts}))
     else:
         changes = [f"Added {counted(copies, 'node')} like {name}." for name, copies in args.add_nodes]
         if drained:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from predicates.devices.usage import use_by_driver
 from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
@@ -124,6 +125,8 @@ def _bars(page: Page, cluster: Snapshot, usable: list[int]) -> list[list[Cell]]:
             grain = -3 if resource == "cpu" and offered >= 100_000 else 0  # Millicores are noise in a large pool.
             amounts = " of ".join(format_amount(resource, round(amount, grain)) for amount in (taken, offered))
             bars.append([resource, page.bar(shares[-1], 16), f"{shares[-1]:.0%}", amounts])
+    for driver, (used, devices) in sorted(use_by_driver(cluster, usable).items()):
+        bars.append([driver, page.bar(used / devices, 16), f"{used / devices:.0%}", f"{round(used, 1):g} of {devices}"])
     return bars
 
 

@@ -82,6 +82,8 @@ class Plugins:
         sets = self._shape(section)
         merged = _merge_multi_point(sets.get("multiPoint", {}))
         active = {point: self._expand(point, sets.get(point, {}), merged) for point in _POINTS}
+        if not all("DynamicResources" in active[point] for point in ("reserve", "preBind")):
+            active["filter"].pop("DynamicResources", None)  # Its pods would be bound with no devices.
         if problems := _unhonoured(sets, active):
             raise Invalid(problems)
         return Selection(
@@ -138,7 +140,7 @@ class Plugins:
         if "SchedulingGates" not in active["preEnqueue"]:
             notices.append("SchedulingGates stays on, because the API server does not bind a gated pod")
         if "DynamicResources" not in active["filter"]:
-            notices.append("pods with resourceClaims stay Pending, with or without DynamicResources")
+            notices.append("DynamicResources is off, so pods with resourceClaims stay Pending")
         if any(name in _enabled(sets.get("score", {})) for name in _NO_SCORE):
             notices.append(f"{', '.join(_NO_SCORE)} gives no score in Berth")
         if names := [name for name in self._idle if any(name in _enabled(each) for each in sets.values())]:

@@ -103,8 +103,8 @@ def notices_of(profile: dict[str, Any], user_rules: UserRules) -> list[str]:
         )
     if "percentageOfNodesToScore" in profile:
         notices.append(f"percentageOfNodesToScore: {SAMPLING_NOTICE}")
-    if "DynamicResources" in settings.args:
-        notices.append("pluginConfig: DynamicResources has no effect: pods with resourceClaims stay Pending")
+    if "filterTimeout" in settings.args.get("DynamicResources", ()):
+        notices.append("pluginConfig: filterTimeout has no effect: Berth bounds the search for devices in steps")
     notices += [
         f"pluginConfig: {name} has arguments but is not enabled"
         for name in settings.args

@@ -7,6 +7,7 @@ from attrs import frozen
 
 from predicates.model import releases
 from predicates.model.pods import Pod
+from predicates.rule import Withdrawal
 from predicates.snapshot.reservations import Reservation
 from scheduler.core.extenders.questions import Ask
 from scheduler.core.findings import Candidate, Cause, Evidence, NoCandidate, NodeRefusals
@@ -87,3 +88,4 @@ class Decision:
     actions: tuple[Action, ...]
     unit_status: str | None = None  # For pods that start together: how far they got.
     evidence: Evidence | None = None  # Gathered only on request.
+    withdrawals: tuple[Withdrawal, ...] = ()  # For pods that were refused.

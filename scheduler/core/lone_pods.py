@@ -6,7 +6,7 @@ from random import Random
 from predicates.evaluation.diagnosis import Diagnosis
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.rule import RuleError
+from predicates.rule import Passing, RuleError, Withdrawal
 from predicates.snapshot.arrays import row_count
 from predicates.snapshot.changes import NODE_CHANGED
 from scheduler.core.actions import UNSCHEDULABLE, Bind, Decision, Evict, Refuse, Work
@@ -17,6 +17,8 @@ from scheduler.core.placement import changes_at, choose, helpful_changes, occupy
 from scheduler.core.queue.units import Group, Unit
 
 _Found = Candidate | NoCandidate | None  # By preemption, if it was tried.
+
+_QUIET_SECONDS = 5.0
 
 
 class LonePods:
@@ -30,6 +32,8 @@ class LonePods:
     def decide(self, unit: Unit) -> Work[Decision | None]:
         self._queue.attempt(unit, self._cluster.now)
         verdict = self._parts.judge(unit.first.pod)
+        if verdict.slow:
+            yield from verdict.work_ahead()
         if (row := choose(verdict, self._parts.random)) is not None:
             return self._place(unit, verdict, row)
         diagnosis = verdict.diagnose()
@@ -55,7 +59,8 @@ class LonePods:
         verdict = self._parts.judge(pod)
         if (row := choose(verdict, random)) is not None:
             return Decision((Bind((preview(verdict, row),)),))
-        diagnosis = verdict.diagnose()
+        if withdrawal := verdict.withdrawal(diagnosis := verdict.diagnose()):
+            return self._withdrawing(withdrawal, diagnosis)
         refusal, eviction = self._refuse(verdict, diagnosis, (yield from self._search(verdict, diagnosis, random)))
         return Decision((refusal, eviction) if eviction else (refusal,))
 
@@ -70,10 +75,22 @@ class LonePods:
     ) -> Work[_Found]:
         if not (self._parts.profile_of(verdict.pod).preempts and diagnosis.nodes):
             return None
+        if verdict.withdrawal(diagnosis):  # The pod may fit once it is rid of that.
+            return None
         return (yield from self._preemption.search(verdict, diagnosis, random, candidates=candidates))
 
     def _wait(self, unit: Unit, verdict: Verdict, diagnosis: Diagnosis, found: _Found) -> Decision:
         pod, until = verdict.pod, changes_at(verdict)
+        quiet_until = unit.first.queued_at + _QUIET_SECONDS
+        if verdict.rejection and isinstance(verdict.rejection[1], Passing) and self._cluster.now < quiet_until:
+            # A condition would alarm users and autoscalers for nothing.
+            self._queue.set_unschedulable(
+                unit, pod.uid, helpful_changes(diagnosis), frozenset(diagnosis.counts), quiet_until
+            )
+            return Decision(())
+        if withdrawal := verdict.withdrawal(diagnosis):
+            self._queue.back_off(unit, "ScheduleAttemptFailure")
+            return self._withdrawing(withdrawal, diagnosis)
         reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
         refusal, eviction = self._refuse(verdict, diagnosis, found)
         nominated = refusal.nominated_node
@@ -95,6 +112,13 @@ class LonePods:
             eviction = None
         release = self._cluster.release
         return Refuse(pod, UNSCHEDULABLE, diagnosis.message, nominated, refusals, found, blocker, release), eviction
+
+    def _withdrawing(self, withdrawal: Withdrawal, diagnosis: Diagnosis) -> Decision:
+        pod, message = withdrawal.pod, f"{diagnosis.message} {withdrawal.remark}"
+        refusal = Refuse(
+            pod, UNSCHEDULABLE, message, self._cluster.nominees.node_of(pod.uid), NodeRefusals.of(diagnosis)
+        )
+        return Decision((refusal,), withdrawals=(withdrawal,))
 
     def _opens_preemption(self, verdict: Verdict) -> int:
         """The kinds of change after which preemption may find room for the pod: none if it cannot preempt."""

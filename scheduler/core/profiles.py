@@ -35,7 +35,7 @@ class Profile:
 def build_profile(
     settings: ProfileSettings, cache: EquivalenceCache, user_rules: RuleTypes = NONE, pool: Selector | None = None
 ) -> Profile:
-    stages = [Stage(SupportedFeatures(), filters=True, weight=0)]
+    stages = [] if "DynamicResources" in settings.filters else [Stage(SupportedFeatures(), filters=True, weight=0)]
     if pool is not None:
         stages.append(Stage(NodePool(pool), filters=True, weight=0))
     for name in dict.fromkeys([*settings.filters, *settings.weights]):

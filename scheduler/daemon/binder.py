@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from predicates.model.pods import Pod, parse_pod
+from predicates.rule import Withdrawal
 from predicates.snapshot.cluster import same_wants
 from scheduler.core.actions import Bind, Placement
 from scheduler.core.inputs import BindFailed
@@ -76,6 +77,12 @@ class Binder:
             task.add_done_callback(self._preparing.discard)
         else:
             self._send(action, decided_at)
+
+    def withdraw(self, withdrawal: Withdrawal) -> None:
+        work = self._pre_binders[type(withdrawal.reservation)].withdraw(withdrawal.pod, withdrawal.reservation)
+        task = self._tasks.create_task(work, name="withdraw")
+        self._preparing.add(task)
+        task.add_done_callback(self._preparing.discard)
 
     async def drain(self) -> None:
         """Give up the pods that still wait for a pre-binder, and finish every bind that was started."""
@@ -142,7 +149,7 @@ class Binder:
             await self._release(action.placements, decided_at, problem)
 
     async def _prepare_pod(self, placement: Placement) -> None:
-        if placement.reservations:
+        if any(pre_binder.may_wait(reserved) for pre_binder, reserved in self._reserved(placement)):
             # The wait can be long, and an autoscaler must not remove the node meanwhile. A refusal clears it.
             try:
                 await writes.nominate(self._client, placement.pod, placement.node_name)

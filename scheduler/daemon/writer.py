@@ -61,6 +61,8 @@ class Writer:
             await self.binder.finished.wait()
 
     def carry_out(self, decision: Decision, started: float) -> None:
+        for withdrawal in decision.withdrawals:
+            self.binder.withdraw(withdrawal)
         for action in decision.actions:
             if isinstance(action, Bind):
                 self.binder.start(action, started)

@@ -11,6 +11,7 @@ from scheduler.kube.errors import ApiError, Unreachable
 from scheduler.kube.listing import is_absent, list_pages
 from scheduler.kube.parsing import UnreadableKind
 from scheduler.kube.resources import (
+    CLAIM_TEMPLATE,
     DAEMON_SET,
     LIMIT_RANGE,
     NODE,
@@ -25,7 +26,7 @@ from scheduler.kube.writes import Object
 log = logging.getLogger(__name__)
 
 # These only shape pods that do not exist yet, so the pods that do can be judged without them.
-_FOR_NEW_PODS = (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, DAEMON_SET)
+_FOR_NEW_PODS = (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, DAEMON_SET, CLAIM_TEMPLATE)
 _FIRST_ANSWER_SECONDS = 8.0
 _OPTIONAL_ANSWER_SECONDS = 4.0
 
@@ -69,4 +70,4 @@ async def _read_optional(client: Client, resource: Resource) -> list[Object]:
         if is_absent(resource, error):
             return []
         log.warning("Cannot list %s, so the pods that need them would wait: %s", resource, error)
-        return [UnreadableKind(next(kind for kind in KINDS if kind.key == resource.key), error)]
+        return [UnreadableKind(kind, error) for kind in KINDS if kind.key == resource.key]

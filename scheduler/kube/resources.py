@@ -57,10 +57,12 @@ POD = _BY_KEY["Pod"]
 NODE = _BY_KEY["Node"]
 CLAIM = _BY_KEY["PersistentVolumeClaim"]
 VOLUME = _BY_KEY["PersistentVolume"]
+DEVICE_CLAIM = _BY_KEY["ResourceClaim"]
 DEPLOYMENT = _BY_KEY["Deployment"]
 PRIORITY_CLASS = Resource("PriorityClass", "scheduling.k8s.io", "v1", "priorityclasses", namespaced=False)
 DAEMON_SET = Resource("DaemonSet", "apps", "v1", "daemonsets")
 RUNTIME_CLASS = Resource("RuntimeClass", "node.k8s.io", "v1", "runtimeclasses", namespaced=False)
 LIMIT_RANGE = Resource("LimitRange", "", "v1", "limitranges")
 RESOURCE_QUOTA = Resource("ResourceQuota", "", "v1", "resourcequotas")
+CLAIM_TEMPLATE = Resource("ResourceClaimTemplate", "resource.k8s.io", "v1", "resourceclaimtemplates", optional=True)
 LEASE = Resource("Lease", "coordination.k8s.io", "v1", "leases")

@@ -60,6 +60,8 @@ def admit(objects: Iterable[Object], live: Iterable[Object] = ()) -> list[Object
     for key in given:
         if key[1] == "PersistentVolume":
             state[key] = _link_claim(state[key], state, file_uids)
+        elif key[1] == "ResourceClaim" and state[key].get("status", {}).get("reservedFor"):
+            state[key] = _link_consumers(state[key], state, file_uids)
     _fill_budgets(state, [key for key in given if key[1] == "PodDisruptionBudget"])
     return list(state.values())
 
@@ -73,6 +75,8 @@ def _over_live(obj: Object, live: Object) -> Object:
         obj = with_defaults(obj, "metadata", ownerReferences=live["metadata"]["ownerReferences"])
     if kind_of(obj) in CONTROLLERS:
         obj = keep_replicas(obj, live)
+    if obj["kind"] == "ResourceClaim" and "finalizers" in live["metadata"]:
+        obj = with_defaults(obj, "metadata", finalizers=live["metadata"]["finalizers"])
     if fields := _KEPT_FROM_LIVE.get(obj["kind"]):
         annotations = annotations_of(live) | annotations_of(obj)
         obj = with_fields(obj, "metadata", annotations=annotations)
@@ -179,6 +183,14 @@ def _link_owners(obj: Object, state: dict[Key, Object], file_uids: dict[Key, str
         target = key_for(owner["kind"], obj["metadata"].get("namespace", ""), owner["name"], api_version)
         owners.append({**owner, "apiVersion": api_version, "uid": _resolve(owner, target, state, file_uids)})
     return obj if owners == obj["metadata"]["ownerReferences"] else with_fields(obj, "metadata", ownerReferences=owners)
+
+
+def _link_consumers(claim: Object, state: dict[Key, Object], file_uids: dict[Key, str | None]) -> Object:
+    consumers = [
+        {**each, "uid": _resolve(each, key_for("Pod", claim["metadata"]["namespace"], each["name"]), state, file_uids)}
+        for each in claim["status"]["reservedFor"]
+    ]
+    return with_fields(claim, "status", reservedFor=consumers)
 
 
 def _link_claim(volume: Object, state: dict[Key, Object], file_uids: dict[Key, str | None]) -> Object:

@@ -9,6 +9,7 @@ from attrs import frozen
 from predicates.model.nodes import HOSTNAME
 from predicates.model.selectors import parse_selector_text
 from scheduler.errors import InputError
+from scheduler.manifests import devices
 from scheduler.manifests.expansion import MAX_PODS
 from scheduler.manifests.objects import (
     Key,
@@ -72,11 +73,12 @@ def drain(objects: list[Object], nodes: Collection[str]) -> Drain:
     if not nodes:
         return Drain(objects, [], [])
     state, nodes, now = {key_of(obj): obj for obj in objects}, set(nodes), after_newest(objects)
-    evicted, bare = [], []
+    evicted, bare, gone = [], [], set()
     for key, obj in list(state.items()):
         if obj["kind"] == "Node" and key[3] in nodes:
             state[key] = with_fields(obj, "spec", unschedulable=True, taints=[*_other_taints(obj), _CORDON])
         elif obj["kind"] == "Pod" and obj["spec"].get("nodeName") in nodes and not _belongs_to_node(obj):
+            gone.add(obj["metadata"]["uid"])
             if is_active(obj):
                 spec = {field: value for field, value in obj["spec"].items() if field != "nodeName"}
                 recreated = with_fields(obj, "metadata", creationTimestamp=now)
@@ -87,11 +89,12 @@ def drain(objects: list[Object], nodes: Collection[str]) -> Drain:
                     bare.append(evicted[-1])
             elif obj["metadata"].get("deletionTimestamp"):
                 del state[key]
+    devices.release_claims(gone, state)
     return Drain(list(state.values()), evicted, bare)
 
 
 def add_nodes(objects: list[Object], requests: Sequence[tuple[str, int]]) -> list[Object]:
-    """Copies of the named nodes, each with its CSINode and the pods that come with such a node."""
+    """Copies of the named nodes, each with its CSINode, its devices and the pods that come with such a node."""
     if not requests:
         return objects
     if (total := sum(copies for _, copies in requests)) > MAX_ADDED_NODES:
@@ -105,9 +108,11 @@ def add_nodes(objects: list[Object], requests: Sequence[tuple[str, int]]) -> lis
         pods = [pod for pod in residents if pod["spec"].get("nodeName") == name]
         if (added_pods := added_pods + copies * len(pods)) > MAX_PODS:
             raise InputError(f"--add-nodes: the copies would run {added_pods:,} pods; the limit is {MAX_PODS:,}")
+        slices = [obj for obj in objects if obj["kind"] == "ResourceSlice" and obj["spec"].get("nodeName") == name]
         names = (f"{name}-new-{serial}" for serial in count(1))
         for new_name in list(islice((each for each in names if key_for("Node", "", each) not in state), copies)):
             state |= {key_of(obj): obj for obj in _copies(name, new_name, pods, state)}
+            state |= {key_of(obj): obj for obj in devices.slice_copies(slices, name, new_name)}
     return list(state.values())
 
 

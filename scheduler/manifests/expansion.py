@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 
 from scheduler.documents.checks import Invalid
-from scheduler.manifests import daemon_nodes
+from scheduler.manifests import daemon_nodes, devices
 from scheduler.manifests.admission import complete_claim
 from scheduler.manifests.collector import collector_paused
 from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex, Shortfall
@@ -73,6 +73,7 @@ def _shortfalls(state: dict[Key, Object], operators: OperatorPods) -> list[tuple
         ephemeral = sum("ephemeral" in volume for volume in shortfall.template["spec"].get("volumes", ()))
         pods += shortfall.count
         claims += shortfall.count * (ephemeral + len(_claim_templates(shortfall.owner)))
+        claims += shortfall.count * len(shortfall.template["spec"].get("resourceClaims") or ())
         for noun, total, limit in (("pods", pods, MAX_PODS), ("claims", claims, MAX_CLAIMS)):
             if total > limit:
                 raise object_error(obj, f"brings the {noun} to create to {total:,}; the limit is {limit:,}")
@@ -89,6 +90,7 @@ class Factory:
 
     def __init__(self, state: dict[Key, Object]) -> None:
         self._state = state
+        self._missing_templates: set[Key] = set()
         self._policies = Policies(state.values())
         self._stamp = {"creationTimestamp": after_newest(state.values()), "resourceVersion": UNSTORED}
         self._serials: dict[str, Iterator[int]] = defaultdict(count)
@@ -102,6 +104,7 @@ class Factory:
         for obj in list(self._state.values()):
             if is_pending(obj):
                 self.add_ephemeral_claims(obj)
+                self._state[key_of(obj)] = self._with_device_claims(obj)
         for workload, shortfall in shortfalls:
             if workload["metadata"]["uid"] not in leave:
                 self.add_missing(workload, shortfall)
@@ -154,8 +157,12 @@ class Factory:
             pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
             # A StatefulSet's member takes the place of its finished or terminating namesake.
             replaced = self._state.pop(key, None)
-            self._state[key] = pod | {"status": {"phase": "Pending"}}
+            self._state[key] = self._with_device_claims(pod | {"status": {"phase": "Pending"}})
             self.add_ephemeral_claims(pod, replaced)
+
+    def _with_device_claims(self, pod: Object) -> Object:
+        needed = pod["spec"].get("resourceClaims")
+        return devices.with_claims(pod, self._state, self._identity, self._missing_templates) if needed else pod
 
     def add_ephemeral_claims(self, pod: Object, replaced: Object | None = None) -> None:
         for volume in pod["spec"].get("volumes") or ():

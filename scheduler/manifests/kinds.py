@@ -24,6 +24,7 @@ from scheduler.documents.checks import (
     texts,
     timestamp,
 )
+from scheduler.manifests import device_schema as dra
 from scheduler.manifests import operator_schema
 from scheduler.manifests import pod_schema as pod
 from scheduler.manifests.selector_schema import LABEL_SELECTOR, NODE_SELECTOR
@@ -242,6 +243,10 @@ _ALL = (
         scheduling=record({"nodeSelector": text_map, "tolerations": pod.TOLERATIONS}),
     ),
     _kind("ResourceQuota", "v1", namespaced=True, spec=record(_QUOTA_SPEC), status=record({"used": quantities})),
+    _kind("DeviceClass", dra.API_VERSION, namespaced=False, spec=dra.CLASS_SPEC),
+    _kind("ResourceSlice", dra.API_VERSION, namespaced=False, required=("spec",), spec=dra.SLICE_SPEC),
+    _kind("ResourceClaim", dra.API_VERSION, namespaced=True, spec=dra.CLAIM_SPEC, status=dra.CLAIM_STATUS),
+    _kind("ResourceClaimTemplate", dra.API_VERSION, namespaced=True, required=("spec",), spec=dra.TEMPLATE_SPEC),
     _kind("LimitRange", "v1", namespaced=True, spec=record({"limits": list_of(_LIMIT)})),
     _kind(
         "TidbCluster",

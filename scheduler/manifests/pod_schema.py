@@ -161,6 +161,14 @@ TOLERATIONS = list_of(
     )
 )
 _NAMED = list_of(record({"name": nonempty_text}, required=("name",)))
+_RESOURCE_CLAIM = dict.fromkeys(("name", "resourceClaimName", "resourceClaimTemplateName"), nonempty_text)
+
+
+def _names_one_source(claim: dict[str, Any]) -> None:
+    if "resourceClaimName" in claim and "resourceClaimTemplateName" in claim:
+        fail("must have only one of resourceClaimName and resourceClaimTemplateName")
+
+
 POD_SPEC = record(
     {
         **dict.fromkeys(("nodeName", "schedulerName", "priorityClassName", "runtimeClassName"), text),
@@ -179,7 +187,7 @@ POD_SPEC = record(
         "hostUsers": boolean,
         "volumes": list_of(_VOLUME),
         "schedulingGates": _NAMED,
-        "resourceClaims": _NAMED,
+        "resourceClaims": list_of(record(_RESOURCE_CLAIM, required=("name",), rule=_names_one_source)),
         "terminationGracePeriodSeconds": integer(-INT64_MAX, INT64_MAX),
     },
     required=("containers",),
@@ -198,6 +206,7 @@ POD_STATUS = record(
         "containerStatuses": _CONTAINER_STATUSES,
         "initContainerStatuses": _CONTAINER_STATUSES,
         "resize": text,
+        "resourceClaimStatuses": list_of(record({"name": text, "resourceClaimName": text}, required=("name",))),
         "resources": RESOURCES,
         "allocatedResources": quantities,
     }

@@ -12,6 +12,7 @@ from scheduler.documents.checks import Invalid, fail, near_miss, show
 from scheduler.documents.reading import StrPath, file_error, read_documents
 from scheduler.documents.text import printable
 from scheduler.errors import InputError
+from scheduler.manifests import devices
 from scheduler.manifests.collector import collector_paused
 from scheduler.manifests.controllers import CONTROLLERS
 from scheduler.manifests.kinds import KINDS, USUAL_KINDS
@@ -139,6 +140,9 @@ def _check(entry: Object) -> Object | None:
         fail(f"must be a kind such as Pod, not {show(name)}", "kind")
     if not isinstance(api_version, str) or not _API_VERSION.fullmatch(api_version):
         fail(f"must be a version such as apps/v1, not {show(api_version)}", "apiVersion")
+    if api_version in devices.OLDER_VERSIONS:
+        devices.warn_of_older(api_version)
+        return None
     group = api_group(api_version)
     if name not in USUAL_KINDS:
         if "items" in entry and name.lower() == "list":

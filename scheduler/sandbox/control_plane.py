@@ -23,7 +23,7 @@ from scheduler.sandbox.waiting import wait_until
 _CONTROLLERS = (
     *("deployment", "replicaset", "statefulset", "job", "daemonset", "garbagecollector", "namespace"),
     *("serviceaccount", "persistentvolume-binder", "pvc-protection", "pv-protection", "ephemeral-volume"),
-    *("disruption", "resourcequota"),
+    *("disruption", "resourcequota", "resource-claim-controller"),
 )
 _START_SECONDS = 300  # An API server that starts on 150,000 pods needs minutes.
 
@@ -34,6 +34,7 @@ class Sandbox:
     `controllers` adds kube-controller-manager and `kubelet` the stand-in kubelet.
     `state` is a directory written by `save`, to start from a copy of.
     `version` is the Kubernetes version, and wins over BERTH_KUBERNETES_VERSION.
+    `gates` are feature gates to switch on in the API server and in kube-scheduler.
     """
 
     api: Api
@@ -47,12 +48,19 @@ class Sandbox:
     _api_server: Process
 
     def __init__(
-        self, *, controllers: bool = False, kubelet: bool = False, state: Path | None = None, version: str | None = None
+        self,
+        *,
+        controllers: bool = False,
+        kubelet: bool = False,
+        state: Path | None = None,
+        version: str | None = None,
+        gates: Sequence[str] = (),
     ) -> None:
         self._controllers = controllers
         self._kubelet = kubelet
         self._state = state
         self._version = version
+        self._gates = [f"--feature-gates={gate}=true" for gate in gates]
         self._serial = itertools.count(1)
         self._guests: list[Process] = []
 
@@ -124,7 +132,7 @@ class Sandbox:
             "--bind-address=127.0.0.1",
             "--secure-port=0",
         ]
-        return self.spawn([*command, *flags], "kube-scheduler")
+        return self.spawn([*command, *self._gates, *flags], "kube-scheduler")
 
     def kill_api_server(self) -> None:
         self._api_server.end()
@@ -227,6 +235,9 @@ class Sandbox:
             f"--service-account-signing-key-file={key}",
             "--disable-admission-plugins=TaintNodesByCondition",
             "--feature-gates=APIServerIdentity=false",  # Its Lease renewals are the only writes of an idle cluster.
+            *self._gates,
+            # With device taints on, kube-scheduler does not start until it can list the rules for them.
+            *(["--runtime-config=resource.k8s.io/v1alpha3=true"] if "DRADeviceTaints" in "".join(self._gates) else []),
         )
 
     def _start_controllers(self) -> None:

@@ -1,6 +1,6 @@
 """Returning a cluster to how it started, without waiting for the namespace controller."""
 
-from scheduler.sandbox.api import Api, Object, concurrently
+from scheduler.sandbox.api import Api, Object, concurrently, ignoring
 from scheduler.sandbox.waiting import wait_until
 
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
@@ -11,6 +11,7 @@ _KINDS = (
     *("ValidatingAdmissionPolicy", "Namespace", "Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet"),
     *("ReplicationController", "Pod", "Service", "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume"),
     *("VolumeAttachment", "CSIStorageCapacity", "CSINode", "CSIDriver", "StorageClass", "Node", "PriorityClass"),
+    *("ResourceClaimTemplate", "ResourceClaim", "ResourceSlice", "DeviceClass"),
     *("RuntimeClass", "Lease", "ClusterRoleBinding", "ClusterRole", "RoleBinding", "Role"),
     "CustomResourceDefinition",
     *("FlowSchema", "PriorityLevelConfiguration"),
@@ -23,9 +24,10 @@ def sweep(api: Api) -> None:
     def swept() -> bool:
         clean = True
         for kind in _KINDS:
-            if leftovers := [obj for obj in api.list(kind, "") if _is_leftover(obj)]:
-                concurrently(api.purge, leftovers)
-                clean = False
+            with ignoring(404):  # Older servers lack the kinds for devices.
+                if leftovers := [obj for obj in api.list(kind, "") if _is_leftover(obj)]:
+                    concurrently(api.purge, leftovers)
+                    clean = False
         return clean
 
     wait_until(swept, "the cluster to be empty", timeout=120, interval=0)

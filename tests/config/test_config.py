@@ -280,7 +280,8 @@ def test_arguments_come_out_as_kube_scheduler_writes_them(load, upstream, name, 
 def test_kube_schedulers_own_defaults_are_ours(upstream):
     config = load_config(upstream(""))
     (profile,) = config.profiles
-    assert (profile.filters, profile.weights, profile.preempts) == (FILTERS, DEFAULT_WEIGHTS, True)
+    weights = {**DEFAULT_WEIGHTS, "DynamicResources": 1}  # It has no score in 1.34, which writes no weight for it.
+    assert (profile.filters, profile.weights, profile.preempts) == (FILTERS, weights, True)
     assert (config.lease_duration, config.qps, config.max_backoff) == (15, 50, 10)
 
 

@@ -57,7 +57,7 @@ def undeclared(rule, engines):
     faults = {
         name for name in seen["want"] | seen["judging"] if name in DECLARATIONS and not is_declared(name, rule.reads)
     }
-    if rule.sees is not Sees.POD:  # Its want is kept for the class, and extracted again only when objects change.
+    if rule.sees in POD_FIELDS:  # Its want is kept for the class, and extracted again only when objects change.
         faults |= seen["want"] & PLACEMENT | seen["pod"] - POD_FIELDS[rule.sees]
     return faults
 

@@ -25,12 +25,6 @@ def test_a_pod_is_placed_once_its_gate_is_lifted():
     assert (cluster.run(), cluster.state.gated) == ({"p": "n1"}, {})
 
 
-def test_resource_claims_are_refused_in_words():
-    cluster = Offline(node("n1"), pod("p", resourceClaims=[{"name": "gpu"}]))
-    assert cluster.run() == {}
-    assert "does not implement dynamic resource allocation" in cluster.refusals["p"].message
-
-
 def test_a_first_node_a_toleration_and_a_companion_each_wake_a_pod_at_once():
     cluster = Offline(pod("plain"))
     cluster.run()

@@ -8,6 +8,7 @@ import yaml
 
 from scheduler import __version__
 from scheduler.daemon import writer
+from scheduler.kube import claim_writes
 from scheduler.kube.access import Need
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE, WATCHED
@@ -42,7 +43,13 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
     }
     optional = [Need(verb, resource) for resource in WATCHED if resource.optional for verb in ("list", "watch")]
     optional.append(Need("list", LEASE, namespace="berth"))
-    needs = [*informers.NEEDS, *writer.NEEDS, *optional, *KubeLeaseStore(None, "berth", "berth").needs]
+    needs = [
+        *informers.NEEDS,
+        *writer.NEEDS,
+        *claim_writes.NEEDS,
+        *optional,
+        *KubeLeaseStore(None, "berth", "berth").needs,
+    ]
     assert granted == {
         (n.verb, n.resource.group, f"{n.resource.plural}/{n.subresource}".rstrip("/"), n.namespace, n.name)
         for n in needs

@@ -1,8 +1,10 @@
 """One seed's cluster before both schedulers, and where they disagree."""
 
 import json
+import re
 import subprocess
 
+from tests.differential.devices import device_cluster, scheduler_flags
 from tests.differential.generator import SCHEDULER_NAME, random_cluster
 from tests.differential.stage import staged
 from tests.live import BERTH
@@ -14,16 +16,16 @@ PROFILES = {
 }
 
 
-def compare_seed(oracle, seed, pods, profiles, directory):
+def compare_seed(oracle, seed, pods, profiles, directory, *, devices=False):
     """Return a line for each difference. The cluster and each configuration are left in `directory`."""
     dump = directory / "cluster.json"
     lines = []
-    with staged(oracle.box.api, random_cluster(seed, pods)) as objects:
+    with staged(oracle.box.api, (device_cluster if devices else random_cluster)(seed, pods)) as objects:
         dump.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
         pending = pending_pods(objects)
         for name in profiles:
             with start_explain(dump, name) as berth:
-                expected = oracle.judge(PROFILES[name], pending)
+                expected = oracle.judge(PROFILES[name], pending, devices=devices, flags=scheduler_flags(objects))
                 output, errors = berth.communicate(timeout=120)
             if berth.returncode:
                 lines.append(f"{name}: berth explain exited with status {berth.returncode}: {errors[-2000:]}")
@@ -56,13 +58,16 @@ def differences(expected, actual):
         return
     nodes = actual["nodes"]
     fits = {name for name, node in nodes.items() if node["fits"]}
-    if fits != expected.fits:
+    if (expected.message or "").startswith("running "):  # An error. Only CEL's own words may differ.
+        if "".join(expected.message.partition("CEL runtime error")[:2]) not in (actual["message"] or ""):
+            yield f"the error should be {expected.message!r}, not {actual['message']!r}"
+    elif fits != expected.fits:
         for name in sorted(expected.fits - fits):
             yield f"{name} should fit, but Berth says {nodes.get(name, {}).get('reasons')}"
         if extra := sorted(fits - expected.fits):
             yield f"{', '.join(extra)} should not fit" + (f" ({expected.message})" if expected.message else "")
     elif not fits:
-        message = (actual["message"] or "").partition(" preemption:")[0]  # The oracle does not preempt.
+        message = re.split(" preemption:| deallocation of", actual["message"] or "")[0]  # The oracle does neither.
         if message != expected.message:
             yield f"the message should be {expected.message!r}, not {message!r}"
     else:

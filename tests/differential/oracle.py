@@ -1,8 +1,8 @@
 """The real kube-scheduler's verdict on each pending pod, judged alone, read from its log.
 
-One pod must leave no trace for the next. So the DynamicResources plugin runs at Reserve without the state
-that its PreFilter would have left, and fails. kube-scheduler then forgets the pod before it takes the next
-one, and backs it off for an hour. Volumes are never reserved, and its account can write nothing.
+One pod must leave no trace for the next. So one plugin runs at Reserve without the state that its PreFilter would
+have left, and fails: DynamicResources, or VolumeBinding for a cluster with devices. kube-scheduler then forgets the
+pod before it takes the next one, and backs it off for an hour. Nothing is reserved, and its account can write nothing.
 """
 
 import json
@@ -15,12 +15,6 @@ from scheduler.sandbox import wait_until
 from tests.live import grant
 
 KUBERNETES_VERSION = "1.34.3"  # Whose verdicts Berth gives, whichever API server it talks to.
-DRY_RUN_PLUGINS = {
-    "preFilter": {"disabled": [{"name": "DynamicResources"}]},
-    "filter": {"disabled": [{"name": "DynamicResources"}]},
-    "postFilter": {"disabled": [{"name": "*"}]},
-    "reserve": {"disabled": [{"name": "VolumeBinding"}]},
-}
 RECORD = re.compile(r'^[IE]\d{4} [^\]]*\] "([^"]*)"(.*)\n', re.MULTILINE)
 FIELD = re.compile(r' (\w+)=("(?:[^"\\]|\\.)*"|\S+)')
 
@@ -32,23 +26,33 @@ class Verdict:
     message: str | None = None  # When none fits.
 
 
+def dry_run_plugins(*, devices):
+    failing, judged = ("VolumeBinding", "DynamicResources") if devices else ("DynamicResources", "VolumeBinding")
+    return {
+        "preEnqueue": {"disabled": [{"name": "DynamicResources"}]},  # It would keep a pod back with no message.
+        **{point: {"disabled": [{"name": failing}]} for point in ("preFilter", "filter")},
+        "postFilter": {"disabled": [{"name": "*"}]},
+        "reserve": {"disabled": [{"name": judged}]},
+    }
+
+
 class Oracle:
     def __init__(self, box):
         self.box = box
         rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
         self.kubeconfig = box.kubeconfig_for(token=grant(box, "oracle", rules))
 
-    def judge(self, profile, pending):
+    def judge(self, profile, pending, *, devices=False, flags=()):
         """Verdicts by "namespace/name", once all `pending` pods have one."""
         config = {
             "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 5000},
             "percentageOfNodesToScore": 100,
             "podInitialBackoffSeconds": 3600,
             "podMaxBackoffSeconds": 3600,
-            "profiles": [{**profile, "plugins": DRY_RUN_PLUGINS}],
+            "profiles": [{**profile, "plugins": dry_run_plugins(devices=devices)}],
         }
         # A new process each time, since only at start does it wait until it has seen every object.
-        process = self.box.start_kube_scheduler(config, ["-v=4", "--vmodule=schedule_one=10"])
+        process = self.box.start_kube_scheduler(config, ["-v=4", "--vmodule=schedule_one=10", *flags])
 
         def all_verdicts():
             process.check_running()
@@ -70,7 +74,7 @@ def read_verdicts(log):
             verdict = open_verdicts[fields["pod"]]
             verdict.fits.add(fields["node"])
             verdict.scores.setdefault(fields["node"], {})[fields["plugin"]] = int(fields["score"])
-        elif message == "Plugin failed" and 'plugin="DynamicResources"' in rest:
+        elif message == "Plugin failed" and re.search('plugin="(DynamicResources|VolumeBinding)"', rest):
             fields = read_fields(rest)  # Names the chosen node, which is all there is when only one fits.
             open_verdicts[fields["pod"]].fits.add(fields["node"])
         elif message in ("Unable to schedule pod; no fit; waiting", "Error scheduling pod; retrying"):

@@ -9,7 +9,7 @@ from scheduler.sandbox.api import concurrently
 # These outlast a case: a namespace cannot go without its controller, and admission caches runtime classes.
 LASTING = ("Namespace", "RuntimeClass")
 # Each of these may refer by UID to what comes before it.
-LATE = ("Pod", "PersistentVolumeClaim", "PersistentVolume")
+LATE = ("Pod", "PersistentVolumeClaim", "PersistentVolume", "ResourceClaim")
 
 
 @contextlib.contextmanager
@@ -31,6 +31,8 @@ def staged(api, objects):
             owner["uid"] = uid_of(owner["kind"], namespace, owner["name"])
         if claim := obj.get("spec", {}).get("claimRef"):
             claim["uid"] = uid_of("PersistentVolumeClaim", claim["namespace"], claim["name"])
+        for consumer in obj.get("status", {}).get("reservedFor", ()):
+            consumer["uid"] = uid_of("Pod", namespace, consumer["name"])
         terminating = meta.pop("deletionTimestamp", None)
         created = api.create(obj)
         if not terminating:

@@ -2,6 +2,7 @@ import pytest
 
 from scheduler.sandbox import Sandbox, stand_in_node
 from tests.differential.comparison import PROFILES, compare_seed, differences, pending_pods
+from tests.differential.devices import GATES
 from tests.differential.dice import manifest
 from tests.differential.oracle import KUBERNETES_VERSION, Oracle, Verdict
 from tests.differential.stage import staged
@@ -10,13 +11,19 @@ from tests.differential.stage import staged
 @pytest.fixture(scope="module")
 def oracle():
     # Not the shared sandbox: its controllers and kubelet would change the cluster.
-    with Sandbox(version=KUBERNETES_VERSION) as box:
+    with Sandbox(version=KUBERNETES_VERSION, gates=GATES) as box:
         yield Oracle(box)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_berth_agrees_with_kube_scheduler(oracle, seed, tmp_path):
     lines = compare_seed(oracle, seed, 100, PROFILES, tmp_path)
+    assert not lines, "\n".join([str(tmp_path / "cluster.json"), *lines])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_berth_agrees_on_devices(oracle, seed, tmp_path):
+    lines = compare_seed(oracle, seed, 100, ["default"], tmp_path, devices=True)
     assert not lines, "\n".join([str(tmp_path / "cluster.json"), *lines])
 
 

@@ -1,12 +1,14 @@
 """A backlog that fills a cluster exactly, and the checks that must hold whatever befalls it on the way.
 
 Plain pods take every CPU, once two residents have left. Pods with a hard rule take none, so that the backlog can be
-finished in any order, and all prefer one node, so that only their rule keeps them apart.
+finished in any order, and all prefer one node, so that only their rule keeps them apart. Pods with a claim each
+take every device, so one that was leaked leaves a pod pending.
 """
 
 from collections import Counter
 
 from tests import builders as build
+from tests.faults.devices import APP, DevicePods, add_devices
 from tests.faults.replicas import BINDS, counts_agree
 
 ZONES = {f"n{number}": f"z{number % 3}" for number in range(6)}
@@ -22,6 +24,7 @@ _CROWDING = {"nodeAffinity": {build.PREFERRED: [{"weight": 100, "preference": _F
 
 def add_nodes(api):
     api.create_all(build.node(name, cpu=CPUS, zone=zone) for name, zone in ZONES.items())
+    add_devices(api, ZONES)
 
 
 def _plain(name, **fields):
@@ -52,7 +55,7 @@ def _pods():
 def violations(pods):
     held = Counter()
     for pod in pods:
-        if node := pod["spec"].get("nodeName"):
+        if (node := pod["spec"].get("nodeName")) and pod["metadata"]["labels"] != APP:
             app = pod["metadata"]["labels"]["app"]
             held[app, ZONES[node] if _CAPS[app][0] else node] += 1
     return [f"{domain} holds {n} {app} pods" for (app, domain), n in held.items() if n > _CAPS[app][1]]
@@ -73,7 +76,8 @@ class Backlog:
         self._residents = [self._api.create(_plain(f"resident-{node}", on=node)) for node in RESIDENTS]
         self._gate = self.proxy.when("POST", BINDS, skip=dice.randint(3, 15)).hold()
         self._until_counts_agree()  # No scheduler can allow for a resident that it has yet to hear of.
-        pods = _pods()
+        self._devices = DevicePods(self._api)
+        pods = _pods() + self._devices.early
         dice.shuffle(pods)
         self._api.create_all(pods)
         deployment.until(lambda: self._gate.hits or not self.leader.leads(), "a bind to be held")
@@ -89,6 +93,7 @@ class Backlog:
     def go_on(self):
         """Also free the last room, which a replica must learn of through whatever fault is on."""
         self.let_binds_go()
+        self._devices.add_the_rest()
         while self._residents:
             self._delete(self._residents.pop())
 
@@ -101,6 +106,7 @@ class Backlog:
     def verify(self):
         self.until_bound()
         self._until_counts_agree()
+        assert not (faults := self._devices.faults()), faults
         self._probe()
         self.deployment.check_logs()
 
@@ -108,6 +114,7 @@ class Backlog:
         for pod in self._pending():
             self._api.purge(pod)
         self._api.request("DELETE", self._api.path("Pod"), {"gracePeriodSeconds": 0})
+        self._devices.clear()
 
     def _probe(self):
         """A snapshot that equals the cluster has no room left, and exactly one place after one deletion."""

@@ -6,6 +6,7 @@ import time
 from functools import partial
 
 from tests.faults.backlog import RESIDENTS, Backlog
+from tests.faults.devices import CLAIM_LIST, CLAIM_STATUS
 from tests.faults.replicas import BINDS, POD_LIST, last_words
 
 FAULTS = {}
@@ -118,6 +119,44 @@ def late_binds(backlog):
     _linger(backlog)
     rule.release()
     backlog.until(lambda: all(hit.status for hit in rule.hits), "the late binds to be answered")
+
+
+@fault
+def lost_claim_replies(backlog):
+    backlog.proxy.lag_watches(backlog.dice.choice((0, math.inf)), CLAIM_LIST)
+    _until_hit(
+        backlog, backlog.proxy.when("PATCH", "/resourceclaims/", times=backlog.dice.randint(5, 40)).drop_reply(), 5
+    )
+    _linger(backlog)
+
+
+@fault
+def late_allocations(backlog):
+    """They are let through while they are being retried, or after a new leader has given their devices to others."""
+    rule = backlog.proxy.when("PATCH", CLAIM_STATUS).stray()
+    _until_hit(backlog, rule, 3)
+    if backlog.dice.random() < 0.75:
+        backlog.deployment.signal(backlog.leader, signal.SIGKILL)
+        backlog.until(lambda: backlog.standby.proxy.seen("PATCH", CLAIM_STATUS) or backlog.leader.leads(), "a takeover")
+    _linger(backlog)
+    rule.release()
+    backlog.until(lambda: all(hit.status for hit in rule.hits), "the late allocations to be answered")
+
+
+@fault
+def refused_device_binds(backlog):
+    backlog.proxy.lag_watches(backlog.dice.choice((0, 1, math.inf)), CLAIM_LIST)
+    _until_hit(
+        backlog, backlog.proxy.when("POST", f"/device-.*{BINDS}", times=backlog.dice.randint(3, 12)).answer(403), 3
+    )
+    _linger(backlog)
+
+
+@fault
+def takeover_on_a_silent_claim_watch(backlog):
+    assert backlog.standby.proxy.silence_watches(CLAIM_LIST)
+    _until_hit(backlog, backlog.proxy.when("PATCH", CLAIM_STATUS).delay_reply(0.2), 3)
+    backlog.deployment.signal(backlog.leader, signal.SIGKILL)
 
 
 @fault

@@ -23,6 +23,9 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceclaims, resourceslices]
+  verbs: [list, watch]
 # Custom resources that Berth follows where they are installed.
 - apiGroups: [pingcap.com]
   resources: [tidbclusters]
@@ -46,6 +49,12 @@ rules:
   verbs: [create]
 - apiGroups: [""]
   resources: [pods/status, persistentvolumeclaims, persistentvolumes]
+  verbs: [patch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [get, patch, create, delete]  # The last two are for the claims that stand for extended resources.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims/status, resourceclaims/binding]
   verbs: [patch]
 - apiGroups: [events.k8s.io]
   resources: [events]

@@ -48,12 +48,14 @@ class Preemption:
         return pod.may_preempt and self._profile_of(pod).preempts and self.policy.has_victims(pod, self._cluster)
 
     def is_waiting(self, pod: Pod) -> bool:
-        """Whether victims are still leaving the node to which the pod is nominated."""
+        """Whether victims, or what they had, are still leaving the node to which the pod is nominated."""
         row = self._cluster.nodes.row_of(self._cluster.nominees.node_of(pod.uid))
-        return row is not None and any(
+        if row is None:
+            return False
+        return any(
             (other.preempted or other.uid in self._being_evicted) and self.policy.may_evict(pod, other)
             for other in self._cluster.load.pods_on(row)
-        )
+        ) or self._profile_of(pod).pipeline.judge(pod, self._cluster).awaits_room(row)
 
     def protection(self, claimant: Pod, being_evicted: Collection[str], earlier: Sequence[Pod] = ()) -> Protection:
         claim = Claim(claimant, self._cluster, self._profile_of, being_evicted, earlier)

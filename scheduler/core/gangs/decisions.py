@@ -96,7 +96,8 @@ class GangDecisions:
             now + min(plan.looks * _COOL_DOWN_PER_LOOK_SECONDS, _MAX_COOL_DOWN_SECONDS) if plan else now
         )
         node_of = self._cluster.nominees.node_of if holding else lambda _: ""
-        return Decision(tuple(self._wait(gang, unit, plan, node_of)), gang.message)
+        withdrawals = tuple(plan.withdrawals.values()) if plan else ()
+        return Decision(tuple(self._wait(gang, unit, plan, node_of)), gang.message, withdrawals=withdrawals)
 
     def check(self, group: Group) -> None:
         """Only a trial can tell whether a change has helped, so have one as soon as the gang has cooled down."""

@@ -8,6 +8,7 @@ from attrs import define, field
 
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
+from predicates.rule import Withdrawal
 from scheduler.core.actions import Evict, Work
 from scheduler.core.findings import Candidate
 from scheduler.core.gangs.strategies import Strategy, strategies
@@ -22,6 +23,7 @@ class GangPlan:
     needed: int
     assignments: list[tuple[Pod, int]] = field(factory=list)  # Each member that has a place, and its row.
     evictions: list[Evict] = field(factory=list)
+    withdrawals: dict[str, Withdrawal] = field(factory=dict)  # By pod UID.
     fitting: int = 0  # How many fit with nobody evicted.
     obstacle: str = ""  # What stopped the first member that did not.
     reads: int = 0
@@ -50,7 +52,7 @@ class GangTrial:
             if plans[-1].complete:
                 return plans[-1]
         best = max(plans, key=lambda plan: plan.fitting)
-        if may_preempt and any(map(self._preemption.is_possible, pods)):
+        if may_preempt and not best.withdrawals and any(map(self._preemption.is_possible, pods)):
             plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
             if plans[-1].complete and (yield from self._outlasts_its_victims(plans[-1])):
                 return plans[-1]
@@ -90,7 +92,7 @@ class GangTrial:
         with self._cluster.trial(), ExitStack() as reservations:
             for eviction in plan.evictions:
                 for victim in eviction.victims:
-                    self._cluster.remove_pod(victim.uid)
+                    self._cluster.suppose_evicted(victim.uid)
             for pod, row in plan.assignments:
                 verdict = self._judge(pod)
                 if verdict.refusal_at(row):
@@ -106,6 +108,7 @@ class GangTrial:
         stuck = set[Hashable]()
         for pod in pods:
             verdict = self._judge(pod)
+            yield from verdict.work_ahead()
             # Where a sibling has failed, only the room that is held for this member can make a difference.
             row = (
                 nominated_row(verdict)
@@ -120,6 +123,8 @@ class GangTrial:
                 stuck.add(verdict.key)
                 if not left:
                     plan.obstacle = f"{pod.name} does not fit: {verdict.diagnose().message}"
+                if withdrawal := verdict.withdrawal(verdict.diagnose()):
+                    plan.withdrawals[pod.uid] = withdrawal
                 plan.changes_at = min(filter(None, (plan.changes_at, changes_at(verdict))), default=None)
                 left.append(pod)
             yield
@@ -141,7 +146,7 @@ class GangTrial:
                     hopeless.add(verdict.key)
                     continue
                 for victim in found.victims:
-                    cluster.remove_pod(victim.uid)
+                    cluster.suppose_evicted(victim.uid)
                 victims += found.victims
                 plan.evictions.append(self._preemption.eviction(pod, found))
                 row = cluster.nodes.row_of(found.node_name)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Generic
 
+from predicates.model.pods import Pod
 from predicates.snapshot.reservations import R
 from scheduler.core.actions import Placement
 from scheduler.kube.access import Need
@@ -21,9 +22,16 @@ class PreBinder(Generic[R]):
         """`client` is guarded by the Lease."""
         self.informers, self.client = informers, client
 
+    def may_wait(self, reserved: Sequence[R]) -> bool:
+        """Whether `prepare` waits for more than its own writes."""
+        return True
+
     async def prepare(self, placement: Placement, reserved: Sequence[R]) -> None:
         """Return once the pod may be bound, or raise PreBindError. A gang's other members may cancel it."""
         raise NotImplementedError
 
     async def undo(self, placement: Placement, reserved: Sequence[R]) -> None:
         """The pod will not be bound here, however far `prepare` got. Its room is released once this returns."""
+
+    async def withdraw(self, pod: Pod, reservation: R) -> None:
+        """Take back what an earlier attempt wrote, which keeps the pod pending. A failure is only to be logged."""

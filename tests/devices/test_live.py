@@ -1,0 +1,188 @@
+"""The writes, against a control plane that serves the newer fields and runs the controller for claims."""
+
+import json
+import math
+
+import pytest
+
+from predicates.model.device_claims import FINALIZER
+from scheduler.sandbox import Sandbox, wait_until
+from tests import builders as build
+from tests.devices import builders as dra
+from tests.differential.devices import GATES
+from tests.differential.oracle import KUBERNETES_VERSION
+from tests.faults.devices import CLAIM_LIST, CLAIM_STATUS, history_faults, mismatches
+from tests.faults.replicas import BINDS, check_log
+from tests.live import Service, berth, grant, log_tail, placements, wait_bound, wait_pending
+
+GPU = "example.com/gpu"
+ALONE = "--leader-elect=false"
+
+
+@pytest.fixture(scope="module")
+def gated_sandbox():
+    with Sandbox(controllers=True, kubelet=True, version=KUBERNETES_VERSION, gates=GATES) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def box(gated_sandbox):
+    gated_sandbox.reset()
+    gated_sandbox.api.create_all([build.node("n1"), build.node("n2"), dra.device_class(extendedResourceName=GPU)])
+    yield gated_sandbox
+    for process in gated_sandbox.end_spawned():
+        print(log_tail(process))
+        check_log(process)
+
+
+def status(box, name):
+    return box.api.get("ResourceClaim", name).get("status", {})
+
+
+def devices(box, name):
+    return [f"{each['pool']}/{each['device']}" for each in status(box, name)["allocation"]["devices"]["results"]]
+
+
+def test_replicas_get_shares_from_a_template_and_give_them_back(box):
+    template = dra.template("t", dra.option(share={"memory": "16Gi"}))
+    box.api.create_all([dra.device_slice("n1", dra.gpus(1, shared=True, capacity={"memory": "40Gi"})), template])
+    Service(box)
+    box.api.create(build.workload("StatefulSet", "s", 3, resourceClaims=dra.from_template("t")))
+    bound = wait_until(lambda: len(found := placements(box)) == 2 and found, "two pods to be bound")
+    (last,) = {"s-0", "s-1", "s-2"} - bound.keys()
+    wait_pending(box, last, "2 cannot allocate all claims")
+    held = [each for each in box.api.list("ResourceClaim") if each.get("status")]
+    assert {each["status"]["reservedFor"][0]["name"] for each in held} == bound.keys()
+    assert [each["metadata"]["finalizers"] for each in held] == [[FINALIZER]] * 2
+
+    new = box.directory / "new.json"
+    new.write_text(json.dumps(build.pod("new", namespace=box.namespace, resourceClaims=dra.from_template("t"))))
+    simulated = berth("simulate", "--live", "--kubeconfig", box.kubeconfig, "-f", new, "-o", "json")
+    assert "cannot allocate all claims" in json.loads(simulated.stdout)["unschedulable"][f"{box.namespace}/new"]
+
+    box.api.patch("StatefulSet", "s", {"spec": {"replicas": 1, "ordinals": {"start": int(last[-1])}}})
+    assert wait_bound(box, last) == "n1"
+
+
+def test_a_gang_shares_one_claim_and_preemption_frees_it(box):
+    box.api.create_all([dra.device_slice("n2", dra.gpus(1)), dra.claim("shared"), build.priority_class("high", 10)])
+    Service(box)
+    gang = {"labels": {"scheduling.x-k8s.io/pod-group": "job"}, "annotations": {"berth/gang-size": "8"}}
+    members = box.api.create_all(dra.pod(f"m{index}", "shared", **gang) for index in range(8))
+    assert {wait_bound(box, each["metadata"]["name"]) for each in members} == {"n2"}
+    assert {each["uid"] for each in status(box, "shared")["reservedFor"]} == {m["metadata"]["uid"] for m in members}
+    box.api.create_all(dra.asking("high", priorityClassName="high"))
+    assert (wait_bound(box, "high"), devices(box, "high"), status(box, "shared")) == ("n2", ["n2/gpu-0"], {})
+
+
+def test_a_claim_that_pins_its_pod_to_a_full_node_is_deallocated(box):
+    box.api.create_all(
+        [*(dra.device_slice(name, dra.gpus(1)) for name in ("n1", "n2")), build.pod("big", cpu=4, on="n1")]
+    )
+    box.api.create_all([dra.allocated("p", "n1", "gpu-0"), dra.pod("p", cpu=1)])
+    Service(box)
+    assert (wait_bound(box, "p"), devices(box, "p")) == ("n2", ["n2/gpu-0"])
+
+
+def test_an_extended_resource_gets_a_claim_that_does_not_outlast_a_failed_bind(box, proxy):
+    box.api.create(dra.device_slice("n1", dra.gpus(2)))
+    refusal = proxy.when("POST", BINDS, times=2).answer(403)
+    Service(box, kubeconfig=proxy.kubeconfig)
+    pod = box.api.create(build.pod("p", containers=[dra.limited("app", {"cpu": 1, GPU: 2})]))
+    assert (wait_bound(box, "p"), len(refusal.hits)) == ("n1", 2)
+    (claim,) = box.api.list("ResourceClaim")
+    name = claim["metadata"]["name"]
+    assert (devices(box, name), claim["metadata"]["ownerReferences"][0]["uid"]) == (
+        ["n1/gpu-0", "n1/gpu-1"],
+        pod["metadata"]["uid"],
+    )
+    assert box.api.get("Pod", "p")["status"]["extendedResourceClaimStatus"] == {
+        "resourceClaimName": name,
+        "requestMappings": [{"containerName": "app", "resourceName": GPU, "requestName": "container-0-request-1"}],
+    }
+
+
+def test_a_bind_waits_for_binding_conditions_and_starts_again_if_they_fail(box):
+    waits = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"], "bindsToNode": True}
+    box.api.create_all([dra.device_slice(None, dra.gpus(1, **waits), pool="fabric", allNodes=True), *dra.asking("p")])
+    Service(box)
+
+    def report(kind):
+        wait_until(lambda: "allocation" in (found := status(box, "p")) and "devices" not in found, "an allocation")
+        assert not placements(box)
+        condition = {"type": kind, "status": "True", "reason": kind, "lastTransitionTime": "2026-01-01T00:00:00Z"}
+        device = {
+            "driver": dra.DRIVER,
+            "pool": "fabric",
+            "device": "gpu-0",
+            "conditions": [condition | {"message": ""}],
+        }
+        box.api.patch("ResourceClaim", "p", {"status": {"devices": [device]}}, subresource="status")
+
+    report("Broken")
+    wait_pending(box, "p", "claim p binding failed")
+    report("Attached")
+    node = wait_bound(box, "p")
+    assert status(box, "p")["allocation"]["nodeSelector"]["nodeSelectorTerms"][0]["matchFields"][0]["values"] == [node]
+
+
+def test_a_device_stays_taken_while_a_write_for_a_deleted_pod_may_yet_land(box, proxy):
+    since = box.api.create(dra.device_slice("n1", dra.gpus(1)))["metadata"]["resourceVersion"]
+    held = proxy.when("PATCH", CLAIM_STATUS, times=1).hold()
+    service = Service(box, kubeconfig=proxy.kubeconfig)
+    box.api.create_all(dra.asking("first"))
+    wait_until(lambda: held.hits, "the allocation to be sent")
+    box.api.delete("Pod", "first", grace_seconds=0)
+    wait_until(lambda: service.metric("scheduler_cache_size", type="assumed_pods") == 0, "the pod to be forgotten")
+    box.api.create_all(dra.asking("second"))
+    wait_pending(box, "second", "cannot allocate all claims")
+    held.release()
+    assert wait_bound(box, "second") == "n1"
+    assert (history_faults(box.api, since), list(mismatches(box.api.list("Pod"), box.api.list("ResourceClaim")))) == (
+        [],
+        [],
+    )
+
+
+def test_a_new_leader_fences_the_allocations_of_the_old_one(box, proxy):
+    box.api.create(dra.device_slice("n1", dra.gpus(1)))
+    held = proxy.when("PATCH", CLAIM_STATUS, times=1).hold()
+    old = Service(box, ALONE, kubeconfig=proxy.kubeconfig)
+    box.api.create_all(dra.asking("first"))
+    wait_until(lambda: held.hits, "the allocation to be sent")
+    old.process.end()
+    box.api.delete("Pod", "first", grace_seconds=0)
+    box.api.create_all(dra.asking("second"))
+    Service(box, ALONE)
+    wait_bound(box, "second")
+    held.release()
+    assert wait_until(lambda: held.hits[0].status, "the late write to be answered") == 409
+
+
+def test_a_leader_whose_view_of_claims_is_behind_gives_no_device_twice(box, proxy):
+    box.api.create_all([dra.device_slice("n1", dra.gpus(1)), dra.claim("p")])
+    service = Service(box, kubeconfig=proxy.kubeconfig)
+    proxy.lag_watches(math.inf, CLAIM_LIST)
+    box.api.create_all([dra.allocated("unseen", "n1", "gpu-0"), dra.pod("p"), build.pod("plain")])
+    wait_bound(box, "plain")
+    wait_until(lambda: service.metric("scheduler_cache_size", type="assumed_pods") == 1, "the pod to be assumed")
+    proxy.heal()
+    wait_pending(box, "p", "cannot allocate all claims")
+    assert not proxy.seen("PATCH", CLAIM_STATUS)
+
+
+def test_without_permission_for_devices_other_pods_are_still_bound(box):
+    groups = ["", "apps", "batch", "policy", "storage.k8s.io", "events.k8s.io", "coordination.k8s.io"]
+    token = grant(box, "old", [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}])
+    box.api.create_all([dra.device_slice("n1", dra.gpus(1)), *dra.asking("p"), build.pod("plain")])
+    Service(box, kubeconfig=box.kubeconfig_for(token=token))
+    wait_bound(box, "plain")
+    wait_pending(box, "p", "ResourceClaim")
+
+
+def test_the_audits_find_what_they_look_for(box):
+    since = box.api.create(dra.allocated("a", "n1", "gpu-0"))["metadata"]["resourceVersion"]
+    box.api.patch("ResourceClaim", "a", {"metadata": {"labels": {"seen": "again"}}})
+    box.api.purge(box.api.create(dra.allocated("b", "n1", "gpu-0")))
+    assert history_faults(box.api, since) == ["n1/gpu-0 was in two claims"]
+    assert next(mismatches([], box.api.list("ResourceClaim"))).startswith("claim a has leaked")
