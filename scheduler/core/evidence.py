@@ -34,7 +34,7 @@ def gather(verdict: Verdict) -> Evidence:
             reasons[name] += (reason.text,)
     nearest = {
         text: tuple((names[row], _detail(verdict, diagnosis, row)) for row in _nearest(verdict, diagnosis, text))
-        for text, _ in diagnosis.counts.most_common(_NEAREST_REASONS)
+        for text, _ in diagnosis.counts.most_common(0 if verdict.rejection else _NEAREST_REASONS)
     }
     return Evidence(NodeRefusals.of(diagnosis), named(feasible), scores, passed_over, dict(reasons), nearest)
 
@@ -56,7 +56,7 @@ def _nearest(verdict: Verdict, diagnosis: Diagnosis, reason: str) -> list[int]:
 def _detail(verdict: Verdict, diagnosis: Diagnosis, row: int) -> str | None:
     """The figures behind a node's refusal, from the rule that is blamed for it."""
     blamed = next(stage for stage, _, mask in diagnosis.entries if mask[row])
-    for result in () if verdict.rejection else verdict.filters:
+    for result in verdict.filters:
         if result.stage is blamed:
             if result.refused is None or not result.refused[row]:
                 return f"is held for {', '.join(pod.key for pod in verdict.nominated_pods(row))}"

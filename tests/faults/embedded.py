@@ -10,8 +10,8 @@ from tests.kube.support import until
 
 
 class Embedded:
-    async def start(self, kubeconfig):
-        self.engine = Engine(backoff_seconds=(0.1, 0.2))
+    async def start(self, kubeconfig, **options):
+        self.engine = Engine(backoff_seconds=(0.1, 0.2), **options)
         self.state, self.cluster = self.engine._state, self.engine.cluster
         connection = await connect(str(kubeconfig), None, None)
         election = Election(connection.namespace, "berth", Timing(300, 200, 0.5))

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from predicates import Change, Reason, Rule, node_filter
+from predicates.registry import UPSTREAM_FILTERS
 from predicates.snapshot.arrays import row_list
 from scheduler.core.actions import finish
 from scheduler.core.eviction.preemption import Preemption
 from scheduler.core.findings import Candidate
 from scheduler.core.messages import PROTECTED
+from scheduler.core.settings import ProfileSettings
 from tests.builders import HOSTNAME, container, node, obj, pod, replica
 from tests.offline import Offline, with_rule
 from tests.quorum.support import COPIES, QUORUM, database, zones
@@ -235,3 +237,23 @@ def test_a_quorum_of_unknown_size_loses_nobody(owner):
     world.run()
     assert world.evicted == []
     assert PROTECTED in world.refusals["high"].message
+
+
+@pytest.mark.parametrize(("victims_profile", "evicted"), [("unprotected", ["sole"]), ("berth", [])])
+def test_the_victims_profile_says_whether_its_quorum_is_guarded(victims_profile, evicted):
+    profiles = [ProfileSettings(), ProfileSettings("unprotected", UPSTREAM_FILTERS)]
+    marks = {"labels": {"berth/group": "db"}, "annotations": QUORUM | {"berth/replicas": "1"}}
+    sole = pod("sole", **marks, cpu=4, on="a1", ready=True, schedulerName=victims_profile)
+    high = pod("high", cpu=4, priority=10, schedulerName="unprotected")
+    world = Offline(node("a1", zone="a"), sole, high, profiles=profiles)
+    world.run()
+    assert world.evicted == evicted
+
+
+def test_the_preemptors_profile_says_whether_its_peers_are_guarded():
+    marks = {"labels": {"berth/group": "db"}, "annotations": {"berth/ha-policy": "copies", "berth/replicas": "2"}}
+    pods = pod("old", **marks, cpu=4, on="a1"), pod("new", **marks, cpu=4, priority=10)
+    for filters, evicted in ((ProfileSettings().filters, []), (UPSTREAM_FILTERS, ["old"])):
+        world = Offline(node("a1"), *pods, profiles=[ProfileSettings(filters=filters)])
+        world.run()
+        assert world.evicted == evicted
