@@ -162,6 +162,10 @@ class Rule(Generic[W]):
         """
         return None
 
+    def copies(self, want: W, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints | None:
+        """At most how many pods with this want each node could take, were these amounts taken. None is no limit."""
+        return None
+
     def nominees_in_play(self, want: W, cluster: Snapshot) -> Iterable[Pod]:
         """At least the nominees whose arrival could make the filter refuse their node. Each costs a what-if."""
         return cluster.nominees

@@ -142,6 +142,10 @@ class Verdict:
         # A nominee may never arrive, so the pod must not depend on it either.
         return self._first_refusal(row, self.filters if among is None else among)
 
+    @property
+    def reservers(self) -> list[Result]:
+        return self._wants.reservers
+
     def reserve(self, row: int) -> list[Note]:
         """Let each rule hold what the placement needs. Call it before the pod enters the snapshot."""
         notes, reservers = [], self._wants.reservers

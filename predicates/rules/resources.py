@@ -97,6 +97,14 @@ class NodeResourcesFit(Rule[Requests]):
         divisor = weights if isinstance(weights, int) else np.maximum(weights, 1)
         return total // divisor if self._shape is None else (2 * total + divisor) // (2 * divisor)  # Halves go up.
 
+    def copies(self, want: Requests, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints:
+        free = [
+            (cluster.nodes.allocatable(name, rows) - requested(name, rows)) // needed
+            for name, needed in self._needs(want)
+        ]
+        fewest: Ints = np.maximum(np.minimum.reduce(free), 0)
+        return fewest
+
     def shortfall(self, want: Requests, cluster: Snapshot, rows: Rows) -> NDArray[np.float64]:
         lacking = np.zeros(row_count(rows))
         for resource, needed in self._needs(want):

@@ -188,13 +188,13 @@ class Snapshot:
                 self._attach(pod, row)
 
     @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Roll back, on leaving, every pod put or removed and every reservation made inside."""
+    def trial(self) -> Iterator[list[Callable[[], object]]]:
+        """Roll back, on leaving, every pod put or removed and every reservation made inside, by the steps given."""
         outer = self._undo
         undo: list[Callable[[], object]] = []
         self._undo = undo
         try:
-            yield
+            yield undo
         finally:
             self._undo = None
             for step in reversed(undo):

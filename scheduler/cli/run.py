@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from argparse import ArgumentParser, Namespace
 
 from scheduler.cli import flags
@@ -32,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     policy = load_policy(args, calls_extenders=True)
-    config, engine = policy.config, policy.engine()
+    config, engine = policy.config, policy.engine(clock=time.perf_counter)
     timing = election_timing(args, config)
     for part in ("name", "namespace"):
         if getattr(args, f"lock_object_{part}"):

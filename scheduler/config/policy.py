@@ -16,6 +16,7 @@ from scheduler.core.engine import Engine
 from scheduler.core.extenders.decisions import call_extenders
 from scheduler.core.extenders.gangs import deny_managed_gangs
 from scheduler.core.features import FEATURES
+from scheduler.core.meter import Clock
 from scheduler.core.profiles import RuleTypes
 from scheduler.core.settings import ProfileSettings
 
@@ -31,7 +32,9 @@ class Policy:
     equivalence_cache: bool
     calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.
 
-    def engine(self, *, serves: Callable[[Pod], bool] | None = None, seed: int | None = None) -> Engine:
+    def engine(
+        self, *, serves: Callable[[Pod], bool] | None = None, seed: int | None = None, clock: Clock | None = None
+    ) -> Engine:
         features = list(FEATURES)
         if extenders := self.config.extenders:
             features.append(partial(deny_managed_gangs, extenders))
@@ -46,6 +49,7 @@ class Policy:
             serves=serves,
             features=features,
             seed=seed,
+            clock=clock,
         )
 
 

@@ -15,8 +15,10 @@ from scheduler.core.messages import pod_message
 
 T = TypeVar("T")
 
-# Long work yields None wherever its caller may let other tasks run, and returns its result.
-Work = Generator[None, None, T]
+# Long work yields wherever its caller may let other tasks run, and returns its result.
+Work = Generator[bool | None, None, T]
+# Where it yields this, it may also be set aside, and find on its return that the cluster has changed.
+MAY_SET_ASIDE = True
 
 UNSCHEDULABLE = "Unschedulable"  # Autoscalers act on exactly this reason.
 SCHEDULER_ERROR = "SchedulerError"

@@ -25,6 +25,7 @@ from scheduler.core.features import FEATURES
 from scheduler.core.inputs import BindFailed, EvictionFailed, Observation, Outcome
 from scheduler.core.lone_pods import LonePods
 from scheduler.core.messages import GATED
+from scheduler.core.meter import Clock, Meter
 from scheduler.core.parts import Decider, Denial, Feature, Parts, Plans
 from scheduler.core.placement import occupy
 from scheduler.core.profiles import Profile, RuleTypes, build_profile
@@ -45,6 +46,8 @@ class Status:
     arrivals: Mapping[tuple[str, str], int]  # Moves by queue and cause.
     cache_hits: int
     cache_misses: int
+    wasted_seconds: Mapping[str, float]  # Deciding time that placed nothing, by namespace.
+    limited: Mapping[tuple[str, str], float]  # When each namespace last had each sort of work deferred.
 
 
 class _Denied(NamedTuple):
@@ -65,8 +68,12 @@ class Engine:
         serves: Callable[[Pod], bool] | None = None,
         features: Sequence[Feature] = FEATURES,
         seed: int | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        """`serves` says which pods to decide: by default, those that name a profile. Others get the first profile."""
+        """`serves` says which pods to decide: by default, those that name a profile. Others get the first profile.
+
+        `clock` measures what work costs, in seconds. Without one no work is limited or set aside.
+        """
         cache = self._cache = EquivalenceCache(enabled=equivalence_cache)
         self.profiles = {each.name: build_profile(each, cache, user_rules, pool) for each in profiles}
         self._queue = SchedulingQueue(*backoff_seconds)
@@ -77,6 +84,7 @@ class Engine:
         preemption = Preemption(self.cluster, self._state.being_evicted, self.profile_of)
         self._parts = Parts(self._state, preemption, self.profile_of, Random(seed))
         self._lone_pods = LonePods(self._parts)
+        self._meter = Meter(self._parts, clock) if clock else None
         self._checks_from = -math.inf
         self._placed_before_work: int | None = None
         for feature in features:
@@ -98,43 +106,41 @@ class Engine:
 
     def next_step_at(self) -> float | None:
         """When `step` next has something to do, if nothing else happens."""
-        if self._queue.has_turn():
-            return self.cluster.now
-        checks = max(self._checks_from, self.cluster.now) if self._state.changes and self._queue.groups else None
-        return min((moment for moment in (checks, self._queue.next_timer()) if moment is not None), default=None)
+        now, queue = self.cluster.now, self._queue
+        if (turn := queue.turns.next_at(now)) == now:
+            return now
+        checks = max(self._checks_from, now) if self._state.changes and queue.groups else None
+        return min((moment for moment in (turn, checks, queue.next_timer()) if moment is not None), default=None)
 
     def step(self, now: float) -> Work[Decision | None]:
-        """Decide one unit, or check whether one group should be tried again."""
+        """Decide one unit, or go some way towards that, or check whether one group should be tried again."""
         state, queue = self._state, self._queue
         self.cluster.now = now
         if state.changes and now >= self._checks_from:
             changes, state.changes = state.changes, 0
-            if queue.groups and queue.note_changes(changes):
+            if queue.note_changes(changes):
                 # A simulation's clock stands still, and would otherwise check every group after every bind.
                 self._checks_from = math.nextafter(now, math.inf)
-        turn = queue.pop(now)
-        if turn is None:
+        if (turn := queue.pop(now)) is None:
             return None
-        if isinstance(turn, Group):
-            self._check(turn)
-            return None
-        decider, key = self._route(turn.first.pod)
         self._placed_before_work = len(self.cluster.placed)
         try:
-            if key != turn.key:
-                self._regroup(turn)
-                return None
-            if self._parts.admissions and (denial := self._denial(turn.pods)):
-                return self._deny(turn, denial)
-            return (yield from decider.decide(turn))
+            work = self._check(turn) if isinstance(turn, Group) else self._decide(turn)
+            return (yield from (self._meter.run(turn, work) if self._meter else work))
         except RuleError as error:
-            queue.back_off(turn, "ScheduleAttemptFailure")
-            node_of = self.cluster.nominees.node_of
-            return Decision(tuple(Refuse(pod, SCHEDULER_ERROR, str(error), node_of(pod.uid)) for pod in turn.pods))
+            unit, node_of = turn.head, self.cluster.nominees.node_of
+            if isinstance(turn, Group):
+                queue.wake(turn, "ClusterChanged")
+            queue.back_off(unit, "ScheduleAttemptFailure")
+            return Decision(tuple(Refuse(pod, SCHEDULER_ERROR, str(error), node_of(pod.uid)) for pod in unit.pods))
         finally:
             self._placed_before_work = None
             for task in self._parts.after_step:
                 task()
+
+    def pause(self, namespaces: Collection[str]) -> None:
+        """Defer the pods of these namespaces, and of no others, because they have enough binds under way."""
+        self._queue.turns.paused = namespaces
 
     def report(self, outcome: Outcome) -> None:
         if isinstance(outcome, BindFailed):
@@ -189,12 +195,15 @@ class Engine:
             {(ACTIVE, "UnscheduledPodAdd"): 0} | self._queue.arrivals,
             self._cache.hits,
             self._cache.misses,
+            dict(self._queue.turns.share.charged),
+            {(each.namespace, each.work): moment for each, moment in self._queue.turns.deferred_at.items()},
         )
 
     def tidy(self) -> None:
         """Let go of what was kept for workloads that have gone. Call it every few minutes, between steps."""
         self.cluster.pods.drop_unused()
         self._cache.drop_unused()
+        self._queue.turns.forget_namespaces(lambda name: self.cluster.namespaces.get(name) is None)
         forget_all()
 
     # Questions about single pods.
@@ -254,18 +263,23 @@ class Engine:
                 return decider, key
         return self._lone_pods, pod.uid
 
-    def _regroup(self, unit: Unit) -> None:
-        """Its pods have come to belong to other units since they were queued."""
-        for entry in list(unit.entries.values()):
-            self._queue.activate(self._queue.join(entry, self._route(entry.pod)[1]), "UnitChanged")
+    def _decide(self, unit: Unit) -> Work[Decision | None]:
+        decider, key = self._route(unit.first.pod)
+        if key != unit.key:  # Its pods have come to belong to other units since they were queued.
+            for entry in list(unit.entries.values()):
+                self._queue.activate(self._queue.join(entry, self._route(entry.pod)[1]), "UnitChanged")
+            return None
+        if self._parts.admissions and (denial := self._denial(unit.pods)):
+            return self._deny(unit, denial)
+        return (yield from decider.decide(unit))
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: Group) -> Work[None]:
         unit = group.head
         decider, key = self._route(unit.first.pod)
         if key != unit.key:
             self._queue.wake(group, "UnitChanged")
         elif not isinstance(group.key, _Denied):
-            decider.check(group)
+            yield from decider.check(group)
         elif (denial := self._denial(unit.pods)) and denial.key == group.key.key:
             self._queue.settle(group, denial.reads)
         else:

@@ -36,24 +36,44 @@ class LonePods:
             yield from verdict.work_ahead()
         if (row := choose(verdict, self._parts.random)) is not None:
             return self._place(unit, verdict, row)
-        diagnosis = verdict.diagnose()
-        return self._wait(unit, verdict, diagnosis, (yield from self._search(verdict, diagnosis, self._parts.random)))
-
-    def check(self, group: Group) -> None:
-        pod = group.head.first.pod
-        try:
-            verdict = self._parts.judge(pod)
-            fits = row_count(verdict.feasible()) > 0
-            openings = self._opens_preemption(verdict)
-        except RuleError:
-            fits = True  # The attempt will report it.
-        if not fits:
+        diagnosis, version = verdict.diagnose(), self._cluster.versions.now
+        found = self._shared_failure(verdict) or (yield from self._search(verdict, diagnosis, self._parts.random))
+        if self._cluster.versions.now != version:  # The search was set aside, and room may have come meanwhile.
+            verdict = self._parts.judge(verdict.pod)
+            if (row := choose(verdict, self._parts.random)) is not None:
+                return self._place(unit, verdict, row)
             diagnosis = verdict.diagnose()
-            new_victims = self._queue.changes_since_check(group) & openings and diagnosis.resolvable().any()
-            if not (new_victims or self._cluster.nominees.node_of(pod.uid) or diagnosis.counts.keys() != group.reasons):
-                self._queue.settle(group, helpful_changes(diagnosis) | openings)
-                return
-        self._queue.wake(group, "ClusterChanged", at_once=fits)
+        return self._wait(unit, verdict, diagnosis, found)
+
+    def check(self, group: Group) -> Work[None]:
+        """Units stay in their group until the moment of a retry, so that none sleeps while its room is taken."""
+        queue, unit = self._queue, group.head
+        try:
+            verdict = self._parts.judge(unit.first.pod)
+            yield from verdict.work_ahead()
+            fits = row_count(verdict.feasible()) > 0
+            openings = 0 if fits else self._opens_preemption(verdict)
+        except RuleError:
+            queue.wake(group, "ClusterChanged")  # The attempt will report it.
+            return
+        if fits:
+            # There may be room for only one, so the next is checked once this one has had its turn.
+            queue.activate(unit, "ClusterChanged")
+            if group.units:
+                queue.settle(group)
+                queue.check_again(group)
+            return
+        diagnosis = verdict.diagnose()
+        if self._cluster.nominees.node_of(unit.first.pod.uid) or diagnosis.counts.keys() != group.reasons:
+            retried = list(group.units.values())
+        else:
+            new_victims = queue.changes_since(group.checked_at) & openings and diagnosis.resolvable().any()
+            retried = [unit] if new_victims else []
+        for each in retried:
+            queue.hasten(each, queue.backoff_end(each))
+        if retried:
+            group.failure, group.reasons = None, frozenset(diagnosis.counts)
+        queue.settle(group, helpful_changes(diagnosis) | openings)
 
     def dry_run(self, pod: Pod, random: Random, plans: Plans) -> Work[Decision]:
         verdict = self._parts.judge(pod)
@@ -69,6 +89,11 @@ class LonePods:
         placement = occupy(verdict, row, entry.attempts, entry.queued_at)
         self._state.assume(placement, verdict)
         return Decision((Bind((placement,)),))
+
+    def _shared_failure(self, verdict: Verdict) -> NoCandidate | None:
+        """What a sibling's search found. Their group is checked after any change that could undo it."""
+        siblings = self._queue.groups.get(_group_key(verdict, is_nominated=False))
+        return siblings.failure if siblings and not self._cluster.nominees.node_of(verdict.pod.uid) else None
 
     def _search(
         self, verdict: Verdict, diagnosis: Diagnosis, random: Random, candidates: list[Candidate] | None = None
@@ -95,11 +120,15 @@ class LonePods:
         refusal, eviction = self._refuse(verdict, diagnosis, found)
         nominated = refusal.nominated_node
         self._state.nominate(pod, nominated)
-        key = (verdict.key, pod.may_preempt, bool(nominated))
+        key = _group_key(verdict, is_nominated=bool(nominated))
         reads |= VICTIMS_CHANGED if nominated else 0
-        self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until)
+        group = self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until)
+        if isinstance(found, NoCandidate) and not nominated:
+            group.failure = found
         if eviction:
             self._state.expect(eviction)
+            if siblings := self._queue.groups.get(_group_key(verdict, is_nominated=False)):
+                self._queue.wake(siblings, "ClusterChanged")  # There may be victims for them too.
         return Decision((refusal, eviction) if eviction else (refusal,))
 
     def _refuse(self, verdict: Verdict, diagnosis: Diagnosis, found: _Found) -> tuple[Refuse, Evict | None]:
@@ -125,3 +154,7 @@ class LonePods:
         if self._preemption.is_possible(verdict.pod):
             return VICTIMS_CHANGED | NODE_CHANGED | relevant_changes(verdict)
         return 0
+
+
+def _group_key(verdict: Verdict, *, is_nominated: bool) -> Hashable:
+    return verdict.key, verdict.pod.may_preempt, is_nominated

@@ -13,6 +13,7 @@ from scheduler.core.eviction.preemption import Preemption
 from scheduler.core.profiles import Profile
 from scheduler.core.queue.units import Group, Unit
 from scheduler.core.state import ClusterState
+from scheduler.core.trial import Trial
 
 # Kept by a caller between dry runs on an unchanged cluster, so that the pods of one unit share one plan.
 Plans = dict[Hashable, Any]
@@ -27,8 +28,8 @@ class Decider(Protocol):
     def decide(self, unit: Unit) -> Work[Decision | None]:
         """Each of the unit's pods must end up assumed, or back in the queue."""
 
-    def check(self, group: Group) -> None:
-        """After a change: wake the group, or settle it."""
+    def check(self, group: Group) -> Work[None]:
+        """After a change: wake the group, or settle it. It is never set aside."""
 
     def dry_run(self, pod: Pod, random: Random, plans: Plans) -> Work[Decision]:
         """What `decide` would do about this pod, with nothing changed."""
@@ -61,6 +62,10 @@ class Parts:
     after_step: list[Callable[[], None]] = Factory(list)  # Called whenever a unit has had its turn.
     listeners: dict[type, Callable[[Any], None]] = Factory(dict)  # For a feature's own outcomes, by their type.
     waiting: dict[str, Callable[[], int]] = Factory(dict)  # Counts of the pods that a feature keeps out of the queue.
+    open_trials: list[Trial] = Factory(list)
+
+    def trial(self) -> Trial:
+        return Trial(self.state.cluster, self.open_trials)
 
     def judge(self, pod: Pod) -> Verdict:
         return self.profile_of(pod).pipeline.judge(pod, self.state.cluster)

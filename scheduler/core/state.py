@@ -200,6 +200,7 @@ class ClusterState:
             old, entry.pod = entry.pod, pod
             if not same_wants(old, pod):
                 former, unit = entry.unit, self.queue.join(entry, self._unit_key(pod))
+                self.queue.abandon(unit)
                 if unit is not former or unit.state == UNSCHEDULABLE:
                     self.queue.activate(unit, "UnscheduledPodUpdate")
         self._track(pod, PENDING)

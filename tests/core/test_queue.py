@@ -68,7 +68,7 @@ def test_a_standby_keeps_nothing_of_pods_that_others_bind():
     for index in range(2000):
         cluster.apply(pod(f"p{index}"))
         cluster.delete(f"p{index}")
-    assert sum(map(len, cluster.queue._lanes.values())) < 300
+    assert sum(map(len, cluster.queue.turns._lanes.values())) < 300
 
 
 @pytest.mark.parametrize(

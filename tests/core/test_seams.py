@@ -34,7 +34,7 @@ class RoundRobin(Order):
 
 def test_an_order_takes_namespaces_in_turn():
     def feature(parts):
-        parts.state.queue.order = RoundRobin()
+        parts.state.queue.turns.order = RoundRobin()
 
     pods = [pod(f"{team}{index}", namespace=team) for team in "ab" for index in range(3)]
     assert list(Offline(node("n1"), *pods, features=[feature]).run()) == ["a0", "b0", "a1", "b1", "a2", "b2"]
@@ -96,7 +96,7 @@ def test_status_never_shows_half_a_trial():
 def test_every_watched_kind_has_a_schema_for_files():
     for kind in KINDS:
         schema = schemas.KINDS[kind.group, kind.kind]
-        assert (kind.api_version in schema.api_versions, schema.namespaced) == (True, kind.namespaced)
+        assert (schema.api_version, schema.namespaced) == (kind.api_version, kind.namespaced)
 
 
 def test_arguments_belong_to_plugins():

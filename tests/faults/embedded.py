@@ -1,6 +1,7 @@
 """A replica inside the test's own event loop, where its state can be read."""
 
 import asyncio
+import time
 
 from leaderelection import Timing
 from scheduler.core.engine import Engine
@@ -11,7 +12,7 @@ from tests.kube.support import until
 
 class Embedded:
     async def start(self, kubeconfig, **options):
-        self.engine = Engine(backoff_seconds=(0.1, 0.2), **options)
+        self.engine = Engine(backoff_seconds=(0.1, 0.2), clock=time.perf_counter, **options)
         self.state, self.cluster = self.engine._state, self.engine.cluster
         connection = await connect(str(kubeconfig), None, None)
         election = Election(connection.namespace, "berth", Timing(300, 200, 0.5))

@@ -15,7 +15,7 @@ from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Mask
 from predicates.snapshot.changes import OBJECTS, Change
 from predicates.snapshot.cluster import Snapshot
-from scheduler.core.actions import Evict, Work
+from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work
 from scheduler.core.eviction.guards import Budgets, Peers, Quorums
 from scheduler.core.eviction.policy import VictimPolicy
 from scheduler.core.eviction.protection import Claim, Guard, Protection
@@ -91,39 +91,70 @@ class Preemption:
         filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
         answers = self._remembered_answers(verdict, filters, protection)
         enough = max(potential * profile.min_candidates_percent // 100, profile.min_candidates)
-        rows = np.flatnonzero(resolvable)
-        best, found = None, 0
-        for row in np.roll(rows, random.randrange(len(rows) or 1)).tolist():
+        rows, nodes, version = np.flatnonzero(resolvable), list(cluster.nodes), cluster.versions.now
+        candidates, is_free = [] if candidates is None else candidates, False
+        for first_row in np.roll(rows, random.randrange(len(rows) or 1)).tolist():
+            if (row := cluster.nodes.row_of(nodes[first_row].name)) is None:
+                continue
             state = (cluster.versions.of_row(row), tuple(other.uid for other in verdict.nominated_pods(row)))
             if row in answers and answers[row][0] == state:
                 answer = answers[row][1]
             else:
-                pods = [other for other in cluster.load.pods_on(row) if self.policy.may_evict(pod, other)]
-                answer = self._answer(verdict, filters, row, sorted(pods, key=self.policy.importance), protection)
+                pods = self._potential_victims(pod, row)
+                answer = self._answer(verdict, filters, row, pods, protection)
                 if not state[1] and all(map(protection.is_unguarded, pods)):
                     answers[row] = (state, answer)
-                yield
+                yield MAY_SET_ASIDE
             if isinstance(answer, Candidate) and not self.policy.allows(pod, [*earlier, *answer.victims]):
                 answer = (NO_VICTIMS,)
             if not isinstance(answer, Candidate):
                 counts.update(answer)
                 continue
-            found += 1
-            if candidates is not None:
-                candidates.append(answer)
-            best = answer if best is None or answer.cost < best.cost else best
-            if found >= enough and not any(best.cost[: len(protection.guards)]):
+            candidates.append(answer)
+            is_free = is_free or not any(answer.cost[: len(protection.guards)])
+            if len(candidates) >= enough and is_free:
                 break
-        return best or NoCandidate(None, size, counts)
+        for candidate in sorted(candidates, key=lambda each: each.cost):
+            if confirmed := candidate if cluster.versions.now == version else self._confirm(pod, candidate, earlier):
+                return confirmed
+            counts[NO_VICTIMS] += 1
+        return NoCandidate(None, size, counts)
 
-    def _rule_out(self, verdict: Verdict, resolvable: Mask, counts: Counter[str]) -> Work[Mask]:
-        """Drop, in columns, the nodes that would refuse the pod even with every potential victim gone."""
-        cluster, key = self._cluster, self.policy.key(verdict.pod)
+    def are_lawful(self, claimant: Pod, victims: Sequence[Pod], earlier: Sequence[Pod] = ()) -> bool:
+        """Whether the policy and the guards allow these victims, given most important first, as things are now."""
+        protection = self.protection(claimant, self._being_evicted, earlier)
+        return (
+            all(self.policy.may_evict(claimant, victim) for victim in victims)
+            and len(protection.evictable(list(victims))) == len(victims)
+            and self.policy.allows(claimant, [*earlier, *victims])
+        )
+
+    def reclaimable(self, claimant: Pod) -> Work[Reclaimable]:
+        key = self.policy.key(claimant)
         if (reclaimable := self._reclaimables.get(key)) is None:
             if len(self._reclaimables) >= _MAX_RECLAIMABLES:
                 del self._reclaimables[next(iter(self._reclaimables))]
-            reclaimable = self._reclaimables[key] = Reclaimable(partial(self.policy.may_evict, verdict.pod), cluster)
+            reclaimable = self._reclaimables[key] = Reclaimable(partial(self.policy.may_evict, claimant), self._cluster)
         yield from reclaimable.refresh()
+        return reclaimable
+
+    def _potential_victims(self, claimant: Pod, row: int) -> list[Pod]:
+        pods = [other for other in self._cluster.load.pods_on(row) if self.policy.may_evict(claimant, other)]
+        return sorted(pods, key=self.policy.importance)
+
+    def _confirm(self, pod: Pod, candidate: Candidate, earlier: Sequence[Pod]) -> Candidate | None:
+        """Ask its node again, because the search was set aside and the cluster has changed."""
+        if (row := self._cluster.nodes.row_of(candidate.node_name)) is None:
+            return None
+        verdict = self._profile_of(pod).pipeline.judge(pod, self._cluster)
+        protection = self.protection(pod, self._being_evicted, earlier)
+        answer = self._answer(verdict, verdict.filters, row, self._potential_victims(pod, row), protection)
+        is_allowed = isinstance(answer, Candidate) and self.policy.allows(pod, [*earlier, *answer.victims])
+        return answer if isinstance(answer, Candidate) and is_allowed else None
+
+    def _rule_out(self, verdict: Verdict, resolvable: Mask, counts: Counter[str]) -> Work[Mask]:
+        """Drop, in columns, the nodes that would refuse the pod even with every potential victim gone."""
+        cluster, reclaimable = self._cluster, (yield from self.reclaimable(verdict.pod))
         empty = resolvable & (reclaimable.victims(cluster.nodes.rows) == 0)
         counts[NO_VICTIMS] += int(np.count_nonzero(empty))
         resolvable &= ~empty

@@ -31,7 +31,7 @@ class Reclaimable:
                 for resource, amount in requests.items():
                     self._amounts[resource][row] += pods * amount
             if done % _ROWS_PER_YIELD == 0:
-                yield
+                yield None
         self._counted_at = cluster.versions.now
 
     def victims(self, rows: Rows) -> Ints:

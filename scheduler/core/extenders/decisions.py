@@ -96,12 +96,13 @@ class ExtenderDecisions(LonePods):
         self._asked_at[extenders] = self._cluster.versions.now
         return Decision((outcome,))
 
-    def check(self, group: Group) -> None:
+    def check(self, group: Group) -> Work[None]:
         if isinstance(group.key, _Refused):
             self._refused.difference_update(group.units.values())
-            self._queue.wake(group, "ClusterChanged", at_once=False)
+            for unit in list(group.units.values()):
+                self._queue.back_off(unit, "ClusterChanged")
         else:
-            super().check(group)
+            yield from super().check(group)
 
     def answered(self, answer: Answer) -> None:
         self._lines[answer.ask.extenders].answered(answer)
@@ -177,7 +178,13 @@ class ExtenderDecisions(LonePods):
             )
         elif may_preempt:
             candidates: list[Candidate] = []
+            version = self._cluster.versions.now
             found = yield from self._search(verdict, diagnosis, self._parts.random, candidates)
+            if self._cluster.versions.now != version:  # The search was set aside.
+                verdict = self._parts.judge(verdict.pod)
+                verdict.feasible()
+                missed_change = True
+                diagnosis = diagnosis if diagnosis.nodes == len(self._cluster.nodes) else verdict.diagnose()
             if candidates and any(each.preempt_verb for each in extenders):
                 return ask_about(candidates, verdict.pod, extenders, self._parts)
         decision = self._wait(unit, verdict, diagnosis, found)

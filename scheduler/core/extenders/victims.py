@@ -28,7 +28,7 @@ def best_of(answered: Mapping[str, Victims], verdict: Verdict, parts: Parts) -> 
     for name, victims in answered.items():
         if candidate := _proved(name, victims, verdict, parts):
             candidates.append(candidate)
-        yield
+        yield None
     return min(candidates, key=lambda each: each.cost, default=NoCandidate("no candidate node for preemption"))
 
 

@@ -16,12 +16,13 @@ from predicates.model.pods import Pod
 from predicates.rule import RuleError
 from predicates.snapshot.changes import NODE_CHANGED, Change
 from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Placement, Refuse, Work
+from scheduler.core.counting import most_that_fit
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
 from scheduler.core.gangs.guard import GangGuard
 from scheduler.core.gangs.membership import Gang, Gangs, gang_key
 from scheduler.core.gangs.trial import GangPlan, GangTrial
 from scheduler.core.parts import Parts, Plans
-from scheduler.core.placement import occupy, preview
+from scheduler.core.placement import preview
 from scheduler.core.queue.pending import MAX_UNSCHEDULABLE_SECONDS
 from scheduler.core.queue.units import ACTIVE, Group, Unit
 from scheduler.core.state import PENDING
@@ -30,6 +31,7 @@ HOLD_SECONDS = 120.0
 
 _COOL_DOWN_PER_LOOK_SECONDS = 0.002
 _MAX_COOL_DOWN_SECONDS = 30.0
+_STALE_MESSAGE_SECONDS = 60.0
 _SILENCE_PER_MEMBER_SECONDS = 0.05  # A new message is a write to every member.
 
 
@@ -63,7 +65,7 @@ class GangDecisions:
         gang = key and self.gangs.get(key)
         return None if gang and self._suffices(gang, gang.started) else key
 
-    def decide(self, unit: Unit) -> Work[Decision]:
+    def decide(self, unit: Unit) -> Work[Decision | None]:
         gang, now = self._gang(unit), self._cluster.now
         if now < self._next_turn(gang):
             return (yield from self._put_off(gang, unit))
@@ -76,7 +78,12 @@ class GangDecisions:
             holding, gang.preempts_from = False, now + HOLD_SECONDS
         try:
             may_preempt = not holding and now >= gang.preempts_from
+            size, started, existing = gang.size(self._cluster), gang.started, gang.existing
             plan, gang.message = yield from self._plan(gang, self._parts.random, may_preempt=may_preempt)
+            if (size, started) != (gang.size(self._cluster), gang.started):  # While the trial was set aside.
+                self._queue.activate(unit, "GangChanged", is_retry=True)
+                return None
+            now = self._cluster.now
             if plan and plan.complete and not plan.evictions:
                 gang.holds_until = None
                 return Decision(((yield from self._start(plan, unit)),), gang.message)
@@ -84,26 +91,36 @@ class GangDecisions:
             gang.reported.clear()  # The error is about to replace their messages.
             raise
         if plan and plan.complete:
-            gang.holds_until = now + HOLD_SECONDS
-            nodes = {pod.uid: self._cluster.nodes[row].name for pod, row in plan.assignments}
+            gang.holds_until, gang.tried_with = now + HOLD_SECONDS, None
+            nodes = {pod.uid: node_name for pod, node_name in plan.assignments}
             refusals = self._wait(gang, unit, plan, lambda uid: nodes.get(uid, ""))
             for eviction in plan.evictions:
                 self._state.expect(eviction)
             return Decision((*refusals, *plan.evictions), gang.message)
         holding = holding and plan is not None
+        gang.tried_with = (size, started, existing) if plan and not holding and isinstance(size, int) else None
+        unit.urgent = unit.urgent and holding  # Going first has not helped it, and would only delay the others.
         gang.holds_until = (gang.holds_until or now + HOLD_SECONDS) if holding else None
         gang.cools_down_until = (
             now + min(plan.looks * _COOL_DOWN_PER_LOOK_SECONDS, _MAX_COOL_DOWN_SECONDS) if plan else now
         )
         node_of = self._cluster.nominees.node_of if holding else lambda _: ""
-        withdrawals = tuple(plan.withdrawals.values()) if plan else ()
-        return Decision(tuple(self._wait(gang, unit, plan, node_of)), gang.message, withdrawals=withdrawals)
+        refusals = self._wait(gang, unit, plan, node_of)
+        if gang.existing != existing:  # The trial was set aside, and these members took no part in it.
+            self._members_changed(gang)
+        return Decision(tuple(refusals), gang.message, withdrawals=tuple(plan.withdrawals.values()) if plan else ())
 
-    def check(self, group: Group) -> None:
-        """Only a trial can tell whether a change has helped, so have one as soon as the gang has cooled down."""
-        unit = group.head
-        if (turn := self._next_turn(self._gang(unit))) <= self._cluster.now:
-            self._queue.activate(unit, "ClusterChanged")
+    def check(self, group: Group) -> Work[None]:
+        """Counts can rule a trial out. If they do not, have one as soon as the gang has cooled down."""
+        unit, now = group.head, self._cluster.now
+        gang = self._gang(unit)
+        turn, size = self._next_turn(gang), gang.size(self._cluster)
+        if turn <= now and isinstance(size, int) and gang.tried_with == (size, gang.started, gang.existing):
+            most = yield from most_that_fit(self._parts, unit.pods, preempting=True)
+            if gang.started + most < size:  # A trial would only bring its message up to date.
+                turn = max(turn, unit.failed_at + _STALE_MESSAGE_SECONDS)
+        if turn <= now:
+            self._queue.activate(unit, "ClusterChanged", is_retry=True)
         else:
             self._queue.hasten(unit, turn)
             self._queue.settle(group)
@@ -115,7 +132,11 @@ class GangDecisions:
             raise LookupError(f"{pod.key} is not pending")
         if gang.key not in plans:
             plan, status = yield from self._plan(gang, random, may_preempt=True)
-            rows = {member.uid: row for member, row in plan.assignments} if plan and plan.complete else {}
+            rows = (
+                {member.uid: self._cluster.nodes.row_of(name) for member, name in plan.assignments}
+                if plan and plan.complete
+                else {}
+            )
             plans[gang.key] = rows, tuple(plan.evictions) if plan and rows else (), status
         rows, evictions, status = plans[gang.key]
         actions: tuple[Action, ...]
@@ -151,7 +172,7 @@ class GangDecisions:
             if unit.group:
                 self._queue.check_again(unit.group)
             elif unit.state == ACTIVE and unit.urgent != was_urgent:
-                self._queue.activate(unit, "GangChanged")
+                self._queue.activate(unit, "GangChanged", is_retry=unit.is_retry)
 
     def _suffices(self, gang: Gang, members: int) -> bool:
         size = gang.size(self._cluster)
@@ -198,16 +219,14 @@ class GangDecisions:
 
     def _start(self, plan: GangPlan, unit: Unit) -> Work[Bind]:
         placed = []
-        try:
-            for pod, row in plan.assignments:
-                entry, verdict = unit.entries[pod.uid], self._parts.judge(pod)
-                placed.append((occupy(verdict, row, entry.attempts, entry.queued_at), verdict))
-                yield
-        except (RuleError, GeneratorExit):
-            for placement, verdict in placed:
-                self._cluster.remove_pod(placement.pod.uid)
-                verdict.unreserve()
-            raise
+        with self._parts.trial() as trial:
+            for pod, node_name in plan.assignments:
+                entry, row = unit.entries[pod.uid], self._cluster.nodes.row_of(node_name)
+                assert row is not None
+                verdict = self._parts.judge(entry.pod)
+                placed.append((trial.place(verdict, row, entry.attempts, entry.queued_at), verdict))
+                yield None
+            trial.keep()
         for placement, verdict in placed:
             self._state.assume(placement, verdict)
         if unit.entries:  # They are beyond the gang's size, and will wait like any other pods.

@@ -37,6 +37,7 @@ class Gang:
     holds_until: float | None = None  # When its nominations lapse.
     preempts_from: float = 0.0
     cools_down_until: float = 0.0  # No trial before then.
+    tried_with: tuple[int, int, int] | None = None  # Its size, started and existing members at a trial that failed.
     message: str = ""  # From its latest trial.
     reported_at: float = -math.inf  # When all its waiting members were last given a message.
     reported: dict[str, tuple[str, str]] = field(factory=dict)  # Each waiting member's last message and nomination.

@@ -7,6 +7,7 @@ import numpy as np
 from attrs import frozen
 
 from predicates.model.pods import Pod
+from predicates.model.selectors import label_in
 from predicates.snapshot.arrays import Ints, Mask, Rows
 from predicates.snapshot.cluster import Snapshot
 
@@ -31,9 +32,9 @@ def strategies(pods: list[Pod], needed: int, cluster: Snapshot) -> list[Strategy
         for term in pod.template.affinity_terms:
             if term.attracts and term.weight is None:
                 # The first member picks the domain for all, by the merits of one node.
-                codes = cluster.nodes.label(term.topology_key).codes
-                roomiest = _roomiest_domains(cluster, pod, codes)
-                return ways + [Strategy(order, partial(_in_domain, codes, code)) for code in roomiest]
+                key, column = term.topology_key, cluster.nodes.label(term.topology_key)
+                roomiest = [str(column.values[code]) for code in _roomiest_domains(cluster, pod, column.codes)]
+                return ways + [Strategy(order, partial(_in_domain, cluster, key, name)) for name in roomiest]
     return ways
 
 
@@ -70,5 +71,5 @@ def _roomiest_domains(cluster: Snapshot, pod: Pod, codes: Ints) -> list[int]:
     return [code for code in np.argsort(-room).tolist() if code and room[code] > 0][:_MAX_DOMAINS]
 
 
-def _in_domain(codes: Ints, code: int, _pod: Pod, rows: Rows) -> Mask:
-    return np.equal(codes[rows], code)
+def _in_domain(cluster: Snapshot, key: str, name: str, _pod: Pod, rows: Rows) -> Mask:
+    return cluster.nodes.matching(label_in(key, [name]), rows)

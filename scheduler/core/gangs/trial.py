@@ -1,27 +1,30 @@
-"""Try a whole gang on the snapshot and roll it back, so that a gang which does not fit holds nothing."""
+"""Try a whole gang on the snapshot and take it back, so that a gang which does not fit holds nothing.
 
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack, closing
+The search may be set aside between any two members, so a plan is only believed once it has been confirmed in one go.
+"""
+
+from collections.abc import Hashable
+from contextlib import closing
 from random import Random
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.rule import Withdrawal
-from scheduler.core.actions import Evict, Work
+from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work
+from scheduler.core.counting import most_that_fit
 from scheduler.core.findings import Candidate
 from scheduler.core.gangs.strategies import Strategy, strategies
 from scheduler.core.parts import Parts
-from scheduler.core.placement import changes_at, choose, nominated_row, occupy, relevant_changes
-
-_Assign = Callable[[Verdict, int], None]
+from scheduler.core.placement import changes_at, choose, nominated_row, relevant_changes
+from scheduler.core.trial import Trial
 
 
 @define(eq=False)
 class GangPlan:
     needed: int
-    assignments: list[tuple[Pod, int]] = field(factory=list)  # Each member that has a place, and its row.
+    assignments: list[tuple[Pod, str]] = field(factory=list)  # Each member that has a place, and its node.
     evictions: list[Evict] = field(factory=list)
     withdrawals: dict[str, Withdrawal] = field(factory=dict)  # By pod UID.
     fitting: int = 0  # How many fit with nobody evicted.
@@ -37,9 +40,9 @@ class GangPlan:
 
 class GangTrial:
     def __init__(self, parts: Parts, random: Random) -> None:
-        self._cluster, self._judge, self._preemption, self._random = (
+        self._parts, self._cluster, self._preemption, self._random = (
+            parts,
             parts.state.cluster,
-            parts.judge,
             parts.preemption,
             random,
         )
@@ -52,62 +55,71 @@ class GangTrial:
             if plans[-1].complete:
                 return plans[-1]
         best = max(plans, key=lambda plan: plan.fitting)
-        if may_preempt and not best.withdrawals and any(map(self._preemption.is_possible, pods)):
+        may_preempt = may_preempt and not best.withdrawals and any(map(self._preemption.is_possible, pods))
+        if may_preempt and (yield from most_that_fit(self._parts, pods, preempting=True)) >= needed:
             plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
-            if plans[-1].complete and (yield from self._outlasts_its_victims(plans[-1])):
+            if plans[-1].complete:
                 return plans[-1]
         best.looks = sum(plan.looks for plan in plans)
         for pod in pods:  # A member that did fit may get another place, and so make way for one that did not.
-            best.reads |= relevant_changes(self._judge(pod))
-            yield
+            best.reads |= relevant_changes(self._parts.judge(pod))
+            yield MAY_SET_ASIDE
         return best
 
     def _measured(self, strategy: Strategy, needed: int, *, preempt: bool) -> Work[GangPlan]:
-        plan = GangPlan(needed)
+        plan, was_set_aside = GangPlan(needed), False
         with closing(self._try(strategy, plan, preempt=preempt)) as work:
-            for _ in work:
-                plan.looks += 1
-                yield
+            for may_set_aside in work:
+                plan.looks, version = plan.looks + 1, self._cluster.versions.now
+                yield may_set_aside
+                was_set_aside |= self._cluster.versions.now != version
+        # One member's victim may also be what an earlier member's affinity or spread relied on.
+        if plan.complete and (was_set_aside or plan.evictions):
+            yield from self._confirm(plan)
         return plan
 
     def _try(self, strategy: Strategy, plan: GangPlan, *, preempt: bool) -> Work[None]:
-        with self._cluster.trial(), ExitStack() as reservations:
-
-            def assign(verdict: Verdict, row: int) -> None:
-                occupy(verdict, row)
-                reservations.callback(verdict.unreserve)
-                plan.assignments.append((verdict.pod, row))
-
-            left = yield from self._fill(strategy.order, strategy, plan, assign)
+        with self._parts.trial() as trial:
+            left = yield from self._fill(strategy.order, strategy, plan, trial)
             # A member that follows another, by affinity or spread, may fit now that the others are in.
             while left and not plan.complete and plan.fitting < len(plan.assignments):
                 plan.fitting = len(plan.assignments)
-                left = yield from self._fill(left, strategy, plan, assign)
+                left = yield from self._fill(left, strategy, plan, trial)
             plan.fitting = len(plan.assignments)
             if preempt:
-                yield from self._make_room(left, plan, assign)
+                yield from self._make_room(left, plan, trial)
 
-    def _outlasts_its_victims(self, plan: GangPlan) -> Work[bool]:
-        """One member's victim may be what an earlier member's affinity or spread relied on."""
-        with self._cluster.trial(), ExitStack() as reservations:
-            for eviction in plan.evictions:
-                for victim in eviction.victims:
-                    self._cluster.suppose_evicted(victim.uid)
-            for pod, row in plan.assignments:
-                verdict = self._judge(pod)
-                if verdict.refusal_at(row):
-                    return False
-                occupy(verdict, row)
-                reservations.callback(verdict.unreserve)
-                yield
-        return True
+    def _confirm(self, plan: GangPlan) -> Work[None]:
+        """Keep the assignments that hold now. A member that evicts nobody may move, if its node has been taken."""
+        assignments, plan.assignments, evictions, plan.evictions = plan.assignments, [], plan.evictions, []
+        claimants, earlier = {eviction.claimant.uid for eviction in evictions}, list[Pod]()
+        with self._parts.trial() as trial:
+            for eviction in evictions:
+                if victims := [pod for each in eviction.victims if (pod := self._cluster.placed.get(each.uid))]:
+                    if not self._preemption.are_lawful(eviction.claimant, victims, earlier):
+                        return
+                    plan.evictions.append(evolve(eviction, victims=tuple(victims)))
+                    trial.evict(victims)
+                    earlier += victims
+                    yield None
+            for pod, node_name in assignments:
+                verdict, row = self._parts.judge(pod), self._cluster.nodes.row_of(node_name)
+                if row is None or verdict.refusal_at(row):
+                    if pod.uid in claimants:
+                        plan.assignments.clear()
+                        return
+                    row = choose(verdict, self._random)
+                if row is not None:
+                    _assign(plan, trial, verdict, row)
+                yield None
+        plan.fitting = min(plan.fitting, len(plan.assignments))
 
-    def _fill(self, pods: list[Pod], strategy: Strategy, plan: GangPlan, assign: _Assign) -> Work[list[Pod]]:
+    def _fill(self, pods: list[Pod], strategy: Strategy, plan: GangPlan, trial: Trial) -> Work[list[Pod]]:
         """Place whoever fits, and return the rest."""
         left: list[Pod] = []
         stuck = set[Hashable]()
         for pod in pods:
-            verdict = self._judge(pod)
+            verdict = self._parts.judge(pod)
             yield from verdict.work_ahead()
             # Where a sibling has failed, only the room that is held for this member can make a difference.
             row = (
@@ -116,7 +128,7 @@ class GangTrial:
                 else choose(verdict, self._random, None, strategy.favours)
             )
             if row is not None:
-                assign(verdict, row)
+                _assign(plan, trial, verdict, row)
             elif verdict.key in stuck:
                 left.append(pod)
             else:
@@ -127,16 +139,15 @@ class GangTrial:
                     plan.withdrawals[pod.uid] = withdrawal
                 plan.changes_at = min(filter(None, (plan.changes_at, changes_at(verdict))), default=None)
                 left.append(pod)
-            yield
+            yield MAY_SET_ASIDE
         return left
 
-    def _make_room(self, pods: list[Pod], plan: GangPlan, assign: _Assign) -> Work[None]:
-        cluster, hopeless = self._cluster, set[Hashable]()
-        victims: list[Pod] = []
+    def _make_room(self, pods: list[Pod], plan: GangPlan, trial: Trial) -> Work[None]:
+        hopeless, victims = set[Hashable](), list[Pod]()
         for pod in pods:
             if plan.complete or not self._preemption.is_possible(pod):
                 continue
-            verdict = self._judge(pod)
+            verdict = self._parts.judge(pod)
             if verdict.key in hopeless:
                 continue
             row = choose(verdict, self._random)  # An earlier member's victims may have left room for two.
@@ -145,11 +156,14 @@ class GangTrial:
                 if not isinstance(found, Candidate):
                     hopeless.add(verdict.key)
                     continue
-                for victim in found.victims:
-                    cluster.suppose_evicted(victim.uid)
+                trial.evict(found.victims)
                 victims += found.victims
                 plan.evictions.append(self._preemption.eviction(pod, found))
-                row = cluster.nodes.row_of(found.node_name)
+                row = self._cluster.nodes.row_of(found.node_name)
                 assert row is not None
-            assign(verdict, row)
-            yield
+            _assign(plan, trial, verdict, row)
+            yield MAY_SET_ASIDE
+
+
+def _assign(plan: GangPlan, trial: Trial, verdict: Verdict, row: int) -> None:
+    plan.assignments.append((verdict.pod, trial.place(verdict, row).node_name))

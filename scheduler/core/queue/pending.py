@@ -1,10 +1,11 @@
 """The units that wait for a decision.
 
     added -> active -> taken -> (assumed, bound or deleted: gone)
-               ^         |-> unschedulable: no fit. A requeue check makes it active, or sends it to back-off
+               ^         |-> unschedulable: no fit. A requeue check makes it active, now or after its back-off
                '-- back-off <-' an error
 
-A group's requeue check falls due after a change that could help it, and takes its turn among the active units.
+An attempt that is set aside leaves its unit active. A group's requeue check falls due after a change that could help
+it, and takes its turn among the active units.
 """
 
 from collections import Counter
@@ -13,24 +14,21 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 
 from predicates.model.pods import Pod
-from scheduler.core.queue.order import Order
+from scheduler.core.queue.turns import Turn, Turns
 from scheduler.core.queue.units import ACTIVE, BACKOFF, TAKEN, UNSCHEDULABLE, Entry, Group, Unit
 
 MAX_UNSCHEDULABLE_SECONDS = 300.0  # The backstop, should a helpful change ever go unnoticed.
-
-_Item = tuple[bool, tuple[int, float, int], int, Unit | Group]
 
 
 class SchedulingQueue:
     def __init__(self, initial_backoff: float, max_backoff: float) -> None:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
-        self.order = Order()
+        self.turns = Turns()
         self.entries: dict[str, Entry] = {}
         self.units: dict[Hashable, Unit] = {}
         self.groups: dict[Hashable, Group] = {}
         self.sizes: Counter[str] = Counter()  # Pods by state.
         self.arrivals: Counter[tuple[str, str]] = Counter()  # By state and cause.
-        self._lanes: dict[Hashable, list[_Item]] = {}
         self._timers: list[tuple[float, int, Unit]] = []
         self._settled: dict[int, dict[Group, None]] = {}  # The groups with no check due, by what they read.
         self._changed_at: dict[int, int] = {}  # When each combination of changes last happened.
@@ -64,6 +62,7 @@ class SchedulingQueue:
             del unit.entries[entry.pod.uid]
             self.sizes[unit.state] -= 1
             entry.unit = None
+            self.abandon(unit)
             if not unit.entries:
                 if unit.state != TAKEN:
                     self._move(unit, TAKEN)
@@ -71,44 +70,42 @@ class SchedulingQueue:
 
     def attempt(self, unit: Unit, now: float) -> None:
         unit.attempts += 1
-        unit.failed_at = now
+        unit.failed_at, unit.attempted_at = now, next(self._tickets)
         for entry in unit.entries.values():
             entry.attempts += 1
 
-    def pop(self, now: float) -> Unit | Group | None:
+    def abandon(self, unit: Unit) -> None:
+        """Drop the unit's unfinished attempt, which was about other pods than it now has."""
+        if attempt := unit.set_aside:
+            unit.set_aside = None
+            attempt.close()
+
+    def pop(self, now: float) -> Turn | None:
         """A unit, which is then taken, or a group to check, which must then be woken or `settle`d."""
         while self._timers and self._timers[0][0] <= now:
             _, ticket, unit = heappop(self._timers)
             if ticket == unit.ticket:
-                self.activate(unit, "BackoffComplete" if unit.state == BACKOFF else "UnschedulableTimeout")
-        if not self.has_turn():
-            return None
-        if len(self._lanes) == 1:
-            (heap,) = self._lanes.values()
-        else:
-            heap = self._lanes[self.order.pick({lane: each[0][3].head for lane, each in self._lanes.items()})]
-        item = heappop(heap)[3]
-        if isinstance(item, Unit):
-            self._move(item, TAKEN)
-        return item
+                cause = (
+                    "BackoffComplete" if now < unit.failed_at + MAX_UNSCHEDULABLE_SECONDS else "UnschedulableTimeout"
+                )
+                self.activate(unit, cause, is_retry=True)
+        turn = self.turns.pop(now)
+        if isinstance(turn, Unit):
+            self._move(turn, TAKEN)
+        return turn
 
-    def has_turn(self) -> bool:
-        """Whether a unit is active or a check is due."""
-        for lane, heap in list(self._lanes.items()):
-            while heap and heap[0][2] != heap[0][3].ticket:
-                heappop(heap)
-            if not heap:
-                del self._lanes[lane]
-        return bool(self._lanes)
-
-    def activate(self, unit: Unit, cause: str) -> None:
+    def activate(self, unit: Unit, cause: str | None, *, is_retry: bool = False) -> None:
         self._move(unit, ACTIVE, cause)
+        unit.is_retry = is_retry
         self._push(unit)
 
     def back_off(self, unit: Unit, cause: str) -> None:
         self._move(unit, BACKOFF, cause)
-        delay = min(self._initial_backoff * 2 ** min(max(unit.attempts - 1, 0), 32), self._max_backoff)
-        self._set_timer(unit, unit.failed_at + delay)
+        self._set_timer(unit, self.backoff_end(unit))
+
+    def backoff_end(self, unit: Unit) -> float:
+        doublings = min(max(unit.attempts - 1, 0), 32)
+        return unit.failed_at + min(self._initial_backoff * 2.0**doublings, self._max_backoff)
 
     def set_unschedulable(
         self, unit: Unit, key: Hashable, reads: int, reasons: frozenset[str] = frozenset(), until: float | None = None
@@ -117,10 +114,15 @@ class SchedulingQueue:
         self._move(unit, UNSCHEDULABLE, "ScheduleAttemptFailure")
         group = unit.group = self.groups.get(key) or self.groups.setdefault(key, Group(key, reads, reasons, 0))
         group.units[unit.key] = unit
+        if unit.rank < group.head.rank:
+            group.units.move_to_end(unit.key, last=False)
         if group.ticket:
             group.reads |= reads
         else:
             self.settle(group, reads)
+        if self.changes_since(unit.attempted_at) & reads:  # While its attempt was set aside.
+            group.checked_at = min(group.checked_at, unit.attempted_at)
+            self.check_again(group)
         backstop = unit.failed_at + MAX_UNSCHEDULABLE_SECONDS
         self._set_timer(unit, backstop if until is None else min(until, backstop))
         return group
@@ -139,10 +141,10 @@ class SchedulingQueue:
             group.ticket = next(self._tickets)
             self._push(group)
 
-    def changes_since_check(self, group: Group) -> int:
+    def changes_since(self, moment: int) -> int:
         changes = 0
         for kinds, tick in self._changed_at.items():
-            changes |= kinds if tick > group.checked_at else 0
+            changes |= kinds if tick > moment else 0
         return changes
 
     def settle(self, group: Group, reads: int = 0) -> None:
@@ -151,9 +153,9 @@ class SchedulingQueue:
         group.reads, group.ticket, group.checked_at = group.reads | reads, 0, next(self._tickets)
         self._settled.setdefault(group.reads, {})[group] = None
 
-    def wake(self, group: Group, cause: str, *, at_once: bool = True) -> None:
+    def wake(self, group: Group, cause: str) -> None:
         for unit in list(group.units.values()):
-            (self.activate if at_once else self.back_off)(unit, cause)
+            self.activate(unit, cause)
 
     def hasten(self, unit: Unit, when: float) -> None:
         """Have an unschedulable unit become active by then."""
@@ -165,9 +167,8 @@ class SchedulingQueue:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else None
 
-    def _push(self, item: Unit | Group) -> None:
-        unit = item.head
-        heappush(self._lanes.setdefault(self.order.lane(unit), []), (not unit.urgent, unit.rank, item.ticket, item))
+    def _push(self, turn: Turn) -> None:
+        self.turns.push(turn)
         self._count_push()
 
     def _set_timer(self, unit: Unit, when: float) -> None:
@@ -176,6 +177,8 @@ class SchedulingQueue:
         self._count_push()
 
     def _move(self, unit: Unit, state: str, cause: str | None = None) -> None:
+        if unit.set_aside and state not in (ACTIVE, TAKEN):
+            self.abandon(unit)
         if group := unit.group:
             del group.units[unit.key]
             if not group.units:
@@ -199,9 +202,6 @@ class SchedulingQueue:
         self._pushes += 1
         if self._pushes > 2 * len(self.units) + 256:
             self._pushes = 0
-            for heap in self._lanes.values():
-                heap[:] = [item for item in heap if item[2] == item[3].ticket]
-                heapify(heap)
-            self._lanes = {lane: heap for lane, heap in self._lanes.items() if heap}
+            self.turns.compact()
             self._timers[:] = [item for item in self._timers if item[1] == item[2].ticket]
             heapify(self._timers)

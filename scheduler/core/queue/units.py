@@ -1,13 +1,20 @@
 """What the queue holds. A unit is the pods that are decided together, which is usually one."""
 
+from collections import OrderedDict
 from collections.abc import Hashable
+from typing import Protocol
 
 from attrs import define, field
 
 from predicates.model.pods import Pod
+from scheduler.core.findings import NoCandidate
 
 # The states of a unit. The first three are also its pods' label in the metrics.
 ACTIVE, BACKOFF, UNSCHEDULABLE, TAKEN = "active", "backoff", "unschedulable", "taken"
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
 
 
 @define(eq=False)
@@ -32,6 +39,9 @@ class Unit:
     failed_at: float = 0.0
     due_at: float = 0.0  # Its earliest timer, while it is unschedulable or backing off.
     urgent: bool = False  # It goes ahead of every priority.
+    is_retry: bool = False  # It is active with no proof that it fits.
+    attempted_at: int = 0  # By the queue's count of changes.
+    set_aside: "Closable | None" = None  # Its unfinished attempt.
     group: "Group | None" = None
 
     @property
@@ -55,7 +65,8 @@ class Group:
     reads: int  # The kinds of change that could help.
     reasons: frozenset[str]
     checked_at: int  # By the queue's count of changes.
-    units: dict[Hashable, Unit] = field(factory=dict)
+    units: OrderedDict[Hashable, Unit] = field(factory=OrderedDict)
+    failure: NoCandidate | None = None  # Of the latest search for victims, which its other units need not repeat.
     ticket: int = 0  # Not 0 while its check is due.
 
     @property

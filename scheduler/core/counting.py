@@ -1,0 +1,60 @@
+"""Upper bounds on how many pods fit, from columns alone. They rule work out, and never place anything."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+
+from predicates.evaluation.pipeline import Verdict
+from predicates.model.pods import Pod
+from predicates.rule import Requested, RuleError
+from predicates.snapshot.arrays import Rows, row_count
+from scheduler.core.actions import Work
+from scheduler.core.parts import Parts
+from scheduler.core.queue.units import Unit
+
+
+def most_that_fit(parts: Parts, pods: list[Pod], *, preempting: bool) -> Work[int]:
+    """Pods of one template are counted together, by the rules that see no more than that."""
+    cluster, total = parts.state.cluster, 0
+    examples: dict[Hashable, Pod] = {}
+    sizes = Counter[Hashable]()
+    for pod in pods:
+        key = pod.template, pod.claims, pod.scheduler_name, pod.priority, pod.may_preempt
+        examples.setdefault(key, pod)
+        sizes[key] += 1
+    for shape, pod in examples.items():
+        requested: Requested = cluster.load.requested
+        if preempting and parts.preemption.is_possible(pod):
+            requested = (yield from parts.preemption.reclaimable(pod)).remaining
+        verdict = parts.judge(pod)
+        if verdict.rejection:
+            total += sizes[shape] if verdict.rejection[0].sees_labels else 0
+            continue
+        verdict.feasible()
+        allowed = np.ones(len(cluster.nodes), bool)
+        for result in verdict.filters:
+            if result.refused is not None and not (result.stage.reads_pods or result.stage.sees_labels):
+                allowed &= ~result.refused
+        total += _copies(verdict, np.flatnonzero(allowed), requested, sizes[shape])
+        yield None
+    return total
+
+
+def contests(parts: Parts, waiting: Unit, alike: int, passing: Unit) -> bool:
+    """Whether `passing` might take room in which `waiting` could start now, given that so many pods like it wait."""
+    try:
+        verdict = parts.judge(waiting.first.pod)
+        rows, needed = verdict.feasible(), len(waiting.entries)
+    except RuleError:
+        return False
+    is_scarce = 0 < row_count(rows) < alike + len(passing.entries)
+    return is_scarce and _copies(verdict, rows, verdict.cluster.load.requested, needed) == needed
+
+
+def _copies(verdict: Verdict, rows: Rows, requested: Requested, most: int) -> int:
+    copies = np.full(row_count(rows), most)
+    for result in verdict.filters:
+        if (limit := result.stage.rule.copies(result.want, verdict.cluster, rows, requested)) is not None:
+            np.minimum(copies, limit, out=copies)
+    return min(most, int(copies.sum()))

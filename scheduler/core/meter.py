@@ -1,0 +1,89 @@
+"""Time each turn, charge its namespace for what placed nothing, and set aside an attempt that has had its slice."""
+
+from collections.abc import Callable
+
+from scheduler.core.actions import Bind, Decision, Work
+from scheduler.core.counting import contests
+from scheduler.core.parts import Parts
+from scheduler.core.queue.turns import Turn, account_of
+from scheduler.core.queue.units import ACTIVE, Unit
+from scheduler.core.trial import Trial
+
+Clock = Callable[[], float]
+
+_SLICE_SECONDS = 0.02
+_ORDINARY_SECONDS = 0.005  # Placing a pod is free up to this much, which also covers the clock's noise.
+
+
+class Meter:
+    def __init__(self, parts: Parts, clock: Clock) -> None:
+        self._parts, self._clock, self._queue = parts, clock, parts.state.queue
+        self._queue.turns.contests = self._contests
+
+    def run(self, turn: Turn, work: Work[Decision | None]) -> Work[Decision | None]:
+        """`work` is left unstarted if the turn has an attempt to resume."""
+        queue, share, now = self._queue, self._queue.turns.share, self._parts.state.cluster.now
+        account, active, decision = account_of(turn), queue.sizes[ACTIVE], None
+        attempt = turn.set_aside if isinstance(turn, Unit) else None
+        if not isinstance(attempt, _Attempt):
+            attempt = _Attempt(work, self._parts.open_trials, self._clock)
+        turn.head.set_aside = None
+        try:
+            decision = yield from attempt.run()
+        finally:
+            seconds = attempt.seconds
+            if decision and decision.actions and isinstance(bind := decision.actions[0], Bind):
+                share.placed_at, seconds = now, seconds - _ORDINARY_SECONDS * len(bind.placements)
+            elif not isinstance(turn, Unit) and queue.sizes[ACTIVE] > active:  # A check that woke something.
+                seconds -= _ORDINARY_SECONDS
+            if seconds > 0:
+                share.advance(now)
+                share.charge(account, seconds)
+            if queue.turns.was_contest:
+                share.charge_contest(attempt.seconds)
+        if attempt.is_set_aside:
+            turn.head.set_aside = attempt
+            queue.activate(turn.head, None, is_retry=True)
+        return decision
+
+    def _contests(self, waiting: Unit, alike: int, passing: Unit) -> bool:
+        started = self._clock()
+        answer = contests(self._parts, waiting, alike, passing)
+        self._queue.turns.share.charge_contest(self._clock() - started)
+        return answer
+
+
+class _Attempt:
+    def __init__(self, work: Work[Decision | None], open_trials: list[Trial], clock: Clock) -> None:
+        self.is_set_aside = False
+        self.seconds = 0.0  # Of its latest run, without the time that other tasks had meanwhile.
+        self._work, self._open_trials, self._clock = work, open_trials, clock
+        self._withdrawn: list[Trial] = []
+
+    def run(self) -> Work[Decision | None]:
+        clock, resumed = self._clock, self._clock()
+        self.is_set_aside, self.seconds = False, 0.0
+        try:
+            for trial in self._withdrawn:
+                trial.restore()
+            # A large trial is costly to withdraw and restore, so it gets a slice in proportion.
+            limit = _SLICE_SECONDS + (3 * (clock() - resumed) if self._withdrawn else 0)
+            while not (next(self._work) and self.seconds + clock() - resumed > limit):
+                self.seconds += clock() - resumed
+                yield None
+                resumed = clock()
+            self._withdrawn = list(self._open_trials)
+            for trial in reversed(self._withdrawn):
+                trial.withdraw()
+            self.is_set_aside = True
+            return None
+        except StopIteration as done:
+            decision: Decision | None = done.value
+            return decision
+        finally:
+            self.seconds += clock() - resumed
+            if not self.is_set_aside:
+                self.close()
+
+    def close(self) -> None:
+        self._work.close()

@@ -1,0 +1,79 @@
+"""Charge the deciding time that places nothing to the namespace that caused it, and say who has had enough.
+
+Debts are paid off as time passes, together at a fixed share of it and each at an equal part of that share.
+"""
+
+from collections import defaultdict
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple
+
+# Each is limited apart, so that a namespace's stuck pods do not delay its new ones, nor its searches its checks.
+ATTEMPTS, CHECKS, RETRIES, BINDS = "attempts", "checks", "retries", "binds"
+
+_BUSY_SHARE = 0.2  # While other pods are being placed.
+_IDLE_SHARE = 0.8
+_BUSY_SECONDS = 0.25
+_BURST_SECONDS = 0.1  # How much debt the accounts may have between them before any is limited.
+_CONTEST_SHARE = 0.1
+_CONTEST_BURST_SECONDS = 0.3
+
+
+class Account(NamedTuple):
+    namespace: str
+    work: str
+
+
+class TimeShare:
+    def __init__(self) -> None:
+        self.charged: dict[str, float] = defaultdict(float)  # Seconds by namespace.
+        self.placed_at = -_BUSY_SECONDS  # When a pod was last placed.
+        # `_paid` is what each debtor has paid off so far, so an account is clear once that reaches its entry here.
+        self.clear_at: dict[Account, float] = {}
+        self._paid = self._now = self._contest_debt = 0.0
+        self._soonest: list[tuple[float, Account]] = []
+
+    def advance(self, now: float) -> None:
+        elapsed, self._now = now - self._now, now
+        self._contest_debt = max(0.0, self._contest_debt - elapsed * _CONTEST_SHARE)
+        payment = elapsed * self._share()
+        while self._soonest:
+            clear_at, account = self._soonest[0]
+            if self.clear_at.get(account) == clear_at:
+                owed = (clear_at - self._paid) * len(self.clear_at)
+                if owed > payment:
+                    self._paid += payment / len(self.clear_at)
+                    return
+                payment, self._paid = payment - owed, clear_at
+                del self.clear_at[account]
+            heappop(self._soonest)
+
+    def charge(self, account: Account, seconds: float) -> None:
+        """Work that ran although its account was limited does not add up, since it kept nobody waiting."""
+        self.charged[account.namespace] += seconds
+        start = min(self.clear_at.get(account, self._paid), self._paid + self._allowance())
+        self.clear_at[account] = start + seconds
+        heappush(self._soonest, (start + seconds, account))
+        if len(self._soonest) > 2 * len(self.clear_at) + 256:
+            self._soonest = [(moment, each) for each, moment in self.clear_at.items()]
+            heapify(self._soonest)
+
+    def excess(self, account: Account) -> float:
+        """Above 0 while the account is limited."""
+        return self.clear_at.get(account, self._paid) - self._paid - self._allowance()
+
+    def free_at(self, account: Account) -> float:
+        return self._now + max(0.0, self.excess(account)) * len(self.clear_at) / self._share()
+
+    @property
+    def may_contest(self) -> bool:
+        """Whether there is time to let limited work go first for the sake of its priority."""
+        return self._contest_debt < _CONTEST_BURST_SECONDS
+
+    def charge_contest(self, seconds: float) -> None:
+        self._contest_debt += seconds
+
+    def _allowance(self) -> float:
+        return _BURST_SECONDS / max(1, len(self.clear_at))
+
+    def _share(self) -> float:
+        return _BUSY_SHARE if self._now - self.placed_at < _BUSY_SECONDS else _IDLE_SHARE

@@ -1,0 +1,119 @@
+"""The active units and the due checks, in the order of their turns.
+
+A turn whose account is limited is deferred, and others pass it. It goes first all the same where the turn that would
+pass it has a lower priority and might take room that it could use.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable
+from heapq import heapify, heappop, heappush, nsmallest
+from typing import TypeVar
+
+from scheduler.core.queue.order import Order
+from scheduler.core.queue.time_share import ATTEMPTS, BINDS, CHECKS, RETRIES, Account, TimeShare
+from scheduler.core.queue.units import Group, Unit
+
+K = TypeVar("K")
+
+Turn = Unit | Group
+# Whether the last unit might take room in which the first could start, given that so many pods like it wait.
+Contests = Callable[[Unit, int, Unit], bool]
+
+_Item = tuple[bool, tuple[int, float, int], int, Turn]
+
+_CONTESTANTS = 2
+_SHORTEST_WAIT_SECONDS = 0.001
+
+
+def account_of(turn: Turn) -> Account:
+    work = CHECKS if isinstance(turn, Group) else RETRIES if turn.is_retry else ATTEMPTS
+    return Account(turn.head.first.pod.namespace, work)
+
+
+class Turns:
+    def __init__(self) -> None:
+        self.order = Order()
+        self.share = TimeShare()
+        self.contests: Contests = lambda *_: False
+        self.paused: Collection[str] = ()  # The namespaces that have all the binds under way that they may.
+        self.deferred_at: dict[Account, float] = {}  # When each account last had a turn deferred.
+        self.was_contest = False  # Whether the last turn was taken out of its account's time.
+        self._lanes: dict[Hashable, list[_Item]] = {}
+        self._deferred: dict[Account, list[_Item]] = {}
+
+    def push(self, turn: Turn) -> None:
+        unit = turn.head
+        heappush(self._lanes.setdefault(self.order.lane(unit), []), (not unit.urgent, unit.rank, turn.ticket, turn))
+
+    def pop(self, now: float) -> Turn | None:
+        self.was_contest = False
+        if not (self.share.clear_at or self._deferred or self.paused):
+            return heappop(heap)[3] if (heap := self._next_lane()) else None
+        self.share.advance(now)
+        if (account := self._least_indebted(_trimmed(self._deferred))) and self.share.excess(account) <= 0:
+            self.push(heappop(self._deferred[account])[3])
+        while heap := self._next_lane():
+            turn = heap[0][3]
+            account = account_of(turn)
+            if account.work != CHECKS and account.namespace in self.paused:
+                account = Account(account.namespace, BINDS)
+            elif self.share.excess(account) <= 0:
+                return self._contestant(turn) or heappop(heap)[3]
+            self.deferred_at[account] = now
+            heappush(self._deferred.setdefault(account, []), heappop(heap))
+        # A pod has one first attempt, so those need no pacing once nobody else waits.
+        account = self._least_indebted(each for each in _trimmed(self._deferred) if each.work == ATTEMPTS)
+        return heappop(self._deferred[account])[3] if account else None
+
+    def next_at(self, now: float) -> float | None:
+        if _trimmed(self._lanes):
+            return now
+        if not (account := self._least_indebted(_trimmed(self._deferred))):
+            return None
+        if self.share.excess(account) <= 0 or self._least_indebted(a for a in self._deferred if a.work == ATTEMPTS):
+            return now
+        return max(self.share.free_at(account), now + _SHORTEST_WAIT_SECONDS)
+
+    def forget_namespaces(self, is_gone: Callable[[str], bool]) -> None:
+        self.deferred_at = {each: moment for each, moment in self.deferred_at.items() if not is_gone(each.namespace)}
+        for name in list(filter(is_gone, self.share.charged)):
+            del self.share.charged[name]
+
+    def compact(self) -> None:
+        for heap in (*self._lanes.values(), *self._deferred.values()):
+            heap[:] = [item for item in heap if item[2] == item[3].ticket]
+            heapify(heap)
+        _trimmed(self._lanes)
+        _trimmed(self._deferred)
+
+    def _next_lane(self) -> list[_Item] | None:
+        if len(lanes := _trimmed(self._lanes)) > 1:
+            return lanes[self.order.pick({lane: heap[0][3].head for lane, heap in lanes.items()})]
+        return next(iter(lanes.values()), None)
+
+    def _least_indebted(self, accounts: Iterable[Account]) -> Account | None:
+        free = (each for each in accounts if each.work == CHECKS or each.namespace not in self.paused)
+        return min(free, key=lambda each: self.share.clear_at.get(each, 0.0), default=None)
+
+    def _contestant(self, turn: Turn) -> Turn | None:
+        if isinstance(turn, Unit) and self._deferred and self.share.may_contest:
+            above = [heap for heap in _trimmed(self._deferred).values() if heap[0][1][0] < turn.rank[0]]
+            for heap in nsmallest(_CONTESTANTS, above, key=lambda heap: heap[0][1]):
+                first = heap[0][3]
+                alike = len(heap) * len(first.head.entries) * (len(first.units) if isinstance(first, Group) else 1)
+                if self.contests(first.head, alike, turn):
+                    self.was_contest = True
+                    return heappop(heap)[3]
+        return None
+
+
+def _trimmed(heaps: dict[K, list[_Item]]) -> dict[K, list[_Item]]:
+    """With no dead item at the top of a heap, and no empty heap."""
+    emptied = []
+    for key, heap in heaps.items():
+        while heap and heap[0][2] != heap[0][3].ticket:
+            heappop(heap)
+        if not heap:
+            emptied.append(key)
+    for key in emptied:
+        del heaps[key]
+    return heaps
