@@ -11,7 +11,6 @@ from predicates.rule import Requested, RuleError
 from predicates.snapshot.arrays import Rows, row_count
 from scheduler.core.actions import Work
 from scheduler.core.parts import Parts
-from scheduler.core.queue.units import Unit
 
 
 def most_that_fit(parts: Parts, pods: list[Pod], *, preempting: bool) -> Work[int]:
@@ -41,15 +40,14 @@ def most_that_fit(parts: Parts, pods: list[Pod], *, preempting: bool) -> Work[in
     return total
 
 
-def contests(parts: Parts, waiting: Unit, alike: int, passing: Unit) -> bool:
-    """Whether `passing` might take room in which `waiting` could start now, given that so many pods like it wait."""
+def nodes_to_start_on(parts: Parts, pods: list[Pod]) -> int:
+    """How many nodes would take the first of these pods now, or 0 if those could not take them all."""
     try:
-        verdict = parts.judge(waiting.first.pod)
-        rows, needed = verdict.feasible(), len(waiting.entries)
+        verdict = parts.judge(pods[0])
+        rows = verdict.feasible()
     except RuleError:
-        return False
-    is_scarce = 0 < row_count(rows) < alike + len(passing.entries)
-    return is_scarce and _copies(verdict, rows, verdict.cluster.load.requested, needed) == needed
+        return 0
+    return row_count(rows) if _copies(verdict, rows, verdict.cluster.load.requested, len(pods)) == len(pods) else 0
 
 
 def _copies(verdict: Verdict, rows: Rows, requested: Requested, most: int) -> int:

@@ -46,7 +46,7 @@ class Status:
     arrivals: Mapping[tuple[str, str], int]  # Moves by queue and cause.
     cache_hits: int
     cache_misses: int
-    wasted_seconds: Mapping[str, float]  # Deciding time that placed nothing, by namespace.
+    unproductive_seconds: Mapping[str, float]  # Deciding time that placed nothing, by namespace.
     limited: Mapping[tuple[str, str], float]  # When each namespace last had each sort of work deferred.
 
 

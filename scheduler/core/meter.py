@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+from predicates.snapshot.changes import POD_ARRIVED, Change
 from scheduler.core.actions import Bind, Decision, Work
-from scheduler.core.counting import contests
+from scheduler.core.counting import nodes_to_start_on
 from scheduler.core.parts import Parts
+from scheduler.core.queue.time_share import ATTEMPTS
 from scheduler.core.queue.turns import Turn, account_of
 from scheduler.core.queue.units import ACTIVE, Unit
 from scheduler.core.trial import Trial
@@ -12,6 +14,8 @@ from scheduler.core.trial import Trial
 Clock = Callable[[], float]
 
 _SLICE_SECONDS = 0.02
+_MAY_MAKE_ROOM = ~(int(Change.ALL_PODS) | POD_ARRIVED)
+_REMEMBERED = 8
 _ORDINARY_SECONDS = 0.005  # Placing a pod is free up to this much, which also covers the clock's noise.
 
 
@@ -19,6 +23,7 @@ class Meter:
     def __init__(self, parts: Parts, clock: Clock) -> None:
         self._parts, self._clock, self._queue = parts, clock, parts.state.queue
         self._queue.turns.contests = self._contests
+        self._no_room: dict[Unit, int] = {}  # When each was last found unable to start.
 
     def run(self, turn: Turn, work: Work[Decision | None]) -> Work[Decision | None]:
         """`work` is left unstarted if the turn has an attempt to resume."""
@@ -29,11 +34,11 @@ class Meter:
             attempt = _Attempt(work, self._parts.open_trials, self._clock)
         turn.head.set_aside = None
         try:
-            decision = yield from attempt.run()
+            decision = yield from attempt.run(0.0 if share.is_crowded and account.work == ATTEMPTS else _SLICE_SECONDS)
         finally:
             seconds = attempt.seconds
             if decision and decision.actions and isinstance(bind := decision.actions[0], Bind):
-                share.placed_at, seconds = now, seconds - _ORDINARY_SECONDS * len(bind.placements)
+                share.busy_at, seconds = now, seconds - _ORDINARY_SECONDS * len(bind.placements)
             elif not isinstance(turn, Unit) and queue.sizes[ACTIVE] > active:  # A check that woke something.
                 seconds -= _ORDINARY_SECONDS
             if seconds > 0:
@@ -47,10 +52,15 @@ class Meter:
         return decision
 
     def _contests(self, waiting: Unit, alike: int, passing: Unit) -> bool:
+        """Whether `passing` might take room in which `waiting` could start now, given that so many like it wait."""
+        if (found_at := self._no_room.get(waiting)) and not self._queue.changes_since(found_at) & _MAY_MAKE_ROOM:
+            return False
         started = self._clock()
-        answer = contests(self._parts, waiting, alike, passing)
+        nodes = nodes_to_start_on(self._parts, waiting.pods)
         self._queue.turns.share.charge_contest(self._clock() - started)
-        return answer
+        if not nodes:
+            self._no_room = dict(list(self._no_room.items())[-_REMEMBERED:]) | {waiting: self._queue.moment()}
+        return 0 < nodes < alike + len(passing.entries)
 
 
 class _Attempt:
@@ -60,14 +70,14 @@ class _Attempt:
         self._work, self._open_trials, self._clock = work, open_trials, clock
         self._withdrawn: list[Trial] = []
 
-    def run(self) -> Work[Decision | None]:
+    def run(self, slice_seconds: float) -> Work[Decision | None]:
         clock, resumed = self._clock, self._clock()
         self.is_set_aside, self.seconds = False, 0.0
         try:
             for trial in self._withdrawn:
                 trial.restore()
             # A large trial is costly to withdraw and restore, so it gets a slice in proportion.
-            limit = _SLICE_SECONDS + (3 * (clock() - resumed) if self._withdrawn else 0)
+            limit = slice_seconds + (3 * (clock() - resumed) if self._withdrawn else 0)
             while not (next(self._work) and self.seconds + clock() - resumed > limit):
                 self.seconds += clock() - resumed
                 yield None

@@ -21,6 +21,7 @@ from predicates.rule import Withdrawal
 from predicates.snapshot.cluster import same_wants
 from scheduler.core.actions import Bind, Placement
 from scheduler.core.inputs import BindFailed
+from scheduler.daemon.bind_share import BindShare
 from scheduler.daemon.extenders.binds import Binds
 from scheduler.daemon.extenders.client import CallError
 from scheduler.daemon.extenders.service import Extenders
@@ -51,6 +52,7 @@ class Binder:
         informers: Informers,
         client: Client,
         pre_binders: Mapping[type, PreBinder[Any]],
+        share: BindShare,
         outcomes: Outcomes,
         next_token: Callable[[], str],
         tasks: asyncio.TaskGroup,
@@ -60,13 +62,10 @@ class Binder:
         self._extenders = extenders
         self._delegated = 0  # Binds that an extender is making. A slow one must not use up the others' places.
         self.finished = Signal()
-        self._engine, self._informers, self._client, self._pre_binders = (
-            informers.engine,
-            informers,
-            client,
-            pre_binders,
-        )
+        self._engine, self._informers, self._client = informers.engine, informers, client
+        self._pre_binders = pre_binders
         self._outcomes, self._next_token, self._tasks = outcomes, next_token, tasks
+        self._share = share
         self._preparing: set[asyncio.Task[None]] = set()
         self._unobserved: deque[tuple[float, Placement]] = deque()
 
@@ -111,6 +110,7 @@ class Binder:
                 self._tasks.create_task(self._delegate(binds, placement, decided_at), name="bind by extender")
             else:
                 self.in_flight += 1
+                self._share.begin(placement)
                 self._tasks.create_task(self._finish(placement, decided_at), name="bind")
 
     async def _delegate(self, binds: Binds, placement: Placement, decided_at: float) -> None:
@@ -123,6 +123,7 @@ class Binder:
         else:
             if bound is None:
                 self.in_flight += 1
+                self._share.begin(placement)
                 await self._finish(placement, decided_at)
             else:
                 self._outcomes.timed(placement, "Bind", started, succeeded=bound)
@@ -175,6 +176,7 @@ class Binder:
                 self._outcomes.bound(placement, decided_at)
         # Not in a `finally`: a bind that was cut short is still unsettled, and must keep the Lease from release.
         self.in_flight -= 1
+        self._share.end(placement, failed=isinstance(outcome, str))
         self.finished.send()
 
     async def _release(

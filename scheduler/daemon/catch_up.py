@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 OBSERVE_SECONDS = 5.0
 _RETRY_SECONDS = 0.2
+_PATIENCE_SECONDS = 0.5
 
 
 class CatchUp:
@@ -27,6 +28,7 @@ class CatchUp:
         self._informers, self._client = informers, client
         self._tokens = (f"{identity}/{number}" for number in count(1))
         self._proven_for: int | None = None
+        self._tried: set[str] = set()  # The namespaces in which a write has failed since the last proof.
 
     @property
     def due(self) -> bool:
@@ -38,12 +40,16 @@ class CatchUp:
 
     async def attempt(self) -> None:
         informers, token, observed = self._informers, self.next_token(), asyncio.Event()
-        # Any will do, and choosing by chance gets past a pod that cannot be written to.
         waiting = [pod for pod in informers.engine.pending() if not pod.gated]
         if not waiting:
             await informers.changed.wait(_RETRY_SECONDS)
             return
-        pod, interruptions = random.choice(waiting), informers.pods.interruptions
+        # Any will do. Another namespace, and chance, get past pods that a webhook keeps us from writing to.
+        if not (untried := [pod for pod in waiting if pod.namespace not in self._tried]):
+            self._tried.clear()
+        pod, interruptions = random.choice(untried or waiting), informers.pods.interruptions
+        self._tried.add(pod.namespace)
+        has_others = any(each.namespace not in self._tried for each in waiting)
 
         def on_pod(obj: dict[str, Any]) -> None:
             if (obj["metadata"].get("annotations") or {}).get(writes.TERM) == token:
@@ -51,13 +57,17 @@ class CatchUp:
 
         informers.on_pod = on_pod
         try:
-            if await writes.write_sync_token(self._client, pod, token) is None:
+            async with asyncio.timeout(_PATIENCE_SECONDS if has_others else None):
+                written = await writes.write_sync_token(self._client, pod, token)
+            if written is None:
                 await self._expect(lambda: informers.engine.unbound(pod.uid) is None)  # Its deletion proves less.
             elif await self._expect(observed.is_set):
                 self._proven_for = interruptions
-        except (ApiError, Unreachable, OutcomeUnknown) as error:
-            log.warning("Cannot check that the view of pods is current, so no decision is made yet: %s", error)
-            await asyncio.sleep(1)
+                self._tried.clear()
+        except (ApiError, Unreachable, OutcomeUnknown, TimeoutError) as error:
+            problem = str(error) or f"a write to {pod.key} is slow"
+            log.warning("Cannot check that the view of pods is current, so no decision is made yet: %s", problem)
+            await asyncio.sleep(0 if has_others else 1)
         finally:
             informers.on_pod = None
 

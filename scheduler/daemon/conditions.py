@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable
 
 from scheduler.core.actions import Refuse
@@ -15,7 +15,7 @@ from scheduler.service.informers import Informers, Signal
 
 log = logging.getLogger(__name__)
 
-_WRITERS = 8
+_WRITERS = 8  # For one namespace.
 _GIVE_WAY_SECONDS = 0.5
 _MAX_MESSAGE_CHARS = 32768
 
@@ -31,23 +31,31 @@ class Conditions:
         # What we last wrote, or None if that is not known. The watch may still be showing what was there before.
         self._written: dict[str, _Status | None] = {}
         self._prune_at = 0
-        self._due: OrderedDict[str, Refuse] = OrderedDict()
+        self._due: dict[str, OrderedDict[str, Refuse]] = {}  # By namespace, then by pod.
         self._writing: set[str] = set()
+        self._writers: Counter[str] = Counter()
         self._added = Signal()
 
     def report(self, refusal: Refuse) -> None:
-        self._due[refusal.pod.uid] = refusal
+        due = self._due.setdefault(refusal.pod.namespace, OrderedDict())
+        due[refusal.pod.uid] = refusal
         if refusal.nominated_node:  # Other schedulers, and our own successor, must learn of the room we are making.
-            self._due.move_to_end(refusal.pod.uid, last=False)
+            due.move_to_end(refusal.pod.uid, last=False)
         self._added.send()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as writers:
-            for _ in range(_WRITERS):
+            for _ in range(2 * _WRITERS):
                 writers.create_task(self._write_due(), name="conditions")
 
     def _next(self) -> Refuse | None:
-        return next((refusal for uid, refusal in self._due.items() if uid not in self._writing), None)
+        """Namespaces take turns, and none has more writers than it leaves free, in case its writes hang."""
+        for namespace, due in self._due.items():
+            if self._writers[namespace] < 2 * _WRITERS - len(self._writing):
+                for uid, refusal in due.items():
+                    if uid not in self._writing:
+                        return refusal
+        return None
 
     def _prune(self) -> None:
         """Forget the pods that have been bound or deleted, each time that the record has doubled."""
@@ -66,14 +74,19 @@ class Conditions:
                 await self._give_way(_GIVE_WAY_SECONDS)
                 if (refusal := self._next()) is None:
                     continue
-            uid = refusal.pod.uid
-            del self._due[uid]
+            uid, namespace = refusal.pod.uid, refusal.pod.namespace
+            due = self._due.pop(namespace)
+            del due[uid]
+            if due:
+                self._due[namespace] = due
             self._writing.add(uid)
+            self._writers[namespace] += 1
             pause = await self._write(refusal)
             if pause is not None:
                 await asyncio.sleep(pause)
-                self._due.setdefault(uid, refusal)
+                self._due.setdefault(namespace, OrderedDict()).setdefault(uid, refusal)
             self._writing.discard(uid)
+            self._writers -= Counter([namespace])
 
     async def _write(self, refusal: Refuse) -> float | None:
         """Return how long to wait before trying again, or None when done."""

@@ -12,11 +12,12 @@ from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.events import Event, EventSink, Subject
 from scheduler.kube.retry import pauses
+from scheduler.kube.slots import SharedSlots
 from scheduler.service.informers import Informers
 
 log = logging.getLogger(__name__)
 
-_CONCURRENT = 16
+_CONCURRENT = 16  # For the victims of one namespace.
 _RETRIES = 10
 
 
@@ -25,7 +26,7 @@ class Evictor:
         self.in_flight = 0
         self._stopping = False
         self._engine, self._informers, self._client, self._events = informers.engine, informers, client, events
-        self._slots = asyncio.Semaphore(_CONCURRENT)
+        self._slots = SharedSlots(2 * _CONCURRENT)
 
     def stop(self) -> None:
         """Start on no further victim."""
@@ -34,7 +35,7 @@ class Evictor:
     async def evict(self, eviction: Evict) -> None:
         self.in_flight += 1
         try:
-            async with self._slots:
+            async with self._slots.slot(eviction.victims[0].namespace):
                 # The least important go first, and one that cannot be deleted spares the rest.
                 remaining = list(eviction.victims)
                 while remaining and await self._delete(remaining[-1], eviction):

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from predicates.registry import UPSTREAM_FILTERS
 from scheduler import __version__
+from scheduler.daemon.limits import limited
 from scheduler.service.informers import Informers
 
 _TICK_SECONDS = 0.05
@@ -108,13 +109,23 @@ class Metrics(Collector):
         sizes.add_metric(["nodes"], status.nodes)
         sizes.add_metric(["pods"], status.placed)
         sizes.add_metric(["assumed_pods"], status.assumed)
+        wasted = CounterMetricFamily(
+            "berth_unproductive_seconds", "Deciding that placed nothing.", labels=["namespace"]
+        )
+        for namespace, seconds in status.unproductive_seconds.items():
+            wasted.add_metric([namespace], seconds)
+        limits = GaugeMetricFamily(
+            "berth_limited", "1 for work that was deferred lately.", labels=["namespace", "work"]
+        )
+        for account in limited(self._informers.engine):
+            limits.add_metric(account, 1)
         breaks = CounterMetricFamily("berth_watch_interruptions", "Breaks in a watch.", labels=["resource"])
         unreadable = GaugeMetricFamily("berth_kind_unreadable", "1 while its pods must wait.", labels=["resource"])
         for reflector in self._informers.reflectors:
             if reflector.resource.optional:
                 unreadable.add_metric([str(reflector.resource)], reflector.resource in self._informers.unreadable)
             breaks.add_metric([str(reflector.resource)], reflector.interruptions)
-        yield from (pending, incoming, sizes, breaks, unreadable)
+        yield from (pending, incoming, sizes, wasted, limits, breaks, unreadable)
         yield GaugeMetricFamily(
             "berth_view_stale", "1 while no decision is made for want of a watch.", bool(self._informers.stale)
         )

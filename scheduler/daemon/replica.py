@@ -15,6 +15,7 @@ from leaderelection import Elector, LeadershipLost, Timing
 from scheduler.core.engine import Engine
 from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.daemon.extenders.service import Extenders
+from scheduler.daemon.limits import log_limits
 from scheduler.daemon.loop import Loop
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.writer import NEEDS as WRITE_NEEDS
@@ -70,7 +71,12 @@ async def run_replica(engine: Engine, connection: Connection, settings: Settings
             replica = _Replica(engine, settings, reads, lease_client)
             guard = replica.elector.check if replica.elector else None
             writer = Client(
-                connection, qps=settings.qps, burst=settings.burst, connections=_WRITE_CONNECTIONS, guard=guard
+                connection,
+                qps=settings.qps,
+                burst=settings.burst,
+                connections=_WRITE_CONNECTIONS,
+                guard=guard,
+                shared=True,
             )
             await stack.enter_async_context(writer)
             if settings.extenders:
@@ -161,6 +167,7 @@ class _Replica:
             await Loop(self._informers, writer, [writer.recorder.decided]).run()
 
         start("tidy", self._informers.every_few_minutes(self._engine.tidy))
+        start("limits", log_limits(self._engine))
         start("stalls", self._metrics.watch_loop())
         leading = start("lead", lead())
         await stop.wait()

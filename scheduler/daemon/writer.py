@@ -6,6 +6,7 @@ from typing import assert_never
 
 from scheduler.core.actions import Bind, Decision, Evict, Refuse
 from scheduler.core.extenders.questions import Ask
+from scheduler.daemon.bind_share import BindShare
 from scheduler.daemon.binder import Binder
 from scheduler.daemon.catch_up import CatchUp
 from scheduler.daemon.conditions import Conditions
@@ -37,28 +38,25 @@ class Writer:
         extenders: Extenders | None = None,
     ) -> None:
         """`client` must be guarded by the Lease. Binds and evictions run in `tasks`."""
-        self._engine, self._tasks, self._max_binds = informers.engine, tasks, max_binds
+        self._engine, self._tasks, self._share = informers.engine, tasks, BindShare(informers, max_binds)
         self._stopping, self._extenders = False, extenders
         self._catch_up = CatchUp(informers, client, identity)
         self.events = EventSink(client, identity, self._give_way)
         self.conditions = Conditions(informers, client, self.events, self._give_way)
         self.recorder = Recorder(informers.engine, self.conditions, self.events, metrics)
         pre_binders = {kind: build(informers, client) for kind, build in PRE_BINDERS.items()}
-        self.binder = Binder(informers, client, pre_binders, self.recorder, self._catch_up.next_token, tasks, extenders)
+        self.binder = Binder(
+            informers, client, pre_binders, self._share, self.recorder, self._catch_up.next_token, tasks, extenders
+        )
         self._evictor = Evictor(informers, client, self.events)
         self._evictions: set[asyncio.Task[None]] = set()
 
     @property
     def ready(self) -> bool:
-        return not self._catch_up.due and self.binder.in_flight < self._max_binds
+        return not self._catch_up.due and self._share.has_room
 
     async def catch_up(self) -> None:
-        if self._catch_up.due:
-            await self._catch_up.attempt()
-            return
-        # Decisions made in a batch find the processor's caches warm, so wait for more than one free place.
-        while self.binder.in_flight > self._max_binds // 2:
-            await self.binder.finished.wait()
+        await (self._catch_up.attempt() if self._catch_up.due else self._share.room())
 
     def carry_out(self, decision: Decision, started: float) -> None:
         for withdrawal in decision.withdrawals:

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -17,6 +17,7 @@ from scheduler import __version__
 from scheduler.kube.credentials import Connection, Credentials
 from scheduler.kube.decoding import decode
 from scheduler.kube.errors import ApiError, OutcomeUnknown, RequestError, Unreachable
+from scheduler.kube.slots import SharedSlots
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -37,7 +38,8 @@ class Client:
 
     `guard` raises to forbid a write. It runs after every wait, in the step that hands the bytes to the socket.
     A timeout bounds each attempt and the time spent obeying Retry-After, but not the wait for our own limits.
-    A client that is not `patient` leaves Retry-After to its caller.
+    A client that is not `patient` leaves Retry-After to its caller. In one that is `shared`, `connections` is what
+    one namespace may use, and as many again are kept for the others.
     """
 
     def __init__(
@@ -49,11 +51,13 @@ class Client:
         connections: int = 32,
         guard: Callable[[], object] | None = None,
         patient: bool = True,
+        shared: bool = False,
     ) -> None:
         self.connection = connection
         self._patient = patient
         self._limiter = _RateLimiter(qps, burst) if qps else None
         self._slots = asyncio.Semaphore(connections)
+        self._shared_slots = SharedSlots(2 * connections) if shared else None
         self._guard = guard
 
     async def __aenter__(self) -> Self:
@@ -107,6 +111,11 @@ class Client:
     def _url(self, path: str, params: Mapping[str, str | int] | None = None) -> URL:
         return URL(self.connection.server + (f"{path}?{urlencode(params)}" if params else path), encoded=True)
 
+    def _slot(self, url: URL) -> AbstractAsyncContextManager[None]:
+        if self._shared_slots is None:
+            return self._slots
+        return self._shared_slots.slot(url.raw_path.partition("/namespaces/")[2].partition("/")[0])
+
     async def _request(
         self,
         method: str,
@@ -121,7 +130,7 @@ class Client:
         while True:
             if self._limiter and (delay := self._limiter.reserve()) > 0:
                 await asyncio.sleep(delay)
-            async with self._slots:
+            async with self._slot(url):
                 credentials = await self.connection.credentials()
                 body = None if data is None else GuardedBody(data, content_type, self._guard)
                 response, content = await self._attempt(method, url, credentials, body, timeout, streaming)

@@ -38,6 +38,7 @@ class SchedulingQueue:
     def add(self, pod: Pod, key: Hashable, now: float) -> Entry:
         entry = self.entries[pod.uid] = Entry(pod, now, next(self._tickets))
         self.activate(self.join(entry, key), "UnscheduledPodAdd")
+        self.turns.share.busy_at = now
         return entry
 
     def remove(self, uid: str) -> None:
@@ -140,6 +141,10 @@ class SchedulingQueue:
             self._unsettle(group)
             group.ticket = next(self._tickets)
             self._push(group)
+
+    def moment(self) -> int:
+        """The present, for `changes_since`."""
+        return next(self._tickets)
 
     def changes_since(self, moment: int) -> int:
         changes = 0

@@ -10,12 +10,15 @@ from typing import NamedTuple
 # Each is limited apart, so that a namespace's stuck pods do not delay its new ones, nor its searches its checks.
 ATTEMPTS, CHECKS, RETRIES, BINDS = "attempts", "checks", "retries", "binds"
 
-_BUSY_SHARE = 0.2  # While other pods are being placed.
+_BUSY_SHARE = 0.2  # While pods are arriving or being placed.
 _IDLE_SHARE = 0.8
-_BUSY_SECONDS = 0.25
+_BUSY_SECONDS = 0.5
 _BURST_SECONDS = 0.1  # How much debt the accounts may have between them before any is limited.
+# Each new debtor has had one turn for nothing. Once so much has been spent lately, all retries wait for their turn.
+_CROWDED_SECONDS = 0.2
+_LARGEST_PART_SECONDS = 0.05  # Of that, from one turn, so that one long turn does not stop everybody's retries.
 _CONTEST_SHARE = 0.1
-_CONTEST_BURST_SECONDS = 0.3
+_CONTEST_BURST_SECONDS = 0.15
 
 
 class Account(NamedTuple):
@@ -26,16 +29,17 @@ class Account(NamedTuple):
 class TimeShare:
     def __init__(self) -> None:
         self.charged: dict[str, float] = defaultdict(float)  # Seconds by namespace.
-        self.placed_at = -_BUSY_SECONDS  # When a pod was last placed.
+        self.busy_at = -_BUSY_SECONDS  # When a pod last arrived or was placed.
         # `_paid` is what each debtor has paid off so far, so an account is clear once that reaches its entry here.
         self.clear_at: dict[Account, float] = {}
-        self._paid = self._now = self._contest_debt = 0.0
+        self._paid = self._now = self._contest_debt = self._recent = 0.0
         self._soonest: list[tuple[float, Account]] = []
 
     def advance(self, now: float) -> None:
         elapsed, self._now = now - self._now, now
         self._contest_debt = max(0.0, self._contest_debt - elapsed * _CONTEST_SHARE)
         payment = elapsed * self._share()
+        self._recent = max(0.0, self._recent - payment)
         while self._soonest:
             clear_at, account = self._soonest[0]
             if self.clear_at.get(account) == clear_at:
@@ -50,6 +54,7 @@ class TimeShare:
     def charge(self, account: Account, seconds: float) -> None:
         """Work that ran although its account was limited does not add up, since it kept nobody waiting."""
         self.charged[account.namespace] += seconds
+        self._recent = min(self._recent, _CROWDED_SECONDS) + min(seconds, _LARGEST_PART_SECONDS)
         start = min(self.clear_at.get(account, self._paid), self._paid + self._allowance())
         self.clear_at[account] = start + seconds
         heappush(self._soonest, (start + seconds, account))
@@ -57,12 +62,15 @@ class TimeShare:
             self._soonest = [(moment, each) for each, moment in self.clear_at.items()]
             heapify(self._soonest)
 
-    def excess(self, account: Account) -> float:
-        """Above 0 while the account is limited."""
-        return self.clear_at.get(account, self._paid) - self._paid - self._allowance()
+    @property
+    def is_crowded(self) -> bool:
+        return self._recent > _CROWDED_SECONDS
 
-    def free_at(self, account: Account) -> float:
-        return self._now + max(0.0, self.excess(account)) * len(self.clear_at) / self._share()
+    def wait(self, account: Account) -> float:
+        """For how much longer the account is limited. It is 0 if it is not."""
+        excess = (self.clear_at.get(account, 0.0) - self._paid - self._allowance()) * len(self.clear_at)
+        crowding = self._recent - _CROWDED_SECONDS if account.work == RETRIES else 0.0
+        return max(0.0, excess, crowding) / self._share()
 
     @property
     def may_contest(self) -> bool:
@@ -76,4 +84,4 @@ class TimeShare:
         return _BURST_SECONDS / max(1, len(self.clear_at))
 
     def _share(self) -> float:
-        return _BUSY_SHARE if self._now - self.placed_at < _BUSY_SECONDS else _IDLE_SHARE
+        return _BUSY_SHARE if self._now - self.busy_at < _BUSY_SECONDS else _IDLE_SHARE

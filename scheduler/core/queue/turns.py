@@ -4,7 +4,7 @@ A turn whose account is limited is deferred, and others pass it. It goes first a
 pass it has a lower priority and might take room that it could use.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from heapq import heapify, heappop, heappush, nsmallest
 from typing import TypeVar
 
@@ -49,29 +49,29 @@ class Turns:
         if not (self.share.clear_at or self._deferred or self.paused):
             return heappop(heap)[3] if (heap := self._next_lane()) else None
         self.share.advance(now)
-        if (account := self._least_indebted(_trimmed(self._deferred))) and self.share.excess(account) <= 0:
-            self.push(heappop(self._deferred[account])[3])
+        for account in self._next_deferred():
+            if not self.share.wait(account):
+                self.push(heappop(self._deferred[account])[3])
         while heap := self._next_lane():
             turn = heap[0][3]
             account = account_of(turn)
             if account.work != CHECKS and account.namespace in self.paused:
                 account = Account(account.namespace, BINDS)
-            elif self.share.excess(account) <= 0:
+            elif not self.share.wait(account):
                 return self._contestant(turn) or heappop(heap)[3]
             self.deferred_at[account] = now
             heappush(self._deferred.setdefault(account, []), heappop(heap))
         # A pod has one first attempt, so those need no pacing once nobody else waits.
-        account = self._least_indebted(each for each in _trimmed(self._deferred) if each.work == ATTEMPTS)
-        return heappop(self._deferred[account])[3] if account else None
+        for account in self._next_deferred():
+            if account.work == ATTEMPTS:
+                return heappop(self._deferred[account])[3]
+        return None
 
     def next_at(self, now: float) -> float | None:
         if _trimmed(self._lanes):
             return now
-        if not (account := self._least_indebted(_trimmed(self._deferred))):
-            return None
-        if self.share.excess(account) <= 0 or self._least_indebted(a for a in self._deferred if a.work == ATTEMPTS):
-            return now
-        return max(self.share.free_at(account), now + _SHORTEST_WAIT_SECONDS)
+        waits = [0.0 if account.work == ATTEMPTS else self.share.wait(account) for account in self._next_deferred()]
+        return min((now + max(wait, _SHORTEST_WAIT_SECONDS) if wait else now for wait in waits), default=None)
 
     def forget_namespaces(self, is_gone: Callable[[str], bool]) -> None:
         self.deferred_at = {each: moment for each, moment in self.deferred_at.items() if not is_gone(each.namespace)}
@@ -90,9 +90,14 @@ class Turns:
             return lanes[self.order.pick({lane: heap[0][3].head for lane, heap in lanes.items()})]
         return next(iter(lanes.values()), None)
 
-    def _least_indebted(self, accounts: Iterable[Account]) -> Account | None:
-        free = (each for each in accounts if each.work == CHECKS or each.namespace not in self.paused)
-        return min(free, key=lambda each: self.share.clear_at.get(each, 0.0), default=None)
+    def _next_deferred(self) -> Collection[Account]:
+        """For each sort of work, the account with the least debt of those that have a turn deferred."""
+        debts, least = self.share.clear_at, dict[str, Account]()
+        for account in _trimmed(self._deferred):
+            is_paused = account.work != CHECKS and account.namespace in self.paused
+            if not is_paused and debts.get(account, 0.0) < debts.get(least.setdefault(account.work, account), 0.0):
+                least[account.work] = account
+        return least.values()
 
     def _contestant(self, turn: Turn) -> Turn | None:
         if isinstance(turn, Unit) and self._deferred and self.share.may_contest:
