@@ -16,6 +16,18 @@ W = TypeVar("W", bound=Hashable)
 Want = Callable[[Pod], W | Reason | None]
 
 
+class EachNode:
+    """The `filter` or `score` of a simple rule. The scheduler calls `answer` itself, for one node at a time."""
+
+    def __init__(self, answer: Callable[[Any, Node], int], refusal: Reason | None = None) -> None:
+        self.answer = answer  # Whether the node is refused, or its score.
+        self.refusal = refusal
+
+    def __call__(self, want: object, cluster: Snapshot, rows: Rows) -> Refusals | Ints:
+        answers = np.array([self.answer(want, cluster.nodes[row]) for row in row_list(rows)], np.int64)
+        return {self.refusal: answers.astype(bool)} if self.refusal else answers
+
+
 def node_filter(*, want: Want[W], reason: str) -> Callable[[Callable[[W, Node], bool]], type[Rule[W]]]:
     """Make a rule, named after the function, that keeps pods off the nodes for which it returns False.
 
@@ -31,10 +43,7 @@ def node_filter(*, want: Want[W], reason: str) -> Callable[[Callable[[W, Node], 
                 raise TypeError(f"it returned {answer!r:.80} for node {node.name}, not True or False")
             return not answer
 
-        def filter_rows(self: Rule[W], wanted: W, cluster: Snapshot, rows: Rows) -> Refusals:
-            return {refusal: np.array([refuses(wanted, cluster.nodes[row]) for row in row_list(rows)], bool)}
-
-        return _rule(fits, want, filter=filter_rows)
+        return _rule(fits, want, filter=EachNode(refuses, refusal))
 
     return decorate
 
@@ -49,10 +58,7 @@ def node_score(*, want: Want[W]) -> Callable[[Callable[[W, Node], float]], type[
                 raise ValueError(f"it returned {answer!r:.80} for node {node.name}, not a number from 0 to {MAX_SCORE}")
             return int(float(answer))
 
-        def score_rows(self: Rule[W], wanted: W, cluster: Snapshot, rows: Rows) -> Ints:
-            return np.array([checked(wanted, cluster.nodes[row]) for row in row_list(rows)], np.int64)
-
-        return _rule(rate, want, score=score_rows)
+        return _rule(rate, want, score=EachNode(checked))
 
     return decorate
 

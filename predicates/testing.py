@@ -125,7 +125,7 @@ def _judge(
         if cluster.nodes.row_of(resident.node_name) is None:
             raise ValueError(f"running pod {resident.name} has on={resident.node_name!r}, which is none of the nodes")
         cluster.put_pod(resident)
-    stage = Stage(guarded(rule)(args), filters=True, weight=1)
+    stage = Stage(guarded(rule, strict=True)(args), filters=True, weight=1)
     return Pipeline([stage], EquivalenceCache()).judge(pod, cluster)
 
 

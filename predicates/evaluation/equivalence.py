@@ -38,6 +38,8 @@ class Wants:
                 self.rejection = (stage, outcome)
         self.filters = [result for result in self.results if result.stage.refuses]
         self.narrowers = [result for result in self.results if result.stage.narrows]
+        if len(self.narrowers) > 1:  # Or another rule might leave only the nodes that are to be passed over.
+            self.narrowers.sort(key=lambda result: not result.stage.scores_may_fail)
         self.scorers = [result for result in self.results if result.stage.weight]
         self.reservers = [result for result in self.results if result.stage.reserves]
         self.slow = [result for result in self.results if result.stage.works_ahead]

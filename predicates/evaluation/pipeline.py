@@ -8,6 +8,7 @@ import numpy as np
 
 from predicates.evaluation.diagnosis import Diagnosis
 from predicates.evaluation.equivalence import EquivalenceCache, class_key
+from predicates.evaluation.guarded import FAILED, Guarded
 from predicates.evaluation.held_room import Refusal, held_room
 from predicates.evaluation.results import Result, Stage
 from predicates.model.pods import Pod
@@ -94,6 +95,19 @@ class Verdict:
                     return True
         return False
 
+    def failure(self) -> RuleError | None:
+        """For a pod that fits nowhere: the error of a rule whose raising is all that kept the pod off some node."""
+        for result in self.filters:
+            if isinstance(rule := result.stage.rule, Guarded) and rule.raised in result.refusals:
+                lost = result.refusals[rule.raised]
+                for other in self.filters:
+                    for reason, mask in other.refusals.items():
+                        if not (isinstance(other.stage.rule, Guarded) and reason is other.stage.rule.raised):
+                            lost = lost & ~mask
+                if lost.any() and not self.rejection:
+                    return rule.error_on("filter", result.want, self.cluster.nodes[int(lost.argmax())])
+        return None
+
     def narrow(self, feasible: Rows) -> Rows:
         for _, kept in self.narrowings(feasible):
             feasible = kept
@@ -102,8 +116,12 @@ class Verdict:
     def narrowings(self, feasible: Rows) -> Iterator[tuple[str, Rows]]:
         """The name of each rule that narrows the choice, and the nodes that are left after it."""
         for result in self._wants.narrowers:
-            with blaming(rule := result.stage.rule):
-                keep = rule.narrow(result.want, self.cluster, feasible)
+            rule = result.stage.rule
+            if result.stage.scores_may_fail:
+                keep = self._scorable(result, feasible)
+            else:
+                with blaming(rule):
+                    keep = rule.narrow(result.want, self.cluster, feasible)
             if keep is not None and 0 < np.count_nonzero(keep) < len(keep):
                 feasible = row_array(feasible)[keep]
                 yield rule.name, feasible
@@ -167,6 +185,17 @@ class Verdict:
             with blaming(rule):
                 text = rule.failure(result.want, self.cluster, self.pod, int(reached.argmax()))
             raise FilterFailure(rule, text)
+
+    def _scorable(self, result: Result, feasible: Rows) -> Mask | None:
+        """The nodes on which a simple rule's score does not raise. A lone node needs no score."""
+        with blaming(rule := result.stage.rule):
+            scores = result.scores(self.cluster) if row_count(feasible) > 1 else None
+        if scores is None or not isinstance(rule, Guarded):
+            return None
+        keep: Mask = scores[feasible] != FAILED
+        if not keep.any():
+            raise rule.error_on("score", result.want, self.cluster.nodes[int(row_array(feasible)[0])])
+        return keep
 
     def _unreserve(self, results: list[Result]) -> None:
         failure = None

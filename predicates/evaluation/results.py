@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from predicates.evaluation.guarded import Guarded
 from predicates.rule import Reason, Refusals, Rule, Sees, implements
 from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_count
 from predicates.snapshot.changes import POD_ARRIVED, ROW_LOCAL, Change
@@ -28,6 +29,8 @@ class Stage:
         self.refuses, self.narrows, self.reserves = (
             filters and implements(type(rule), method) for method in ("filter", "narrow", "reserve")
         )
+        self.scores_may_fail = bool(weight) and isinstance(rule, Guarded) and rule.scores_may_fail
+        self.narrows |= self.scores_may_fail
         # A rule that only scores has no filter for a profile to switch off, so its want may always refuse the pod.
         self.rejects = filters or not implements(type(rule), "filter", "narrow", "reserve")
         self.sees_labels, self.sees_pod = rule.sees is not Sees.TEMPLATE, rule.sees is Sees.POD

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scheduler.cli import flags
 from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.config.policy import SERVICE_RULE_SECONDS
 from scheduler.core.engine import every_pod
 from scheduler.errors import InputError
 from scheduler.extender.service import run_extender
@@ -16,7 +17,7 @@ from scheduler.service.process import run_service, unless_stopped
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_cluster_flags(parser)
-    add_policy_flags(parser)
+    add_policy_flags(parser, SERVICE_RULE_SECONDS)
     flags.add_listen_flag(parser, "127.0.0.1:10262")
     add = parser.add_argument_group("TLS").add_argument
     add("--tls-cert-file", type=Path, metavar="FILE", help="serve HTTPS with this PEM certificate chain")

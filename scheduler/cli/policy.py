@@ -1,13 +1,13 @@
 """The flags that say how to decide, which every deciding command takes."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from scheduler.cli import flags
-from scheduler.config.policy import Policy, read_policy
+from scheduler.config.policy import OFFLINE_RULE_SECONDS, Policy, read_policy
 
 
-def add_policy_flags(parser: ArgumentParser) -> None:
+def add_policy_flags(parser: ArgumentParser, rule_seconds: float = OFFLINE_RULE_SECONDS) -> None:
     add = parser.add_argument
     add("--config", type=Path, metavar="FILE", help="a KubeSchedulerConfiguration; flags win over it")
     add("--scheduler-name", type=flags.object_name, action="append", metavar="NAME", help="repeatable (default: berth)")
@@ -18,6 +18,13 @@ def add_policy_flags(parser: ArgumentParser) -> None:
         default=[],
         metavar="FOLDER",
         help="Python files with your own rules",
+    )
+    add(
+        "--rule-timeout",
+        type=_rule_timeout,
+        default=rule_seconds,
+        metavar="DURATION",
+        help=f"how long one of your rules may run at a time (default: {rule_seconds:g}s)",
     )
     add("--node-selector", type=flags.selector, metavar="SELECTOR", help="place pods only on nodes with these labels")
     add(
@@ -31,6 +38,13 @@ def add_policy_flags(parser: ArgumentParser) -> None:
     )
 
 
+def _rule_timeout(text: str) -> float:
+    seconds = flags.duration(text)
+    if not 0.001 <= seconds <= 86400:
+        raise ArgumentTypeError(f"{text!r} is not between 1ms and 24h")
+    return seconds
+
+
 def load_policy(args: Namespace, *, calls_extenders: bool = False) -> Policy:
     return read_policy(
         args.config,
@@ -39,4 +53,5 @@ def load_policy(args: Namespace, *, calls_extenders: bool = False) -> Policy:
         args.node_selector,
         cache=args.equivalence_cache,
         calls_extenders=calls_extenders,
+        rule_seconds=args.rule_timeout,
     )

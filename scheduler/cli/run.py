@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from scheduler.cli import flags
 from scheduler.cli.election import add_election_flags, check_lease, election_timing
 from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.config.policy import SERVICE_RULE_SECONDS
 from scheduler.daemon.replica import Election, Settings, run_replica
 from scheduler.kube.credentials import connect
 from scheduler.service.process import run_service, unless_stopped
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_cluster_flags(parser)
-    add_policy_flags(parser)
+    add_policy_flags(parser, SERVICE_RULE_SECONDS)
     flags.add_listen_flag(parser, "127.0.0.1:10251")
     parser.add_argument("--kube-api-qps", type=flags.rate, metavar="N", help="writes per second (default: 500)")
     parser.add_argument("--kube-api-burst", type=flags.positive, metavar="N", help="default: 1000")

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
+from predicates.evaluation.supervision import UNSUPERVISED
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.rule import implements
 from scheduler.config.loading import Config, load_config
+from scheduler.config.rule_timer import RuleTimer
 from scheduler.config.user_rules import load_rules
 from scheduler.core.engine import Engine
 from scheduler.core.extenders.decisions import call_extenders
@@ -22,6 +24,10 @@ from scheduler.core.settings import ProfileSettings
 
 log = logging.getLogger(__name__)
 
+# How long one call of a user's rule may take. In a service, every other pod and the Lease wait for it.
+SERVICE_RULE_SECONDS = 0.5
+OFFLINE_RULE_SECONDS = 30.0
+
 
 @frozen
 class Policy:
@@ -30,6 +36,7 @@ class Policy:
     user_rules: RuleTypes
     pool: Selector | None
     equivalence_cache: bool
+    rule_seconds: float
     calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.
 
     def engine(
@@ -43,6 +50,7 @@ class Policy:
         return Engine(
             self.profiles,
             user_rules=self.user_rules,
+            supervisor=RuleTimer(self.rule_seconds) if self.user_rules else UNSUPERVISED,
             pool=self.pool,
             equivalence_cache=self.equivalence_cache,
             backoff_seconds=(self.config.initial_backoff, self.config.max_backoff),
@@ -61,6 +69,7 @@ def read_policy(
     *,
     cache: bool,
     calls_extenders: bool = False,
+    rule_seconds: float = OFFLINE_RULE_SECONDS,
 ) -> Policy:
     rules = load_rules(rule_folders)
     abilities = {
@@ -81,7 +90,7 @@ def read_policy(
             extender.url,
             pods,
         )
-    return Policy(config, profiles, rules, pool, cache, calls_extenders)
+    return Policy(config, profiles, rules, pool, cache, rule_seconds, calls_extenders)
 
 
 def _named(profiles: Sequence[ProfileSettings], names: list[str] | None) -> tuple[ProfileSettings, ...]:

@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from predicates.evaluation.equivalence import EquivalenceCache
 from predicates.evaluation.pipeline import Verdict
+from predicates.evaluation.supervision import UNSUPERVISED, Supervisor
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE, forget_all
@@ -62,6 +63,7 @@ class Engine:
         profiles: Sequence[ProfileSettings] = (ProfileSettings(),),
         *,
         user_rules: RuleTypes = NONE,
+        supervisor: Supervisor = UNSUPERVISED,
         pool: Selector | None = None,
         equivalence_cache: bool = True,
         backoff_seconds: tuple[float, float] = (1.0, 10.0),
@@ -75,7 +77,7 @@ class Engine:
         `clock` measures what work costs, in seconds. Without one no work is limited or set aside.
         """
         cache = self._cache = EquivalenceCache(enabled=equivalence_cache)
-        self.profiles = {each.name: build_profile(each, cache, user_rules, pool) for each in profiles}
+        self.profiles = {each.name: build_profile(each, cache, user_rules, pool, supervisor) for each in profiles}
         self._queue = SchedulingQueue(*backoff_seconds)
         self._state = ClusterState(
             self._queue, serves or (lambda pod: pod.scheduler_name in self.profiles), lambda pod: self._route(pod)[1]

@@ -139,6 +139,8 @@ class LonePods:
         else:
             nominated = self._cluster.nominees.node_of(pod.uid) if found and found.keeps_nomination else ""
             eviction = None
+            if not nominated and (failure := verdict.failure()):
+                raise failure
         release = self._cluster.release
         return Refuse(pod, UNSCHEDULABLE, diagnosis.message, nominated, refusals, found, blocker, release), eviction
 

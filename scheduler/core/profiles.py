@@ -9,6 +9,7 @@ from predicates.evaluation.equivalence import EquivalenceCache
 from predicates.evaluation.guarded import guarded
 from predicates.evaluation.pipeline import Pipeline
 from predicates.evaluation.results import Stage
+from predicates.evaluation.supervision import UNSUPERVISED, Supervisor
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE
 from predicates.registry import BUILT_IN
@@ -33,13 +34,17 @@ class Profile:
 
 
 def build_profile(
-    settings: ProfileSettings, cache: EquivalenceCache, user_rules: RuleTypes = NONE, pool: Selector | None = None
+    settings: ProfileSettings,
+    cache: EquivalenceCache,
+    user_rules: RuleTypes = NONE,
+    pool: Selector | None = None,
+    supervisor: Supervisor = UNSUPERVISED,
 ) -> Profile:
     stages = [] if "DynamicResources" in settings.filters else [Stage(SupportedFeatures(), filters=True, weight=0)]
     if pool is not None:
         stages.append(Stage(NodePool(pool), filters=True, weight=0))
     for name in dict.fromkeys([*settings.filters, *settings.weights]):
-        kind = guarded(user_rules[name]) if name in user_rules else BUILT_IN[name]
+        kind = guarded(user_rules[name], supervisor) if name in user_rules else BUILT_IN[name]
         try:
             rule = kind(settings.args.get(name, NONE))
         except Exception as error:

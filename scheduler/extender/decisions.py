@@ -95,6 +95,8 @@ class Extender:
             refused[self._cluster.nodes[row].name], blocker = CONTESTED, blocker or rule
         feasible = feasible[~np.isin(feasible, list(contested))]
         if not len(feasible):
+            if failure := verdict.failure():
+                raise failure
             return Filtered(refused, blocker)
 
         kept, warnings = row_array(verdict.narrow(feasible)), tuple[str, ...]()

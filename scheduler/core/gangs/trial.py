@@ -29,6 +29,7 @@ class GangPlan:
     withdrawals: dict[str, Withdrawal] = field(factory=dict)  # By pod UID.
     fitting: int = 0  # How many fit with nobody evicted.
     obstacle: str = ""  # What stopped the first member that did not.
+    failure: Exception | None = None  # Set if that was a rule that raised.
     reads: int = 0
     looks: int = 0  # A measure of what the trial cost.
     changes_at: float | None = None
@@ -60,6 +61,8 @@ class GangTrial:
             plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
             if plans[-1].complete:
                 return plans[-1]
+        if best.failure:
+            raise best.failure
         best.looks = sum(plan.looks for plan in plans)
         for pod in pods:  # A member that did fit may get another place, and so make way for one that did not.
             best.reads |= relevant_changes(self._parts.judge(pod))
@@ -135,6 +138,7 @@ class GangTrial:
                 stuck.add(verdict.key)
                 if not left:
                     plan.obstacle = f"{pod.name} does not fit: {verdict.diagnose().message}"
+                    plan.failure = verdict.failure()
                 if withdrawal := verdict.withdrawal(verdict.diagnose()):
                     plan.withdrawals[pod.uid] = withdrawal
                 plan.changes_at = min(filter(None, (plan.changes_at, changes_at(verdict))), default=None)

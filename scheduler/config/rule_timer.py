@@ -1,0 +1,101 @@
+"""Interrupt a user's rule that takes too long, and log the nodes on which one fails."""
+
+import logging
+import math
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeVar
+
+from attrs import define
+
+from predicates.evaluation.supervision import OutOfTime, Supervisor
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_REPEAT_SECONDS = 0.05
+# As multiples of the limit.
+_SHORT_LIMIT = 1 / 50
+_FIRST_REST = 1 / 2
+_LONGEST_REST = 8
+
+_NAMED_PER_MINUTE = 10
+
+
+class _Interrupt(BaseException):
+    """Not an Exception, which a rule may well catch."""
+
+
+@define
+class _Rest:
+    """A time in which a method gets only the short limit, so that pods in a row cannot each use up the whole one."""
+
+    until: float = -math.inf
+    length: float = 0.0
+
+
+class RuleTimer(Supervisor):
+    """It owns SIGALRM, which also ends a blocking call, and so serves the main thread only."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._rests: defaultdict[tuple[str, str], _Rest] = defaultdict(_Rest)
+        self._caller: FrameType | None = None
+        self._named: defaultdict[str, set[str]] = defaultdict(set)
+        self._named_since = -math.inf
+        signal.signal(signal.SIGALRM, self._interrupt)
+
+    def call(self, rule: str, method: str, work: Callable[[], T]) -> T:
+        rest = self._rests[rule, method]
+        resting = time.monotonic() < rest.until
+        seconds = self._seconds * (_SHORT_LIMIT if resting else 1)
+        self.expired, self._caller, tracer = False, sys._getframe(), sys.gettrace()
+        signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
+        try:
+            return work()
+        finally:
+            self._caller = None
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            if self.expired:
+                sys.settrace(tracer)
+                if not resting:
+                    self._begin(rest)
+                # Also where the rule caught the interruption and returned.
+                raise OutOfTime(f"its {method} exceeded the time limit (--rule-timeout={self._seconds:g}s)")
+
+    def passed_over(self, rule: str, node: str, error: Exception) -> None:
+        if (now := time.monotonic()) > self._named_since + 60:
+            self._named.clear()
+            self._named_since = now
+        if node not in (named := self._named[rule]) and len(named) < _NAMED_PER_MINUTE:
+            named.add(node)
+            log.warning(
+                "Rule %s failed on node %s, which is passed over: %s: %s", rule, node, type(error).__name__, error
+            )
+
+    def _begin(self, rest: _Rest) -> None:
+        now, longest = time.monotonic(), _LONGEST_REST * self._seconds
+        again = now < rest.until + longest
+        rest.length = min(2 * rest.length, longest) if again else _FIRST_REST * self._seconds
+        rest.until = now + rest.length
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        if self._caller is None or frame is self._caller:
+            return
+        if self.expired:  # The rule catches everything. Tracing raises again inside its handler.
+            while frame is not None and frame is not self._caller:
+                frame.f_trace, frame = _raise_in_handler, frame.f_back
+            sys.settrace(lambda *_: None)
+        self.expired = True
+        raise _Interrupt
+
+
+def _raise_in_handler(frame: FrameType, event: str, argument: object) -> Any:
+    if event == "line" and sys.exception() is not None:
+        raise _Interrupt
+    return _raise_in_handler
