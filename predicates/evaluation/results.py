@@ -18,6 +18,8 @@ from predicates.snapshot.cluster import Snapshot
 
 NEVER = -1
 
+_MAX_OWN_MASKS = 16
+
 
 class Stage:
     """A rule in a profile, with what the hot path asks about it worked out in advance."""
@@ -92,6 +94,8 @@ class Result:
                 self.refusals = {reason: mask for reason, mask in fresh.items() if any_of(mask)}
             else:
                 self._patch(fresh, rows, len(cluster.nodes))
+            if len(self.refusals) > _MAX_OWN_MASKS:
+                self._share_masks()
             self.refused = reduce(or_, self.refusals.values()) if self.refusals else None
         self._filtered_at = cluster.versions.now
 
@@ -119,6 +123,13 @@ class Result:
             return cluster.nodes.rows
         rows = versions.rows_since(since, reads, len(cluster.nodes))
         return cast(Rows, rows.start) if self.stage.rule.elementwise and isinstance(rows, slice) else rows
+
+    def _share_masks(self) -> None:
+        """A pod that asks for thousands of made-up resources has as many reasons, all for the same nodes."""
+        shared: dict[bytes, Mask] = {}
+        for reason, mask in self.refusals.items():
+            content = mask.tobytes()
+            self.refusals[reason] = shared.setdefault(content, np.frombuffer(content, bool))
 
     def _patch(self, fresh: Refusals, rows: Rows, size: int) -> None:
         for reason, mask in fresh.items():

@@ -1,7 +1,5 @@
 """Losing one failure domain must not lose a quorum, or every copy of some data."""
 
-from collections import Counter
-
 import numpy as np
 from attrs import frozen
 
@@ -28,7 +26,7 @@ _DOMAINS_LISTED = 12
 class QuorumMember:
     group: Group
     replicas: int
-    uid: str
+    uid: str  # Empty unless room is held for it, so that siblings have one want.
     claims: frozenset[str]
     is_job: bool
     # Its ordinal is beyond the replica count that we have seen, so that count is probably behind.
@@ -47,35 +45,55 @@ def cap(policy: str, replicas: int, occupied_domains: int) -> int:
 
 
 class _DomainCounts:
-    """Where a member's peers are."""
+    """Where a member's peers are. The index has counted them, and only the exceptions are looked at here."""
 
     def __init__(self, member: QuorumMember, cluster: Snapshot) -> None:
-        group = member.group
-        self.column = cluster.nodes.label(group.topology_key)
+        self._member, self._cluster = member, cluster
+        group, nodes = member.group, cluster.nodes
+        self.column = column = nodes.label(group.topology_key)
         # A nominee counts throughout its domain, or a peer could take the place that pods were evicted for.
         nominees = [pod for pod in cluster.nominees.matching(group.peers, member.uid) if pod.uid not in cluster.pods]
         # So does a peer whose node was deleted: it may still be running, and its kubelet may register again.
         orphaned = {pod.uid: node for pod, node in cluster.on_missing_nodes() if group.peers.selects_pod(pod)}
-        candidates = cluster.pods.select(group.peers) + nominees + [cluster.placed[uid] for uid in orphaned]
-        peers = groups.members(group, cluster, candidates, surplus=member.surplus)
-        self.peers = [peer for peer in peers if not groups.stands_in(peer, member.claims, member.is_job)]
-        rows = {peer.uid: cluster.nodes.row_of(peer.node_name) for peer in self.peers}
-        codes = {uid: code for uid, row in rows.items() if row is not None and (code := int(self.column.codes[row]))}
+        self._absent = nominees + [cluster.placed[uid] for uid in orphaned]
+        doubtful = groups.doubtful(group, cluster)
+        if any(groups.is_job(pod) and groups.GROUP in pod.labels for pod in doubtful + self._absent) or (
+            member.is_job and member.claims
+        ):
+            doubtful = cluster.pods.select(group.peers)  # Any of them may share its disk with a Job.
+
+        def code_of(pod: Pod) -> int:
+            return 0 if (row := nodes.row_of(pod.node_name)) is None else int(column.codes[row])
+
+        self.held = held = cluster.pods.count(group.peers).per_domain(column).copy()  # By the domain's code.
+        for pod in doubtful:
+            held[code_of(pod)] -= 1
+        counted = self._members(doubtful + self._absent)
+        for pod in counted:
+            held[code_of(pod)] += pod.uid in cluster.placed
         # But neither may ever be there, so their domains do not raise the cap.
-        self.cap = cap(group.policy, member.replicas, len({codes[uid] for uid in codes if uid in cluster.placed}))
-        for uid in orphaned.keys() & rows.keys():
-            code = self.column.code_of.get(orphaned[uid].label(group.topology_key), 0)
-            if code and code in self.column.codes[cluster.nodes.rows]:  # A column may outlive a domain's last node.
-                codes[uid] = code
-        self.held = Counter(codes.values())
+        self.cap = cap(group.policy, member.replicas, int(np.count_nonzero(held[1:])))
+        for pod in counted:
+            if pod.uid in orphaned:
+                code = column.code_of.get(orphaned[pod.uid].label(group.topology_key), 0)
+                held[code] += code in column.codes[nodes.rows]  # A column may outlive a domain's last node.
+            elif pod.uid not in cluster.placed:
+                held[code_of(pod)] += 1
+        held[0] = 0
+
+    def peers(self) -> list[Pod]:
+        return self._members(self._cluster.pods.select(self._member.group.peers) + self._absent)
 
     def counts(self, rows: Rows) -> Ints:
-        by_domain = np.zeros(len(self.column.values), np.int64)
-        by_domain[list(self.held)] = list(self.held.values())
-        return by_domain.take(self.column.codes[rows])
+        return self.held.take(self.column.codes[rows])
+
+    def _members(self, candidates: list[Pod]) -> list[Pod]:
+        member = self._member
+        peers = groups.members(member.group, self._cluster, candidates, surplus=member.surplus)
+        return [peer for peer in peers if not groups.stands_in(peer, member.claims, member.is_job)]
 
     def __str__(self) -> str:
-        entries = sorted(f"{self.column.values[code]}={count}" for code, count in self.held.items())
+        entries = sorted(f"{self.column.values[code]}={self.held[code]}" for code in self.held.nonzero()[0].tolist())
         more = f" and {len(entries) - _DOMAINS_LISTED} more" if len(entries) > _DOMAINS_LISTED else ""
         return " ".join(entries[:_DOMAINS_LISTED]) + more
 
@@ -103,7 +121,7 @@ class HighAvailability(Rule[QuorumMember]):
         return QuorumMember(
             group,
             group.replicas,
-            pod.uid,
+            pod.uid if cluster.nominees.node_of(pod.uid) else "",
             frozenset(use.name for use in pod.claims) if groups.GROUP in pod.labels else frozenset(),
             groups.is_job(pod),
             surplus,
@@ -121,14 +139,13 @@ class HighAvailability(Rule[QuorumMember]):
         away = codes != _pinned_domain(want, cluster)
         full = domains.counts(rows) >= domains.cap
         # Peers are never victims, so preemption cannot help with any of these.
-        at_cap = (
-            f"node(s) were in a {group.topology_key} at the {group.policy} cap of {domains.cap} "
-            f"for {want.replicas} replicas ({domains})"
-        )
-        refusals = {
-            Reason(f"node(s) didn't have the failure domain label {group.topology_key}"): away & (codes == 0),
-            Reason(at_cap): away & full,
-        }
+        refusals = {Reason(f"node(s) didn't have the failure domain label {group.topology_key}"): away & (codes == 0)}
+        if full.any():
+            at_cap = (
+                f"node(s) were in a {group.topology_key} at the {group.policy} cap of {domains.cap} "
+                f"for {want.replicas} replicas ({domains})"
+            )
+            refusals[Reason(at_cap)] = away & full
         if awaited := _awaited(want, domains, cluster):
             refusals[Reason(f"node(s) were kept for the recreated member {awaited}")] = away & ~full & (codes != 0)
         return refusals
@@ -164,7 +181,7 @@ class HighAvailability(Rule[QuorumMember]):
     def detail(self, want: QuorumMember, cluster: Snapshot, row: int) -> str | None:
         domains = _DomainCounts(want, cluster)
         code = domains.column.codes[row]
-        rows = {peer.name: cluster.nodes.row_of(peer.node_name) for peer in domains.peers}
+        rows = {peer.name: cluster.nodes.row_of(peer.node_name) for peer in domains.peers()}
         near = sorted(name for name, place in rows.items() if place is not None and domains.column.codes[place] == code)
         return f"shares its {want.group.topology_key} with {', '.join(near)}" if code and near else None
 
@@ -188,7 +205,7 @@ def _awaited(member: QuorumMember, domains: _DomainCounts, cluster: Snapshot) ->
     """The recreated PD members that need every place left. Their replacements are only temporary, and so yield."""
     if not (member.replacement and member.group.tidb):
         return ""
-    present = {peer.name for peer in domains.peers}
+    present = {peer.name for peer in domains.peers()}
     missing = sorted(m.pod_name for m in member.group.tidb.failed if m.replaced and m.pod_name not in present)
     nodes, (preference, tolerations) = cluster.nodes, member.replacement
     usable = (
@@ -197,5 +214,5 @@ def _awaited(member: QuorumMember, domains: _DomainCounts, cluster: Snapshot) ->
         & ~cordoned(nodes, nodes.rows)
     )
     codes = set(domains.column.codes[nodes.rows][usable].tolist()) - {0}
-    places = sum(max(0, domains.cap - domains.held[code]) for code in codes)
+    places = sum(max(0, domains.cap - int(domains.held[code])) for code in codes)
     return " and ".join(missing) if places <= len(missing) else ""

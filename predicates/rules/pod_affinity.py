@@ -18,6 +18,7 @@ from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.node_counts import NodeCounts
 from predicates.snapshot.pods import PodQuery
+from predicates.snapshot.term_bundles import covers, weight_of
 
 
 @frozen(cache_hash=True)
@@ -57,7 +58,9 @@ class InterPodAffinity(Rule[Affinity]):
 
     def filter(self, want: Affinity, cluster: Snapshot, rows: Rows) -> Refusals:
         refusals: dict[Reason, Mask] = {}
-        if want.own is _NO_TERMS and not cluster.pods.terms_selecting(want.namespace, want.labels):
+        if want.own is _NO_TERMS and not (
+            cluster.pods.bundles or cluster.pods.terms_selecting(want.namespace, want.labels)
+        ):
             return refusals
         if want.own.companions:
             refusals[self.LONELY] = _lonely(want, want.own.companions, cluster, rows)
@@ -71,9 +74,9 @@ class InterPodAffinity(Rule[Affinity]):
         if self._own_terms_only and not want.own.weighted:
             return None
         sources = [(cluster.pods.count(query), key, weight) for query, key, weight in want.own.weighted]
-        for term, carriers in _terms_on(want, cluster):
-            if weight := (_signed(term) if term.weight is not None else self._hard_weight * term.attracts):
-                sources.append((carriers, term.topology_key, weight))
+        for term, carriers, weight in _terms_on(want, cluster):
+            if factor := (self._hard_weight * term.attracts if term.weight is None else 1 if term.attracts else -1):
+                sources.append((carriers, term.topology_key, factor * weight))
         if not sources:
             return None
         total = np.zeros(row_count(rows), np.int64)
@@ -115,7 +118,7 @@ class InterPodAffinity(Rule[Affinity]):
             for pod in neighbours(cluster.pods.count(query), key):
                 if query.selects(pod.namespace, pod.labels):
                     return f"shares its {key} with {pod.key}, which this pod repels"
-        for term, carriers in _terms_on(want, cluster):
+        for term, carriers, _ in _terms_on(want, cluster):
             for pod in neighbours(carriers, term.topology_key) if _forbids(term) else ():
                 if term in pod.template.affinity_terms:
                     return f"shares its {term.topology_key} with {pod.key}, which repels this pod"
@@ -159,19 +162,21 @@ def _signed(term: AffinityTerm) -> int:
     return (term.weight or 0) * (1 if term.attracts else -1)
 
 
-def _terms_on(want: Affinity, cluster: Snapshot) -> list[tuple[AffinityTerm, NodeCounts]]:
-    """Placed pods' terms that select this pod."""
-    return [
-        (term, carriers)
-        for term, carriers in cluster.pods.terms_selecting(want.namespace, want.labels)
-        if term.namespace_selector is None
-        or want.namespace in term.namespaces
-        or term.namespace_selector.matches(cluster.namespaces.get(want.namespace) or {})
-    ]
+def _terms_on(want: Affinity, cluster: Snapshot) -> list[tuple[AffinityTerm, NodeCounts, int]]:
+    """Placed pods' terms that select this pod, where their carriers are, and their weights."""
+    separate, bundles = cluster.pods.terms_selecting(want.namespace, want.labels), cluster.pods.bundles
+    if not (separate or bundles):
+        return []
+    namespace, its_labels = want.namespace, cluster.namespaces.get(want.namespace) or NONE
+    found = [(term, carriers, weight_of(term)) for term, carriers in separate if covers(term, namespace, its_labels)]
+    for bundle in bundles.values():
+        sums = bundle.selecting(namespace, its_labels, want.labels)
+        found += [(term, bundle.carriers, weight) for term, weight in sums]
+    return found
 
 
 def _repellers(want: Affinity, cluster: Snapshot) -> list[tuple[NodeCounts, str]]:
-    return [(carriers, term.topology_key) for term, carriers in _terms_on(want, cluster) if _forbids(term)]
+    return [(carriers, term.topology_key) for term, carriers, _ in _terms_on(want, cluster) if _forbids(term)]
 
 
 def _near(counts: NodeCounts, key: str, cluster: Snapshot, rows: Rows) -> Mask:

@@ -13,9 +13,10 @@ from predicates.model.sharing import NONE
 from predicates.model.storage import Claim, Volume
 from predicates.rule import Reason, Refusals, Rule, Sees
 from predicates.rules.claims import Reach, reaches, usable_claim
+from predicates.rules.free_volumes import free_volumes, needs_of, suits
 from predicates.rules.shape import shape_table
 from predicates.rules.volume_capacity import EMPTIEST_FIRST, capacity_scores, pools_for
-from predicates.snapshot.arrays import Ints, Mask, Rows, row_count, row_list
+from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count, row_list
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -128,32 +129,48 @@ def _selected_node(claim: Claim, cluster: Snapshot) -> str | None:
     return reserved.node_name if reserved and not reserved.volume else claim.selected_node
 
 
-def _candidates(claim: Claim, cluster: Snapshot) -> list[Volume]:
-    """The volumes that could serve the claim, smallest first. One that is already meant for it is the only choice."""
-
-    def suits(volume: Volume) -> bool:
-        return (
-            volume.size_bytes >= claim.size_bytes
-            and (volume.class_name, volume.volume_mode) == (claim.class_name, claim.volume_mode)
-            and volume.attributes_class == claim.attributes_class
-            and not volume.terminating
-        )
-
+def _meant_for(claim: Claim, cluster: Snapshot) -> Volume | None:
     for volume in cluster.storage.volumes.group((claim.namespace, claim.name)):
-        if volume.claim_ref and volume.claim_ref.names(claim) and suits(volume):
-            return [volume]
-    if (reserved := _reservation_of(claim, cluster)) and reserved.volume:
-        return [reserved.volume]
-    free = [
-        volume
-        for volume in cluster.storage.volumes.group((claim.class_name,))
-        if volume.available
-        and suits(volume)
-        and claim.access_modes <= volume.access_modes
-        and not cluster.reservations.taking(VolumeReservation, ("volume", volume.name))
-        and (not claim.selector.requirements or claim.selector.matches(volume.labels))
-    ]
-    return sorted(free, key=lambda volume: (volume.size_bytes, volume.name))
+        if volume.claim_ref and volume.claim_ref.names(claim) and suits(volume, claim):
+            return volume
+    return reserved.volume if (reserved := _reservation_of(claim, cluster)) else None
+
+
+def _candidates(claim: Claim, cluster: Snapshot, rows: Rows) -> list[Volume]:
+    """The volumes that could serve the claim, smallest first. One that is already meant for it is the only choice."""
+    if volume := _meant_for(claim, cluster):
+        return [volume]
+    free = free_volumes(claim, cluster, VolumeReservation)
+    volumes = free.on(row_list(rows)[0]) if row_count(rows) == 1 else free.volumes.values()
+    return sorted(volumes, key=lambda volume: (volume.size_bytes, volume.name))
+
+
+def _served(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> dict[Claim, Mask]:
+    """For each claim, the nodes where it gets an existing volume. Counts tell, unless the claims compete unevenly."""
+    served = {}
+    for claim in claims:
+        rivals = [other for other in claims if other.class_name == claim.class_name]
+        if _meant_for(claim, cluster) or _selected_node(claim, cluster) is not None:
+            break
+        if any(needs_of(other) != needs_of(claim) for other in rivals):
+            break
+        counts = free_volumes(claim, cluster, VolumeReservation).counts[rows]
+        if rivals[0].size_bytes == rivals[-1].size_bytes:
+            served[claim] = counts > rivals.index(claim)
+        elif any(_provisions(other, cluster) for other in claims):
+            break
+        else:  # It does not matter which claim goes without. All are served if each leaves enough for the larger.
+            served[claim] = counts >= len(rivals) - rivals.index(claim)
+    else:
+        return served
+    for claim, volumes in _choose_volumes(claims, cluster, rows).items():
+        served[claim] = np.isin(row_array(rows), list(volumes))
+    return served
+
+
+def _provisions(claim: Claim, cluster: Snapshot) -> bool:
+    storage_class = cluster.storage.classes.get(claim.class_name)
+    return storage_class is not None and storage_class.provisioner not in _NO_PROVISIONER
 
 
 def _choose_volumes(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> dict[Claim, dict[int, Volume]]:
@@ -165,7 +182,7 @@ def _choose_volumes(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) ->
         if _selected_node(claim, cluster) is not None:
             continue
         tried: dict[NodeSelector | None, int] = {}
-        for volume in _candidates(claim, cluster):
+        for volume in _candidates(claim, cluster, rows):
             # Of the volumes that reach the same nodes, no more can be needed than the pod has claims.
             tried[volume.affinity] = tried.get(volume.affinity, 0) + 1
             if tried[volume.affinity] > len(claims):
@@ -184,12 +201,10 @@ def _unsatisfied(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> tu
     for claim in claims:
         if (selected := _selected_node(claim, cluster)) is not None:
             no_volume |= ~nodes.matching(label_in(NODE_NAME, [selected]), rows)
-    chosen = _choose_volumes(claims, cluster, rows)
+    served = _served(claims, cluster, rows)
     # A node reports the first claim that it cannot provision, and upstream tries those already under way first.
     for claim in sorted(claims, key=lambda claim: _selected_node(claim, cluster) is None):
-        served = np.zeros(len(nodes), bool)
-        served[list(chosen[claim])] = True
-        needy = ~(served[rows] | no_volume | no_space)
+        needy = ~(served[claim] | no_volume | no_space)
         storage_class = storage.classes.get(claim.class_name)
         if storage_class is None or storage_class.provisioner in _NO_PROVISIONER:
             no_volume |= needy

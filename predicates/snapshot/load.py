@@ -7,6 +7,7 @@ import numpy as np
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Amounts, Ints, Mask, Rows, row_count
 from predicates.snapshot.node_counts import DenseCounts, NodeCounts
+from predicates.snapshot.resources import Resources
 
 
 def _holdings(pod: Pod) -> Iterator[Hashable]:
@@ -23,7 +24,7 @@ class Load:
     def __init__(self, dense: DenseCounts) -> None:
         self._dense = dense
         self._pods: dict[int, dict[str, Pod]] = {}
-        self._requested = Amounts()
+        self._requested = Resources()
         self._derived = Amounts()
         self._holders: dict[Hashable, NodeCounts] = {}
 
@@ -70,8 +71,7 @@ class Load:
     def _charge(self, pod: Pod, row: int, step: int) -> None:
         template = pod.template
         self._requested["pods"][row] += step
-        for resource, value in template.requests.actual.items():
-            self._requested[resource][row] += step * value
+        self._requested.add(template.requests.actual, row, step)
         for resource in ("cpu", "memory"):
             self._derived[resource][row] += step * template.requests.scored_resident.get(resource, 0)
         if volumes := len(pod.claims) + len(template.attachables):

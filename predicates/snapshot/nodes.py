@@ -11,8 +11,9 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from predicates.model.nodes import Node, Taint
-from predicates.model.selectors import NodeSelector, Requirement, Selector
-from predicates.snapshot.arrays import Amounts, Ints, Mask, Rows, grown, row_count
+from predicates.model.selectors import NODE_NAME, NodeSelector, Requirement, Selector
+from predicates.snapshot.arrays import Ints, Mask, Rows, grown, row_count
+from predicates.snapshot.resources import Resources
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Hashable)
@@ -55,10 +56,12 @@ class NodeTable:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._rows: dict[str, int] = {}
-        self._allocatable = Amounts()
+        self._allocatable = Resources()
         self._columns: dict[Hashable, Column[Any]] = {}
         self._images: dict[str, tuple[int, int]] = {}
         self._holders: Counter[str] = Counter()
+        self._label_keys: Counter[str] = Counter()
+        self.label_keys_version = 0  # It moves when a key comes into use or goes out of it.
         self._memo: dict[Hashable, object] = {}
         self.rows = slice(0, 0)  # All of them.
 
@@ -82,7 +85,14 @@ class NodeTable:
         return self._holders[resource] == len(self._nodes)
 
     def label(self, key: str) -> Column[str]:
-        return self._columns.get(key) or self._add_column(key, lambda node: node.label(key))
+        if column := self._columns.get(key):
+            return column
+        if self.any_has(key):
+            return self._add_column(key, lambda node: node.label(key))
+        return self.column(("absent",), lambda node: None)  # One for all the keys that pods make up.
+
+    def any_has(self, key: str) -> bool:
+        return key in self._label_keys or key == NODE_NAME
 
     def column(self, name: tuple[str, ...], read: Callable[[Node], V | None]) -> Column[V]:
         """Any property of a node as a column, built on first use and then kept up."""
@@ -113,7 +123,7 @@ class NodeTable:
         found: set[int] = set()
         for term in selector:
             need = next(iter(term.requirements), None)
-            if need and need.operator == "In" and len(term.requirements) == 1:
+            if need and need.operator == "In" and len(term.requirements) == 1 and self.any_has(need.key):
                 by_value = self._rows_by_value(need.key)
                 found.update(row for value in need.values for row in by_value.get(value, ()))
             else:
@@ -138,24 +148,24 @@ class NodeTable:
             self._allocatable.make_room(row + 1)
         else:
             self._count(self._nodes[row], -1)
+            self._allocatable.add(self._nodes[row].allocatable, row, -1)
         self._write(row, node)
         return row
 
     def remove(self, name: str) -> None:
         row = self._rows.pop(name)
         self._count(self._nodes[row], -1)
+        self._allocatable.add(self._nodes[row].allocatable, row, -1)
         last = self._nodes.pop()
         if last.name != name:
+            self._allocatable.add(last.allocatable, len(self._nodes), -1)
             self._write(row, last)
         self._changed()
 
     def _write(self, row: int, node: Node) -> None:
         self._nodes[row] = node
         self._rows[node.name] = row
-        for amounts in self._allocatable.values():
-            amounts[row] = 0
-        for resource, value in node.allocatable.items():
-            self._allocatable[resource][row] = value
+        self._allocatable.add(node.allocatable, row, 1)
         for name, column in list(self._columns.items()):
             column.write(row, node)
             if len(column.values) > 2 * len(self._nodes) + 64:  # Mostly the values of nodes that have gone.
@@ -176,6 +186,14 @@ class NodeTable:
     def _count(self, node: Node, step: int) -> None:
         for resource, value in node.allocatable.items():
             self._holders[resource] += step * (value > 0)
+            if not self._holders[resource]:
+                del self._holders[resource]
+        keys = len(self._label_keys)
+        for key in node.labels:
+            self._label_keys[key] += step
+            if not self._label_keys[key]:
+                del self._label_keys[key]
+        self.label_keys_version += keys != len(self._label_keys)
         for name, size in node.image_bytes.items():
             size, holders = self._images.get(name, (size, 0))
             if holders + step:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 
 from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
-from predicates.snapshot.arrays import Amounts
 from predicates.snapshot.changes import Change, Versions
 from predicates.snapshot.node_counts import DenseCounts
 from predicates.snapshot.pods import PodIndex, PodQuery
+from predicates.snapshot.resources import Resources
 
 _MAX_PRIORITIES = 16
 
@@ -25,7 +25,7 @@ class Nominees:
         self.by_term: dict[AffinityTerm, dict[str, Pod]] = {}
         self._index = PodIndex(dense)  # Only to select by labels, so every pod is given row 0.
         self._placed: set[str] = set()  # Those that a trial has put on a node, and which count there instead.
-        self._held: dict[int, Amounts] = {}
+        self._held: dict[int, Resources] = {}
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self._by_uid.values())
@@ -43,12 +43,12 @@ class Nominees:
         """Whether the pod must leave room for the nominee."""
         return nominee.priority >= pod.priority and nominee.uid != pod.uid and nominee.uid not in self._placed
 
-    def held_against(self, priority: int) -> Amounts:
+    def held_against(self, priority: int) -> Resources:
         """What is requested, by resource and row, by the nominees that a pod of this priority must leave room for."""
         if (held := self._held.get(priority)) is None:
             if len(self._held) >= _MAX_PRIORITIES:
                 self._held.clear()
-            held = self._held[priority] = Amounts()
+            held = self._held[priority] = Resources()
             held.make_room(len(self._nodes))
             for nominee in self:
                 if nominee.uid not in self._placed:
@@ -91,10 +91,9 @@ class Nominees:
         """They follow the nodes' rows, so none outlives a node's coming or going."""
         self._held.clear()
 
-    def _charge(self, nominee: Pod, step: int, columns: dict[int, Amounts]) -> None:
+    def _charge(self, nominee: Pod, step: int, columns: dict[int, Resources]) -> None:
         row = self._nodes.row_of(nominee.node_name)
         for priority, held in columns.items():
             if row is not None and nominee.priority >= priority:
                 held["pods"][row] += step
-                for resource, amount in nominee.requests.items():
-                    held[resource][row] += step * amount
+                held.add(nominee.requests, row, step)

@@ -13,13 +13,16 @@ from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import Labels
+from predicates.snapshot.census import Census
 from predicates.snapshot.node_counts import DenseCounts, NodeCounts
-from predicates.snapshot.selector_index import SelectorIndex
+from predicates.snapshot.selector_index import MANY, SelectorIndex
+from predicates.snapshot.term_bundles import MAX_SEPARATE_TERMS, TermBundle
 
 # Selects by the controller's UID as though it were a label. No label can have this key.
 OWNER = "\0owner"
 
 _MAX_QUERIES = 32768
+_MAX_UPKEEP = 50_000  # Steps spent on pods that very many queries look at, before the unused queries are dropped.
 
 _CohortKey = tuple[str, Labels, str, bool]
 
@@ -45,7 +48,7 @@ class _Cohort:
         self.namespace, labels, owner, self.terminating = key
         self.labels: Mapping[str, str] = {**labels, OWNER: owner} if owner else labels
         self.rows: dict[str, int] = {}  # By pod UID.
-        self.counts: list[NodeCounts] = []
+        self.counts: dict[NodeCounts, None] = {}
 
 
 def _cohort_key(pod: Pod) -> _CohortKey:
@@ -62,6 +65,8 @@ class PodIndex:
         self._counts: dict[PodQuery, NodeCounts] = {}
         self._queries: SelectorIndex[PodQuery] = SelectorIndex()
         self._asked: set[NodeCounts] = set()
+        self._censuses: dict[NodeCounts, Census] = {}
+        self.bundles: dict[tuple[AffinityTerm, ...], TermBundle] = {}
         self._carriers: dict[AffinityTerm, NodeCounts] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
         self._last_terms: tuple[str, Labels, list[tuple[AffinityTerm, NodeCounts]]] | None = None
@@ -85,16 +90,22 @@ class PodIndex:
             counts = self._counts[query] = NodeCounts(self._dense)
             self._queries.add(query, query.namespaces, query.selector)
             for cohort in self._matching(query):
-                cohort.counts.append(counts)
+                cohort.counts[counts] = None
                 for row in cohort.rows.values():
                     counts.add(row, 1)
         self._asked.add(counts)
         return counts
 
+    def census(self, query: PodQuery) -> Census:
+        counts = self.count(query)
+        if counts not in self._censuses:
+            self._censuses[counts] = Census(self.select(query))
+        return self._censuses[counts]
+
     def terms_selecting(self, namespace: str, labels: Labels) -> list[tuple[AffinityTerm, NodeCounts]]:
         """Placed pods' affinity terms that select these labels, and where their carriers are.
 
-        A term's namespace selector is left to the caller.
+        A term's namespace selector is left to the caller, and so are the terms in `bundles`.
         """
         last = self._last_terms
         if last is None or last[0] != namespace or last[1] is not labels:
@@ -114,6 +125,8 @@ class PodIndex:
         cohort = self._cohorts.get(key) or self._open(key)
         cohort.rows[pod.uid] = row
         self._count(pod, cohort, row, 1)
+        if self._queries.excess > _MAX_UPKEEP:
+            self.drop_unused()
 
     def remove(self, pod: Pod) -> None:
         del self._pods[pod.uid]
@@ -133,15 +146,22 @@ class PodIndex:
             if counts not in self._asked:
                 del self._counts[query]
                 self._queries.remove(query)
+                self._censuses.pop(counts, None)
                 for cohort in self._matching(query):
-                    cohort.counts.remove(counts)
+                    del cohort.counts[counts]
         self._asked.clear()
+        self._queries.excess = 0
 
     def _count(self, pod: Pod, cohort: _Cohort, row: int, step: int) -> None:
-        for counts in cohort.counts:
-            counts.add(row, step)
-        for term in pod.template.affinity_terms:
-            self._count_term(term, row, step)
+        if cohort.counts:
+            for counts in cohort.counts:
+                counts.add(row, step)
+                if census := self._censuses.get(counts):
+                    (census.add if step > 0 else census.remove)(pod)
+            if len(cohort.counts) > MANY:
+                self._queries.excess += len(cohort.counts)
+        if terms := pod.template.affinity_terms:
+            self._count_terms(terms, row, step)
         for claim in pod.claims:
             self._claims[pod.namespace, claim.name] += step
             if not self._claims[pod.namespace, claim.name]:
@@ -149,6 +169,16 @@ class PodIndex:
         self._priorities[pod.priority] += step
         if not self._priorities[pod.priority]:
             del self._priorities[pod.priority]
+
+    def _count_terms(self, terms: tuple[AffinityTerm, ...], row: int, step: int) -> None:
+        if len(terms) <= MAX_SEPARATE_TERMS and all(len(term.selector.requirements) <= MANY for term in terms):
+            for term in terms:
+                self._count_term(term, row, step)
+            return
+        bundle = self.bundles.get(terms) or self.bundles.setdefault(terms, TermBundle(terms, self._dense))
+        bundle.carriers.add(row, step)
+        if not bundle.carriers.by_row:
+            del self.bundles[terms]
 
     def _count_term(self, term: AffinityTerm, row: int, step: int) -> None:
         counts = self._carriers.get(term)
@@ -166,11 +196,11 @@ class PodIndex:
         cohort = self._cohorts[key] = _Cohort(key)
         for pair in (("", ""), *cohort.labels.items()):
             self._by_label.setdefault(pair, {}).setdefault(cohort.namespace, {})[cohort] = None
-        cohort.counts = [
-            self._counts[query]
+        cohort.counts = {
+            self._counts[query]: None
             for query in self._queries.matching(cohort.namespace, cohort.labels)
             if not (query.live_only and cohort.terminating)
-        ]
+        }
         return cohort
 
     def _close(self, key: _CohortKey) -> None:
@@ -185,7 +215,7 @@ class PodIndex:
 
     def _matching(self, query: PodQuery) -> list[_Cohort]:
         def buckets(key: str, values: Iterable[str]) -> list[dict[_Cohort, None]]:
-            filed = [self._by_label.get((key, value), {}) for value in values]
+            filed = [self._by_label[key, value] for value in values if (key, value) in self._by_label]
             if query.namespaces is None:
                 return [bucket for by_namespace in filed for bucket in by_namespace.values()]
             return [by_namespace[name] for by_namespace in filed for name in query.namespaces if name in by_namespace]

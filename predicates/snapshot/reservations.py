@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import ClassVar, Protocol, TypeVar, cast
 
 from predicates.snapshot.changes import Change
+from predicates.snapshot.journal import Journal
 
 
 class Reservation(Protocol):
@@ -21,6 +22,7 @@ class Reservations:
         self._by_pod: dict[str, tuple[Reservation, ...]] = {}
         # Pods that share a thing each have a reservation of it, so it stays taken until the last of them lets go.
         self._by_thing: dict[tuple[type, Hashable], dict[str, Reservation]] = {}
+        self.journal: Journal[tuple[type, Hashable]] = Journal()
 
     def of(self, pod_uid: str) -> tuple[Reservation, ...]:
         return self._by_pod.get(pod_uid, ())
@@ -33,12 +35,14 @@ class Reservations:
     def put(self, pod_uid: str, reservations: tuple[Reservation, ...]) -> None:
         """Replace all that is reserved for a pod."""
         for key in _things(self._by_pod.pop(pod_uid, ())):
+            self.journal.note(key)
             del self._by_thing[key][pod_uid]
             if not self._by_thing[key]:
                 del self._by_thing[key]
         if reservations:
             self._by_pod[pod_uid] = reservations
         for key, reservation in _things(reservations).items():
+            self.journal.note(key)
             self._by_thing.setdefault(key, {})[pod_uid] = reservation
 
 

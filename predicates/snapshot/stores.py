@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Generic, TypeVar
 
 from predicates.model.selectors import Selector
+from predicates.snapshot.journal import Journal
 from predicates.snapshot.selector_index import SelectorIndex
 
 T = TypeVar("T")
@@ -47,14 +48,17 @@ class GroupedStore(Store[T]):
         super().__init__()
         self._group_of = group_of
         self.groups: dict[Hashable, dict[Key, T]] = {}
+        self.journal: Journal[Key] = Journal()
 
     def group(self, name: Hashable) -> Collection[T]:
         return self.groups[name].values() if name in self.groups else ()
 
     def _index(self, key: Key, value: T) -> None:
         self.groups.setdefault(self._group_of(value), {})[key] = value
+        self.journal.note(key)
 
     def _unindex(self, key: Key, value: T) -> None:
+        self.journal.note(key)
         name = self._group_of(value)
         del self.groups[name][key]
         if not self.groups[name]:

@@ -64,9 +64,9 @@ def explain_each(engine: Engine, pods: Iterable[Pod], *, evidence: bool = True) 
         yield Explanation(pod, finish(engine.dry_run(pod, evidence=evidence, plans=plans)))
 
 
-def group_key(engine: Engine, pod: Pod) -> Hashable:
+def group_key(engine: Engine, pod: Pod, *, ownerless_too: bool = False) -> Hashable:
     """Equal for pending pods of one workload that one explanation serves."""
-    if pod.owner is None or pod.node_name or engine.cluster.nominees.node_of(pod.uid):
+    if not (pod.owner or ownerless_too) or pod.node_name or engine.cluster.nominees.node_of(pod.uid):
         return pod.uid
     try:
         return engine.judge(pod).key, pod.owner, pod.scheduler_name, pod.gated, pod.may_preempt, engine.unit_key(pod)

@@ -24,12 +24,13 @@ def report(engine: Engine, pods: list[Pod], missing: Collection[str], *, named: 
     """`missing` holds the UIDs of the pods that a workload has yet to create."""
     page = Page()
     alike: dict[Hashable, list[Pod]] = defaultdict(list)
+    ownerless = 0 if named else sum(pod.owner is None for pod in pods)
     for pod in pods:
-        alike[pod.uid if named else group_key(engine, pod)].append(pod)
+        alike[pod.uid if named else group_key(engine, pod, ownerless_too=ownerless > _MOST_IN_FULL)].append(pod)
     groups = list(alike.values())
     if not groups:
         page.line("No pod is pending. Name a running pod to see how it would be placed now.")
-    elif len(groups) > _MOST_IN_FULL and not named:
+    elif max(len(groups), ownerless) > _MOST_IN_FULL and not named:
         _overview(page, engine, groups)
     else:
         for index, explanation in enumerate(explain_each(engine, [group[0] for group in groups])):

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 
 from predicates.model.pods import Pod
-from predicates.snapshot.arrays import Amounts, Ints, Rows, row_list
+from predicates.snapshot.arrays import Ints, Rows, row_list
 from predicates.snapshot.changes import POD_CHANGED
 from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.resources import Resources
 from scheduler.core.actions import Work
 
 _ROWS_PER_YIELD = 256
@@ -15,21 +16,19 @@ _ROWS_PER_YIELD = 256
 class Reclaimable:
     def __init__(self, may_evict: Callable[[Pod], bool], cluster: Snapshot) -> None:
         self._may_evict, self._cluster = may_evict, cluster
-        self._amounts = Amounts()
+        self._amounts = Resources()
         self._counted_at = -1
 
     def refresh(self) -> Work[None]:
         cluster = self._cluster
         self._amounts.make_room(len(cluster.nodes))
         stale = cluster.versions.rows_since(self._counted_at, POD_CHANGED, len(cluster.nodes))
-        for column in self._amounts.values():
-            column[stale] = 0
+        self._amounts.clear_rows(stale)
         for done, row in enumerate(row_list(stale), 1):
             shapes = Counter([pod.requests for pod in cluster.load.pods_on(row) if self._may_evict(pod)])
             for requests, pods in shapes.items():
                 self._amounts["pods"][row] += pods
-                for resource, amount in requests.items():
-                    self._amounts[resource][row] += pods * amount
+                self._amounts.add(requests, row, pods)
             if done % _ROWS_PER_YIELD == 0:
                 yield None
         self._counted_at = cluster.versions.now
