@@ -37,7 +37,7 @@ def drain(start: Start, box: Sandbox, size: Size, *, from_first_write: bool = Fa
 
 
 def stream(start: Start, box: Sandbox, size: Size) -> Figures:
-    """Once every stuck pod is parked, create pods as fast as the API takes them, while nodes come and go."""
+    """Once every stuck pod has been refused, create pods as fast as the API takes them, while nodes come and go."""
 
     def is_parked(pod: Object) -> bool:
         return any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))
@@ -57,7 +57,7 @@ def stream(start: Start, box: Sandbox, size: Size) -> Figures:
 
 @contextlib.contextmanager
 def _node_churn(box: Sandbox, size: Size) -> Iterator[None]:
-    """Add and delete a node in turn. It is too small for any pod, so that none is stranded on it."""
+    """Add and delete a node in turn. It is too small for any pod, so that none is left on it."""
     done = threading.Event()
 
     def churn() -> None:

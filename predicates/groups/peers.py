@@ -135,10 +135,10 @@ def doubtful(group: Group, cluster: Snapshot) -> list[Pod]:
         is_member = not _has_failed(pod, group) and is_desired(pod, group, cluster)
         return not is_member or (is_job(pod) and GROUP in pod.labels) or pod.uid not in cluster.placed
 
-    census = cluster.pods.census(group.peers)
-    owners = [cluster.workloads.find(pod.namespace, pod.owner) for pod in census.one_of_each_owner()]
+    selection = cluster.pods.selection(group.peers)
+    owners = [cluster.workloads.find(pod.namespace, pod.owner) for pod in selection.one_of_each_owner()]
     ordinals = {(each.uid, each.first_ordinal, each.replicas) for each in owners if each and each.kind == "StatefulSet"}
-    return census.passing((group, frozenset(ordinals)), is_doubtful)
+    return selection.passing((group, frozenset(ordinals)), is_doubtful)
 
 
 def stands_in(peer: Pod, claims: frozenset[str], for_job: bool) -> bool:
@@ -177,5 +177,5 @@ def _has_failed(pod: Pod, group: Group) -> bool:
 def _owner_speaks_for(pod: Pod, peers: PodQuery, cluster: Snapshot) -> bool:
     """A workload's replica count is the group's only if the group is that one workload."""
     top = cluster.workloads.top_owner(pod)
-    others = [peer for peer in cluster.pods.census(peers).one_of_each_owner() if not is_job(peer)]
+    others = [peer for peer in cluster.pods.selection(peers).one_of_each_owner() if not is_job(peer)]
     return not is_job(pod) and all(cluster.workloads.top_owner(peer) == top for peer in others)

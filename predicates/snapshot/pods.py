@@ -13,8 +13,8 @@ from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import Labels
-from predicates.snapshot.census import Census
 from predicates.snapshot.node_counts import DenseCounts, NodeCounts
+from predicates.snapshot.selection import Selection
 from predicates.snapshot.selector_index import MANY, SelectorIndex
 from predicates.snapshot.term_bundles import MAX_SEPARATE_TERMS, TermBundle
 
@@ -65,7 +65,7 @@ class PodIndex:
         self._counts: dict[PodQuery, NodeCounts] = {}
         self._queries: SelectorIndex[PodQuery] = SelectorIndex()
         self._asked: set[NodeCounts] = set()
-        self._censuses: dict[NodeCounts, Census] = {}
+        self._selections: dict[NodeCounts, Selection] = {}
         self.bundles: dict[tuple[AffinityTerm, ...], TermBundle] = {}
         self._carriers: dict[AffinityTerm, NodeCounts] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
@@ -96,11 +96,11 @@ class PodIndex:
         self._asked.add(counts)
         return counts
 
-    def census(self, query: PodQuery) -> Census:
+    def selection(self, query: PodQuery) -> Selection:
         counts = self.count(query)
-        if counts not in self._censuses:
-            self._censuses[counts] = Census(self.select(query))
-        return self._censuses[counts]
+        if counts not in self._selections:
+            self._selections[counts] = Selection(self.select(query))
+        return self._selections[counts]
 
     def terms_selecting(self, namespace: str, labels: Labels) -> list[tuple[AffinityTerm, NodeCounts]]:
         """Placed pods' affinity terms that select these labels, and where their carriers are.
@@ -146,7 +146,7 @@ class PodIndex:
             if counts not in self._asked:
                 del self._counts[query]
                 self._queries.remove(query)
-                self._censuses.pop(counts, None)
+                self._selections.pop(counts, None)
                 for cohort in self._matching(query):
                     del cohort.counts[counts]
         self._asked.clear()
@@ -156,8 +156,8 @@ class PodIndex:
         if cohort.counts:
             for counts in cohort.counts:
                 counts.add(row, step)
-                if census := self._censuses.get(counts):
-                    (census.add if step > 0 else census.remove)(pod)
+                if selection := self._selections.get(counts):
+                    (selection.add if step > 0 else selection.remove)(pod)
             if len(cohort.counts) > MANY:
                 self._queries.excess += len(cohort.counts)
         if terms := pod.template.affinity_terms:

@@ -6,7 +6,7 @@ from predicates.model.meta import Owner
 from predicates.model.pods import Pod
 
 
-class Census:
+class Selection:
     def __init__(self, pods: list[Pod]) -> None:
         self._by_owner: dict[Owner | None, dict[str, Pod]] = {}
         self._untested: dict[str, Pod] = {}
