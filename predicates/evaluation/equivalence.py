@@ -6,6 +6,7 @@ owner's pods can differ. It remembers each rule's want. A want leads to a `Resul
 
 from collections import deque
 from collections.abc import Hashable
+from functools import lru_cache
 
 from predicates.evaluation.results import NEVER, Result, Stage
 from predicates.model.pods import Pod
@@ -30,19 +31,31 @@ class Wants:
 
     def __init__(self, stages: tuple[Stage, ...], extracted: list[_Extracted]) -> None:
         self.results: list[Result] = []
+        self.filters: list[Result] = []
+        self.narrowers: list[Result] = []
+        self.scorers: list[Result] = []
+        self.reservers: list[Result] = []
+        self.slow: list[Result] = []
         self.rejection: tuple[Stage, Reason] | None = None  # A refusal of the whole pod.
         for stage, outcome in zip(stages, extracted, strict=True):
-            if isinstance(outcome, Result):
-                self.results.append(outcome)
-            elif outcome is not None and stage.rejects and self.rejection is None:
-                self.rejection = (stage, outcome)
-        self.filters = [result for result in self.results if result.stage.refuses]
-        self.narrowers = [result for result in self.results if result.stage.narrows]
+            if outcome is None:
+                continue
+            if isinstance(outcome, Reason):
+                self.rejection = self.rejection or ((stage, outcome) if stage.rejects else None)
+                continue
+            self.results.append(outcome)
+            if stage.refuses:
+                self.filters.append(outcome)
+            if stage.narrows:
+                self.narrowers.append(outcome)
+            if stage.weight:
+                self.scorers.append(outcome)
+            if stage.reserves:
+                self.reservers.append(outcome)
+            if stage.works_ahead:
+                self.slow.append(outcome)
         if len(self.narrowers) > 1:  # Or another rule might leave only the nodes that are to be passed over.
             self.narrowers.sort(key=lambda result: not result.stage.scores_may_fail)
-        self.scorers = [result for result in self.results if result.stage.weight]
-        self.reservers = [result for result in self.results if result.stage.reserves]
-        self.slow = [result for result in self.results if result.stage.works_ahead]
         self.uses = 0
 
 
@@ -61,6 +74,12 @@ def class_key(pod: Pod, cluster: Snapshot) -> tuple[Hashable, ...]:
     claims = [cluster.storage.claims.get(use.name, pod.namespace) for use in pod.claims]
     claim_uids = frozenset([claim.uid for claim in claims if claim]) if claims else None
     return pod.owner and pod.owner.uid, claim_uids, pod.namespace, pod.template, pod.claims
+
+
+@lru_cache(maxsize=64)
+def _seeing_more(stages: tuple[Stage, ...]) -> list[tuple[int, Stage]]:
+    """The stages whose want may differ between the pods of a class."""
+    return [(index, stage) for index, stage in enumerate(stages) if stage.sees_labels]
 
 
 class EquivalenceCache:
@@ -104,7 +123,7 @@ class EquivalenceCache:
         versions, since, extracted = cluster.versions, found.extracted_at, found.extracted
         other_labels, objects_changed = found.labels is not pod.labels, versions.of(OBJECTS) > since
         found.labels = None  # Should a rule raise, the wants belong to no one set of labels.
-        for index, stage in enumerate(stages):
+        for index, stage in enumerate(stages) if objects_changed else _seeing_more(stages):
             if (
                 stage.sees_pod
                 or (other_labels and stage.sees_labels)
@@ -133,12 +152,12 @@ class EquivalenceCache:
                 self._growth += _ENTRY_BYTES + 12 * nodes * (result.uses == 2 or not result.stage.reads_pods)
 
     def _result(self, stage: Stage, want: Hashable) -> Result:
-        new = Result(stage, want)
         if not self.enabled:
-            return new
-        result = self._results.setdefault((stage, want), new)
-        if result is new and stage.reads_pods:
-            self._start_grace_period(result)
+            return Result(stage, want)
+        if (result := self._results.get((stage, want))) is None:
+            result = self._results[stage, want] = Result(stage, want)
+            if stage.reads_pods:
+                self._start_grace_period(result)
         return result
 
     def _start_grace_period(self, result: Result) -> None:

@@ -13,7 +13,7 @@ from predicates.evaluation.held_room import Refusal, held_room
 from predicates.evaluation.results import Result, Stage
 from predicates.model.pods import Pod
 from predicates.rule import FAILS_THE_POD, FilterFailure, Note, Refusals, RuleError, Withdrawal, blaming
-from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_array, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, at_rows, row_array, row_count
 from predicates.snapshot.cluster import Snapshot
 
 
@@ -135,7 +135,7 @@ class Verdict:
                 if stage.spans_nodes:
                     raw = stage.rule.score(result.want, self.cluster, feasible)
                 elif (raw := result.scores(self.cluster)) is not None:
-                    raw = None if deciding_only and result.flat else raw[feasible]
+                    raw = None if deciding_only and result.flat else at_rows(raw, feasible)
                 if raw is not None:
                     scores = stage.rule.normalize(raw)
                     weighted[stage.rule.name] = scores if stage.weight == 1 else scores * stage.weight
@@ -245,9 +245,15 @@ def _pick_best(feasible: Rows, scores: Iterable[Ints], random: Random) -> int:
     total: Ints | None = None
     for part in scores:
         total = part if total is None else total + part
-    if total is None:
-        index = random.randrange(row_count(feasible))
-    else:
-        (ties,) = np.equal(total, total[total.argmax()]).nonzero()
-        index = ties[random.randrange(len(ties))]
+    index = random.randrange(row_count(feasible)) if total is None else _any_highest(total, random)
     return int(feasible.start + index if isinstance(feasible, slice) else feasible[index])
+
+
+def _any_highest(scores: Ints, random: Random) -> int:
+    highest = scores[scores.argmax()]
+    # On a large cluster most nodes often tie, and a few draws then find one sooner than listing them all would.
+    for _ in range(min(len(scores) // 512, 3)):
+        if scores[index := int(random.random() * len(scores))] == highest:
+            return index
+    (ties,) = np.equal(scores, highest).nonzero()
+    return int(ties[random.randrange(len(ties))])

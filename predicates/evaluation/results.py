@@ -80,14 +80,15 @@ class Result:
         return masks + (0 if self._scores is None else self._scores.nbytes)
 
     def work_ahead(self, cluster: Snapshot) -> Iterator[None]:
-        rows = self._stale_rows(self._filtered_at, cluster)
-        if rows is not None and row_count(rows) > 1:
+        if cluster.versions.of(self.stage.reads) <= self._filtered_at:
+            return
+        if row_count(rows := self._stale_rows(self._filtered_at, cluster)) > 1:
             yield from self.stage.rule.work_ahead(self.want, cluster, rows)
 
     def refresh_filter(self, cluster: Snapshot) -> None:
-        rows = self._stale_rows(self._filtered_at, cluster)
-        if rows is None:
+        if cluster.versions.of(self.stage.reads) <= self._filtered_at:
             return
+        rows = self._stale_rows(self._filtered_at, cluster)
         fresh: Refusals = self.stage.rule.filter(self.want, cluster, rows) if _has_rows(rows) else {}
         if fresh or self.refusals:
             if rows is cluster.nodes.rows:
@@ -101,9 +102,8 @@ class Result:
 
     def scores(self, cluster: Snapshot) -> Ints | None:
         """Raw scores by row, for a rule that judges each node by itself."""
-        rows = self._stale_rows(self._scored_at, cluster)
-        if rows is not None:
-            size = len(cluster.nodes)
+        if cluster.versions.of(self.stage.reads) > self._scored_at:
+            rows, size = self._stale_rows(self._scored_at, cluster), cluster.nodes.rows.stop
             fresh = self.stage.rule.score(self.want, cluster, rows) if _has_rows(rows) else None
             if rows is cluster.nodes.rows:
                 self._scores = fresh
@@ -115,13 +115,11 @@ class Result:
             self._scored_at = cluster.versions.now
         return self._scores
 
-    def _stale_rows(self, since: int, cluster: Snapshot) -> Rows | None:
+    def _stale_rows(self, since: int, cluster: Snapshot) -> Rows:
         versions, reads = cluster.versions, self.stage.reads
-        if versions.of(reads) <= since:
-            return None
         if versions.of(self.stage.reads_beyond_row) > since:
             return cluster.nodes.rows
-        rows = versions.rows_since(since, reads, len(cluster.nodes))
+        rows = versions.rows_since(since, reads, cluster.nodes.rows.stop)
         return cast(Rows, rows.start) if self.stage.rule.elementwise and isinstance(rows, slice) else rows
 
     def _share_masks(self) -> None:

@@ -72,9 +72,11 @@ def policy_of(pod: Pod) -> str | None:
 
 def group_of(pod: Pod, cluster: Snapshot) -> Group | Reason | None:
     """None for a pod with no policy, and a Reason for one whose annotations are wrong."""
-    annotations, component, policy = pod.annotations, tidb_component(pod), policy_of(pod)
-    if policy is None:
-        orphan = next((key for key in (TOPOLOGY_KEY, ENFORCEMENT) if key in annotations), None) if annotations else None
+    annotations, component = pod.annotations, tidb_component(pod)
+    if not (annotations or component):
+        return None
+    if (policy := policy_of(pod)) is None:
+        orphan = next((key for key in (TOPOLOGY_KEY, ENFORCEMENT) if key in annotations), None)
         # Most likely a misspelt policy, and passing the pod would leave it unprotected in silence.
         return Reason(f"annotation {orphan} needs {POLICY} beside it") if orphan and not component else None
     if policy not in ("quorum", "copies"):

@@ -32,9 +32,10 @@ class NodeResourcesBalancedAllocation(Rule[Needs]):
         self._resources = [item["name"] for item in args.get("resources") or CPU_AND_MEMORY]
 
     def want(self, pod: Pod, cluster: Snapshot) -> Needs | None:
-        needs = [(resource, pod.requests.get(resource, 0)) for resource in self._resources]
+        requests = pod.template.requests.actual
+        needs = [(resource, requests.get(resource, 0)) for resource in self._resources]
         # A pod that asks for nothing changes no balance, and would otherwise pile onto one node.
-        if not any(amount for _, amount in needs):
+        if not any(map(requests.get, self._resources)):
             return None
         return Needs(
             tuple([need for need in needs if is_scored(*need)]), cluster.release >= Since.BALANCE_SCORES_CHANGE
@@ -57,7 +58,7 @@ def _balance(added: Sequence[tuple[str, int]], cluster: Snapshot, rows: Rows) ->
         sizes.append(size)
         complete &= everywhere
     if complete and len(added) == 2:
-        deviation = abs(fractions[0] - fractions[1]) / 2
+        deviation = abs(fractions[0] - fractions[1]) * 0.5
     else:
         deviation = _deviation(np.array(fractions), np.array(sizes) > 0)
     return np.asarray((1 - deviation) * MAX_SCORE, np.int64)

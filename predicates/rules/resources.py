@@ -95,7 +95,9 @@ class NodeResourcesFit(Rule[Requests]):
         if isinstance(total, int):
             return None
         divisor = weights if isinstance(weights, int) else np.maximum(weights, 1)
-        return total // divisor if self._shape is None else (2 * total + divisor) // (2 * divisor)  # Halves go up.
+        if self._shape is not None:
+            return (2 * total + divisor) // (2 * divisor)  # Halves go up.
+        return total >> 1 if isinstance(divisor, int) and divisor == 2 else total // divisor  # A shift is faster.
 
     def copies(self, want: Requests, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints:
         free = [

@@ -16,7 +16,7 @@ from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
 from predicates.rules.blame import refuse
 from predicates.rules.node_affinity import acceptable
 from predicates.rules.taints import barred
-from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows, at_rows, row_array, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.nodes import Column, NodeTable
@@ -24,6 +24,7 @@ from predicates.snapshot.pods import PodQuery
 
 _SYSTEM_DEFAULTS = (SpreadConstraint(HOSTNAME, 3, False, EVERYTHING), SpreadConstraint(ZONE, 5, False, EVERYTHING))
 _IGNORED = -1
+_SAMPLE = 64
 
 
 @frozen(cache_hash=True)
@@ -147,6 +148,9 @@ def _default_selector(pod: Pod, cluster: Snapshot) -> Selector:
     return selector
 
 
+_scope = remembered(_Scope)  # Shared, so that a lookup finds it by identity.
+
+
 @remembered
 def _peers(namespace: str, selector: Selector) -> PodQuery:
     """Shared, so that a lookup finds it by identity and need not compare selectors."""
@@ -166,7 +170,7 @@ def _spread(
         keys = () if constraints is _SYSTEM_DEFAULTS else tuple(c.topology_key for c in constraints if c.hard == hard)
         return tuple(
             _Constraint(
-                _Scope(
+                _scope(
                     c.topology_key,
                     keys,
                     preference if c.honors_affinity else None,
@@ -234,19 +238,22 @@ def _crowding(constraints: tuple[_Constraint, ...], cluster: Snapshot, rows: Row
     size, parts = row_count(rows), []
     for constraint in constraints:
         domains = _domains(constraint.scope, cluster.nodes)
-        column, codes = domains.column, domains.column.codes[rows]
+        column = domains.column
         if constraint.scope.topology_key == HOSTNAME:
-            part = cluster.pods.count(constraint.peers).per_node()[rows].astype(float)
+            part = at_rows(cluster.pods.count(constraint.peers).per_node(), rows).astype(float)
             part *= math.log(size + 2)
             if constraint.max_skew > 1:
                 part += constraint.max_skew - 1.0
             if not domains.everywhere:
-                part[codes == 0] = 0
+                part[column.codes[rows] == 0] = 0
         else:
-            counts = _counts(constraint, domains, cluster).astype(float)
+            counts, codes = _counts(constraint, domains, cluster).astype(float), at_rows(column.codes, rows)
             if "" in column.code_of:
                 counts[column.code_of[""]] += counts[0]
-            distinct = domains.distinct if size == len(cluster.nodes) else _distinct(column, codes)
+            distinct = domains.distinct
+            # With few domains, as with zones, the first nodes nearly always show them all.
+            if size < len(cluster.nodes) and _distinct(column, codes[:_SAMPLE]) < distinct:
+                distinct = _distinct(column, codes)
             by_domain = counts * math.log(distinct + 2) + (constraint.max_skew - 1.0)
             by_domain[0] = 0
             part = by_domain.take(codes, mode="clip")  # Every code is in range, and "clip" checks faster.

@@ -26,6 +26,11 @@ def row_array(rows: Rows) -> Ints:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
+def at_rows(column: Ints, rows: Rows) -> Ints:
+    """`column[rows]`, but faster for many rows, since they are known to be in range."""
+    return column[rows] if isinstance(rows, slice) else column.take(rows, mode="clip")
+
+
 def at_most(values: Numbers, limit: Numbers | float) -> Numbers:
     """`np.minimum`, which is slow on the scalars that an elementwise rule may be working with."""
     return cast(Numbers, np.minimum(values, limit) if isinstance(values, np.ndarray) else min(values, limit))

@@ -32,13 +32,24 @@ POD_ARRIVED = 1 << 30
 _NODE_PODS = int(Change.NODE_PODS)
 
 
+class _Latest(dict[int, int]):
+    """By the kinds of change that a reader has asked about: the tick of the latest of any of them."""
+
+    def __init__(self, by_kind: dict[int, int]) -> None:
+        self._by_kind = by_kind
+
+    def __missing__(self, reads: int) -> int:
+        return self.setdefault(reads, max((tick for kinds, tick in self._by_kind.items() if kinds & reads), default=0))
+
+
 class Versions:
     """Every change gets the next tick. A result is current if nothing it read has a later tick."""
 
     def __init__(self) -> None:
         self.now = 0
         self._by_kind: dict[int, int] = {}
-        self._by_reader: dict[int, int] = {}
+        self._by_reader = _Latest(self._by_kind)
+        self.of = self._by_reader.__getitem__  # Not a method, since every decision asks some twenty times.
         self._by_row = Amounts()
         self._last_answer: tuple[tuple[int, int, bool], Rows] | None = None
         # The row that changed last and when, and when any other row last did.
@@ -59,14 +70,6 @@ class Versions:
             self._by_row["any"][row] = now
             if kinds & NODE_CHANGED:
                 self._by_row["node"][row] = now
-
-    def of(self, reads: int) -> int:
-        """The tick of the latest change of any of these kinds."""
-        try:
-            return self._by_reader[reads]
-        except KeyError:
-            latest = max((tick for kinds, tick in self._by_kind.items() if kinds & reads), default=0)
-            return self._by_reader.setdefault(reads, latest)
 
     def of_row(self, row: int) -> int:
         return int(self._by_row["any"][row])

@@ -68,7 +68,7 @@ class Extender:
         } - _KUBE_SCHEDULERS
 
     def advance(self, now: float) -> None:
-        """Move the clock. Call it only while the watches are in step: a timeout must not outrun the watch's news of a bind."""
+        """Move the clock. Call it only while the watches are in step: a timeout must not outrun a bind."""
         self._engine.advance(now)
         self.reservations.expire()
         self._approvals.refresh()

@@ -86,8 +86,10 @@ class Turns:
         _trimmed(self._deferred)
 
     def _next_lane(self) -> list[_Item] | None:
+        if len(self._lanes) == 1 and (heap := self._lanes.get(None)) and heap[0][2] == heap[0][3].ticket:
+            return heap  # Nearly always so, under the default order.
         if len(lanes := _trimmed(self._lanes)) > 1:
-            return lanes[self.order.pick({lane: heap[0][3].head for lane, heap in lanes.items()})]
+            return lanes[self.order.pick({lane: each[0][3].head for lane, each in lanes.items()})]
         return next(iter(lanes.values()), None)
 
     def _next_deferred(self) -> Collection[Account]:
