@@ -4,6 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from statistics import median
 
 from attrs import frozen
@@ -18,6 +19,9 @@ from scheduler.kube.parsing import put_of
 from scheduler.sandbox import Object
 
 DECISIONS = "decisions"
+LONGEST_STRETCH = "the longest time between two yields, in ms"
+
+_STRETCH_STEPS = 100
 
 _KINDS = {kind.key: kind for kind in KINDS}
 
@@ -30,6 +34,7 @@ class Case:
     cache: bool = True
     node_factor: int = 1
     residents_per_node: int = 0
+    nominees: int = 0
 
 
 def _selective(selector: Object) -> Object:
@@ -70,6 +75,14 @@ def _residents(nodes: int, per_node: int) -> Iterator[Object]:
         yield from _workload(f"old-{start}", "default", (clusters.spread, clusters.anti_affinity)[start % 2], places)
 
 
+def _nominees(count: int) -> Iterator[Object]:
+    """Another scheduler's pods, each with room held on a node of its own."""
+    for index in range(count):
+        nominee = clusters.pod(f"nominee-{index}")
+        spec = nominee["spec"] | {"schedulerName": "other", "priority": 10}
+        yield nominee | {"spec": spec, "status": {"nominatedNodeName": clusters.node_name(index)}}
+
+
 _PLAIN = partial(_replicas, [clusters.no_rules])
 _SELECTIVE = partial(_replicas, [_selective])
 _MIXED = partial(_replicas, [clusters.spread, clusters.anti_affinity])
@@ -84,6 +97,7 @@ CASES = {
     "3 residents a node": Case(_MIXED, residents_per_node=3),
     "30 residents a node": Case(_MIXED, residents_per_node=30),
     "plain replicas, 10 times the nodes": Case(_PLAIN, node_factor=10),
+    "plain replicas, 500 nominated pods": Case(_PLAIN, nominees=500),
 }
 # A case's rate, divided by another's if one is named, must be at least this.
 TARGETS: dict[str, tuple[str | None, float]] = {
@@ -94,15 +108,16 @@ TARGETS: dict[str, tuple[str | None, float]] = {
     "all different": ("all different, cache off", 1 / 1.05),
     "30 residents a node": ("3 residents a node", 1 / 1.5),
     "plain replicas, 10 times the nodes": ("plain replicas", 1 / 10),
+    "plain replicas, 500 nominated pods": (None, 1000),
 }
 
 
 def load(case: Case, size: Size) -> Engine:
     engine, nodes = Engine(equivalence_cache=case.cache, seed=0), size.nodes * case.node_factor
-    for objects in (map(clusters.node, range(nodes)), _residents(nodes, case.residents_per_node), case.backlog(size)):
-        for obj in objects:
-            obj["metadata"].setdefault("uid", obj["metadata"]["name"])
-            engine.observe(put_of(_KINDS[obj["kind"]], obj))
+    others = chain(_residents(nodes, case.residents_per_node), _nominees(min(case.nominees, nodes)))
+    for obj in chain(map(clusters.node, range(nodes)), others, case.backlog(size)):
+        obj["metadata"].setdefault("uid", obj["metadata"]["name"])
+        engine.observe(put_of(_KINDS[obj["kind"]], obj))
     return engine
 
 
@@ -119,7 +134,25 @@ def decisions_per_second(engine: Engine) -> float:
     return backlog / seconds
 
 
+def longest_stretch_seconds(engine: Engine) -> float:
+    """The most that the Lease would wait: the longest time between two yields, in the first few steps."""
+    longest = 0.0
+    for _ in range(_STRETCH_STEPS):
+        resumed = time.process_time()
+        for _ in chain(engine.step(0), [None]):
+            longest, resumed = max(longest, time.process_time() - resumed), time.process_time()
+    return longest
+
+
 def measure(size: Size, runs: int) -> dict[str, float]:
-    """The median rate of each case. The cases alternate, so that drift hits all alike."""
-    rounds = [{name: decisions_per_second(load(case, size)) for name, case in CASES.items()} for _ in range(runs)]
-    return {name: median(each[name] for each in rounds) for name in CASES}
+    """Each median rate, and the longest stretch of any case. The cases alternate, so that drift hits all alike."""
+    rounds, longest = [dict[str, float]() for _ in range(runs)], 0.0
+    for rates in rounds:
+        for name, case in CASES.items():
+            rates[name] = decisions_per_second(load(case, size))
+    for case in CASES.values():
+        if case.node_factor == 1:
+            engine = load(case, size)
+            gc.collect()
+            longest = max(longest, longest_stretch_seconds(engine))
+    return {name: median(each[name] for each in rounds) for name in CASES} | {LONGEST_STRETCH: 1000 * longest}

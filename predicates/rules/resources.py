@@ -13,7 +13,7 @@ from predicates.model.requests import Requests
 from predicates.model.sharing import NONE
 from predicates.rule import MAX_SCORE, Reason, Refusals, Requested, Rule, Sees
 from predicates.rules.shape import shape_table
-from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, at_most, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_below, at_most, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -57,9 +57,10 @@ class NodeResourcesFit(Rule[Requests]):
         refusals: dict[Reason, Mask] = {}
         for resource, needed in self._needs(want):
             allocatable = cluster.nodes.allocatable(resource, rows)
-            short = allocatable - requested(resource, rows) < needed
-            if not any_of(short):
+            free = allocatable - requested(resource, rows)
+            if not any_below(free, needed):
                 continue
+            short = free < needed
             if resource == "pods":
                 refusals[_shortage(resource, True)] = short
             else:

@@ -29,7 +29,8 @@ class NodeVolumeLimits(Rule[Volumes]):
     REFUSAL = Reason("node(s) exceed max volume count", preemption_may_help=True)
 
     def want(self, pod: Pod, cluster: Snapshot) -> Volumes | None:
-        return frozenset(_attachables(pod, cluster.storage)) or None
+        has_volumes = pod.claims or pod.template.attachables
+        return (frozenset(_attachables(pod, cluster.storage)) or None) if has_volumes else None
 
     def filter(self, want: Volumes, cluster: Snapshot, rows: Rows) -> Refusals:
         refused = np.zeros(row_count(rows), bool)

@@ -41,6 +41,11 @@ def any_of(mask: Mask) -> bool:
     return bool(np.count_nonzero(mask) if mask.ndim else mask)
 
 
+def any_below(values: Ints, limit: int) -> bool:
+    """Faster than comparing them all, on arrays and on scalars."""
+    return bool(values.size and values[values.argmin()] < limit if values.ndim else values < limit)
+
+
 def grown(column: Ints, size: int) -> Ints:
     bigger = np.zeros(size, np.int64)
     bigger[: len(column)] = column
