@@ -10,6 +10,7 @@ from predicates.model import devices, storage, workloads
 from predicates.model.device_claims import parse_device_claim
 from predicates.model.meta import parse_labels
 from predicates.model.nodes import parse_node
+from predicates.model.pod_groups import parse_pod_group
 from predicates.model.pods import parse_pod
 from predicates.model.sharing import Json
 from predicates.snapshot.changes import Change
@@ -80,9 +81,9 @@ KINDS = (
     DEVICE_CLAIM,
     _workload("pingcap.com/v1alpha1", "TidbCluster", "tidbclusters", workloads.parse_tidb_cluster,
               lambda c: c.workloads.tidb_clusters, optional=True),
-    _workload("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", workloads.parse_pod_group,
+    _workload("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", parse_pod_group,
               lambda c: c.workloads.pod_groups, optional=True),
-    _workload("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", workloads.parse_pod_group,
+    _workload("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", parse_pod_group,
               lambda c: c.workloads.volcano_pod_groups, optional=True, key="VolcanoPodGroup"),
 )
 # fmt: on

@@ -96,11 +96,6 @@ def parse_budget(raw: Json) -> Budget:
     )
 
 
-def parse_pod_group(raw: Json) -> int:
-    """The gang's size."""
-    return int((raw.get("spec") or {}).get("minMember", 1))
-
-
 def parse_tidb_cluster(raw: Json) -> TidbCluster:
     annotations = raw["metadata"].get("annotations") or {}
     spec, status = raw.get("spec") or {}, raw.get("status") or {}

@@ -1,6 +1,7 @@
 """Controllers and the other objects that group pods."""
 
 from predicates.model.meta import Owner
+from predicates.model.pod_groups import PodGroup
 from predicates.model.pods import Pod
 from predicates.model.selectors import equal_to
 from predicates.model.workloads import WORKLOAD_KINDS, Service, TidbCluster, Workload
@@ -13,8 +14,8 @@ class Workloads:
             kind: GroupedStore(lambda workload: workload.owner and workload.owner.uid) for kind in WORKLOAD_KINDS
         }
         self.services: SelectingStore[Service] = SelectingStore(lambda service: equal_to(service.selector))
-        self.pod_groups: Store[int] = Store()
-        self.volcano_pod_groups: Store[int] = Store()
+        self.pod_groups: Store[PodGroup] = Store()
+        self.volcano_pod_groups: Store[PodGroup] = Store()
         self.tidb_clusters: Store[TidbCluster] = Store()
 
     def named(self, namespace: str, owner: Owner | None) -> Workload | None:

@@ -18,7 +18,7 @@ from predicates.model.workloads import WORKLOAD_KINDS
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import OWNER, PodQuery
-from scheduler.core.gangs.membership import SIZE
+from scheduler.core.gangs.needs import SIZE
 
 NODE = "node"
 

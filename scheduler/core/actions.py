@@ -78,6 +78,7 @@ class Evict:
     claimant: Pod
     victims: tuple[Pod, ...]  # Most important first.
     cause: Cause
+    is_whole: bool = False  # Once begun it is carried through, since the victims cannot run without one another.
 
 
 Action = Bind | Refuse | Evict | Ask

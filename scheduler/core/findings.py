@@ -29,6 +29,7 @@ class Candidate:
     node_name: str
     victims: tuple[Pod, ...]  # Most important first.
     cost: tuple[float, ...]  # Lower is better. It starts with each guard's penalty.
+    is_whole: bool = False  # Some of the victims go all together or not at all, and may be on other nodes.
 
 
 @frozen

@@ -8,6 +8,7 @@ GATED = "Scheduling is blocked due to non-empty scheduling gates"
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 NO_VICTIMS = "No preemption victims found for incoming pod"
 PROTECTED = "node(s) had victims that are the pod's peers or that a quorum needs"
+WHOLE = "node(s) had victims whose gang cannot be evicted whole"
 
 _PLAINLY = {NOT_HELPFUL: "node(s) refuse it whatever is evicted", NO_VICTIMS: "node(s) have no pod of lower priority"}
 _LACKING = "Insufficient "

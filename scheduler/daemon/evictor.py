@@ -38,18 +38,20 @@ class Evictor:
             async with self._slots.slot(eviction.victims[0].namespace):
                 # The least important go first, and one that cannot be deleted spares the rest.
                 remaining = list(eviction.victims)
-                while remaining and await self._delete(remaining[-1], eviction):
+                while remaining and await self._delete(
+                    remaining[-1], eviction, is_owed=eviction.is_whole and len(remaining) < len(eviction.victims)
+                ):
                     remaining.pop()
         finally:
             self.in_flight -= 1
         if remaining:
             self._informers.report(EvictionFailed(eviction, remaining))
 
-    async def _delete(self, victim: Pod, eviction: Evict) -> bool:
+    async def _delete(self, victim: Pod, eviction: Evict, *, is_owed: bool) -> bool:
         cluster, claimant, in_doubt, delays = self._engine.cluster, eviction.claimant, False, islice(pauses(), _RETRIES)
         while not victim.terminating:
             # While a delete may yet land, the victim must go on counting as lost to its quorum: see it through.
-            if not in_doubt and (self._stopping or not cluster.nominees.node_of(claimant.uid)):
+            if not (in_doubt or is_owed) and (self._stopping or not cluster.nominees.node_of(claimant.uid)):
                 return False  # Without a nomination, the claimant has gone or found room elsewhere.
             try:
                 await writes.evict(self._client, victim, f"{claimant.scheduler_name}: {eviction.cause.condition}")

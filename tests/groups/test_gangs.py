@@ -254,12 +254,6 @@ def test_preemption_spares_a_running_gang_if_another_victim_will_do(plain_on):
     assert world.evicted == ["plain"]
 
 
-def test_a_running_gang_is_broken_if_nothing_else_will_do():
-    world = Offline(node("n1", cpu=2), *members("a", 2, on="n1"), pod("p", cpu=1, priority=9))
-    world.run()
-    assert len(world.evicted) == 1
-
-
 def test_explain_and_simulate_give_the_gangs_answer():
     world = Offline(node("n1"), *fillers(1), *members("a", 5), *members("b", 4, priority=9))
     assert world.explain("a-0").message.startswith("gang a needs 5 members: 5 exist and 3 fit.")

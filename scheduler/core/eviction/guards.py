@@ -1,6 +1,7 @@
 """The guards that every engine has."""
 
 from collections import Counter
+from functools import cached_property
 
 from predicates.groups.high_availability import HighAvailability
 from predicates.groups.peers import Group, group_of, members, policy_of
@@ -64,16 +65,22 @@ class Budgets(Guard):
     """As upstream, a disruption budget forbids nothing, but is kept wherever some node allows."""
 
     def __init__(self, claim: Claim) -> None:
-        self._budgets = claim.cluster.budgets
-        self._spent: Counter[tuple[str, str]] = Counter()
-        for pod in claim.earlier if self._budgets.items else ():
-            self._spend(pod, self._spent)
+        self._budgets, self._earlier = claim.cluster.budgets, claim.earlier
+
+    @cached_property
+    def _spent(self) -> Counter[tuple[str, str]]:
+        spent = Counter[tuple[str, str]]()
+        for pod in self._earlier:
+            self._spend(pod, spent)
+        return spent
 
     def concerns(self, pod: Pod) -> bool:
         return bool(self._budgets.selecting(pod.namespace, pod.labels))
 
     def costly(self, pods: list[Pod]) -> set[str]:
         """Those that a budget no longer covers, once the ones before them have used it up."""
+        if not (self._budgets.items and any(map(self.concerns, pods))):
+            return set()
         spent = self._spent.copy()
         return {pod.uid for pod in pods if self._spend(pod, spent)}
 

@@ -1,12 +1,14 @@
 """Choose the node where the fewest and least important pods must go, as upstream's DefaultPreemption does."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from random import Random
 
 import numpy as np
+from attrs import evolve
 
 from predicates.evaluation.diagnosis import Diagnosis
 from predicates.evaluation.pipeline import Verdict
@@ -21,7 +23,7 @@ from scheduler.core.eviction.policy import VictimPolicy
 from scheduler.core.eviction.protection import Claim, Guard, Protection
 from scheduler.core.eviction.reclaimable import Reclaimable
 from scheduler.core.findings import Candidate, NoCandidate
-from scheduler.core.messages import NO_VICTIMS, NOT_HELPFUL, PROTECTED
+from scheduler.core.messages import NO_VICTIMS, NOT_HELPFUL, PROTECTED, WHOLE
 from scheduler.core.placement import active_filters
 from scheduler.core.profiles import Profile
 
@@ -62,7 +64,7 @@ class Preemption:
         return Protection([guard(claim) for guard in self.guards])
 
     def eviction(self, claimant: Pod, candidate: Candidate) -> Evict:
-        return Evict(claimant, candidate.victims, self.policy.cause(claimant, candidate.victims))
+        return Evict(claimant, candidate.victims, self.policy.cause(claimant, candidate.victims), candidate.is_whole)
 
     def search(
         self,
@@ -129,6 +131,12 @@ class Preemption:
             and self.policy.allows(claimant, [*earlier, *victims])
         )
 
+    def candidate_on(self, verdict: Verdict, row: int, protection: Protection) -> Candidate | None:
+        """The cheapest victims for one node. Whether the policy `allows` them is for the caller to ask."""
+        filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
+        answer = self._answer(verdict, filters, row, self._potential_victims(verdict.pod, row), protection)
+        return answer if isinstance(answer, Candidate) else None
+
     def reclaimable(self, claimant: Pod) -> Work[Reclaimable]:
         key = self.policy.key(claimant)
         if (reclaimable := self._reclaimables.get(key)) is None:
@@ -185,10 +193,65 @@ class Preemption:
     ) -> _Answer:
         answer: _Answer = ()
         for potential_victims in protection.choices(pods):
-            answer = self._fewest_victims(verdict, filters, row, potential_victims, protection.guards)
+            answer = self._cheapest(verdict, filters, row, potential_victims, protection)
             if isinstance(answer, Candidate) or len(potential_victims) == len(pods):
                 return answer
         return answer if answer == (NO_VICTIMS,) else (PROTECTED,)
+
+    def _cheapest(
+        self, verdict: Verdict, filters: list[Result], row: int, pods: list[Pod], protection: Protection
+    ) -> _Answer:
+        """Where the fewest victims would take pods on other nodes with them, try also to do without those victims."""
+        answer = self._fewest_victims(verdict, filters, row, pods, protection.guards)
+        candidates, is_protected = [], False
+        while isinstance(answer, Candidate):
+            if not (wholes := protection.wholes(list(answer.victims))):
+                candidates.append(answer)
+                break
+            is_protected = True
+            if candidate := self._with_wholes(verdict, filters, row, answer, wholes, protection):
+                candidates.append(candidate)
+            largest = max(wholes, key=len)
+            spared = next(pod for pod in answer.victims if pod.uid in largest)
+            pods = [pod for pod in pods if pod is not spared]
+            answer = self._fewest_victims(verdict, filters, row, pods, protection.guards)
+        return min(candidates, key=lambda each: each.cost, default=(WHOLE,) if is_protected else answer)
+
+    def _with_wholes(
+        self,
+        verdict: Verdict,
+        filters: list[Result],
+        row: int,
+        found: Candidate,
+        wholes: list[Mapping[str, Pod]],
+        protection: Protection,
+    ) -> Candidate | None:
+        cluster, claimant = self._cluster, verdict.pod
+        here = [pod for pod in cluster.load.pods_on(row) if any(pod.uid in whole for whole in wholes)]
+        others = [pod for pod in found.victims if pod not in here]
+        if others:  # The room that the whole sets leave here may spare them.
+            with cluster.what_if(row, remove=here):
+                fewer = self._fewest_victims(verdict, filters, row, others, protection.guards)
+            others = list(fewer.victims) if isinstance(fewer, Candidate) else [] if fewer == (NO_VICTIMS,) else others
+        key = (*map(id, wholes), *(pod.uid for pod in others))
+        if key not in protection.judged:
+            victims = sorted(chain(others, *(whole.values() for whole in wholes)), key=self.policy.importance)
+            is_lawful = all(self.policy.may_evict(claimant, pod) for pod in victims)
+            protection.judged[key] = None
+            if is_lawful and len(protection.evictable(victims)) == len(victims):
+                penalties = [guard.penalty(victims, guard.costly(victims)) for guard in protection.guards]
+                cost = (*penalties, *self.policy.cost(victims))
+                protection.judged[key] = Candidate("", tuple(victims), cost, is_whole=True)
+        if (judged := protection.judged[key]) is None or not self.policy.allows(claimant, judged.victims):
+            return None
+        if any(term.attracts and term.weight is None for term in claimant.template.affinity_terms):
+            with ExitStack() as stack:  # Its companions may be among the victims on other nodes.
+                for pod in judged.victims:
+                    if (place := cluster.nodes.row_of(pod.node_name)) is not None:
+                        stack.enter_context(cluster.what_if(place, remove=[pod]))
+                if verdict.refusal_at(row, filters):
+                    return None
+        return evolve(judged, node_name=found.node_name)
 
     def _fewest_victims(
         self, verdict: Verdict, filters: list[Result], row: int, potential_victims: list[Pod], guards: list[Guard]

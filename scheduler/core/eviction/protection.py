@@ -1,11 +1,12 @@
 """Which potential victims may not go, and which should be spared if they can be."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
 from attrs import frozen
 
 from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
+from scheduler.core.findings import Candidate
 from scheduler.core.profiles import Profile
 
 
@@ -41,12 +42,18 @@ class Guard:
         """What these victims cost. A node with less always wins."""
         return 0
 
+    def wholes(self, victims: list[Pod]) -> list[Mapping[str, Pod]]:
+        """The sets of pods, by UID, that must each go whole if these victims go. A set is the same object each time."""
+        return []
+
 
 class Protection:
     """Guards are given in the order in which their penalties count, and forbid in the reverse order."""
 
     def __init__(self, guards: list[Guard]) -> None:
         self.guards = guards
+        # Sets of victims that span nodes, as judged under this claim, since each of their nodes asks about them.
+        self.judged: dict[Hashable, Candidate | None] = {}
 
     def is_unguarded(self, pod: Pod) -> bool:
         return not any(guard.concerns(pod) for guard in self.guards)
@@ -57,6 +64,9 @@ class Protection:
         for guard in reversed(self.guards):
             allowed = guard.allowed(allowed)
         return allowed[::-1]
+
+    def wholes(self, victims: list[Pod]) -> list[Mapping[str, Pod]]:
+        return [whole for guard in self.guards for whole in guard.wholes(victims)]
 
     def choices(self, pods: list[Pod]) -> Iterator[list[Pod]]:
         """`evictable`, then the same with each member that it spared going in place of a less important one.

@@ -19,7 +19,8 @@ from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Placem
 from scheduler.core.counting import most_that_fit
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
 from scheduler.core.gangs.guard import GangGuard
-from scheduler.core.gangs.membership import Gang, Gangs, gang_key
+from scheduler.core.gangs.membership import Gang, Gangs
+from scheduler.core.gangs.needs import gang_key
 from scheduler.core.gangs.trial import GangPlan, GangTrial
 from scheduler.core.parts import Parts, Plans
 from scheduler.core.placement import preview

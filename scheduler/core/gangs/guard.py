@@ -1,17 +1,21 @@
-"""A gang never evicts its own members, and a running gang is spared where that is possible."""
+"""A gang never evicts its own members. A running gang loses its extras first, and otherwise goes whole."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cache
 
 from predicates.model.pods import Pod
 from scheduler.core.eviction.protection import Claim, Guard
 from scheduler.core.gangs.membership import Gang, Gangs
+from scheduler.core.gangs.needs import Needs, task_of
+from scheduler.core.state import PLACED
 
 
 class GangGuard(Guard):
     def __init__(self, gangs: Gangs, claim: Claim) -> None:
         self._gangs, self._claim = gangs, claim
         self._own = gangs.of(claim.claimant.uid)
-        self._lost = Counter(gangs.of(pod.uid) for pod in claim.earlier)
+        self._standing = cache(self._count)
 
     def concerns(self, pod: Pod) -> bool:
         return self._gangs.of(pod.uid) is not None
@@ -24,15 +28,29 @@ class GangGuard(Guard):
         return {pod.uid for pod in pods if self._gangs.of(pod.uid) in broken}
 
     def penalty(self, victims: list[Pod], costly: set[str]) -> int:
-        return len(self._broken(victims))
+        """Gangs that go whole count once, so that the policy's cost of all their members tells them apart."""
+        whole = list(self._broken(victims).values())
+        return any(whole) + whole.count(False)
 
-    def _broken(self, victims: list[Pod]) -> set[Gang]:
-        """The running gangs that would fall below their size."""
-        losses = Counter(self._gangs.of(pod.uid) for pod in victims if pod.uid not in self._claim.being_evicted)
-        return {
-            gang
-            for gang, lost in losses.items()
-            if gang
-            and isinstance(size := gang.size(self._claim.cluster), int)
-            and gang.started - self._lost[gang] >= size > gang.started - self._lost[gang] - lost
-        }
+    def wholes(self, victims: list[Pod]) -> list[Mapping[str, Pod]]:
+        return [self._standing(gang)[1] for gang, goes_whole in self._broken(victims).items() if goes_whole]
+
+    def _broken(self, victims: list[Pod]) -> dict[Gang, bool]:
+        """The gangs that would lose more than their extras, and whether each then goes whole."""
+        losses, broken = defaultdict[Gang, Counter[str]](Counter), {}
+        for pod in victims:
+            if (gang := self._gangs.of(pod.uid)) and pod.uid not in self._claim.being_evicted:
+                losses[gang][task_of(pod)] += 1
+        for gang, lost in losses.items():
+            needs, _, members = self._standing(gang)
+            if needs and not needs.are_met_by(members - lost) and (needs.goes_whole or needs.are_met_by(members)):
+                broken[gang] = needs.goes_whole
+        return broken
+
+    def _count(self, gang: Gang) -> tuple[Needs | None, dict[str, Pod], Counter[str]]:
+        """Its needs, its members that are staying, and how many of each task are staying or have succeeded."""
+        cluster, leaving = self._claim.cluster, self._claim.being_evicted
+        staying = {uid: pod for uid in gang.members[PLACED] if uid not in leaving and (pod := cluster.placed.get(uid))}
+        needs = gang.needs(cluster)
+        members = Counter(map(task_of, staying.values())) + gang.succeeded()
+        return needs if isinstance(needs, Needs) else None, staying, members

@@ -1,0 +1,82 @@
+"""What a gang needs in order to start, from its members' annotations and its PodGroup."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from attrs import frozen
+
+from predicates.groups.peers import positive_annotation, wrong_annotation
+from predicates.model.pod_groups import PodGroup
+from predicates.model.pods import Pod
+from predicates.model.sharing import NONE
+from predicates.rule import Reason
+from predicates.snapshot.cluster import Snapshot
+
+GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+VOLCANO_ANNOTATION = "scheduling.k8s.io/group-name"
+TASK = "volcano.sh/task-spec"
+SIZE = "berth/gang-size"
+DISRUPTION = "berth/gang-disruption"
+
+Stated = int | str | Reason  # The value of one member's annotation, or what is wrong with it.
+
+
+class GangKey(NamedTuple):
+    namespace: str
+    name: str
+
+
+@frozen
+class Needs:
+    size: int
+    tasks: Mapping[str, int] = NONE
+    goes_whole: bool = True
+
+    def are_met_by(self, members: Counter[str]) -> bool:
+        """`members` are counted by task."""
+        return members.total() >= self.size
+
+
+def gang_key(pod: Pod) -> GangKey | None:
+    name = pod.labels.get(GROUP_LABEL) or pod.annotations.get(VOLCANO_ANNOTATION)
+    return GangKey(pod.namespace, name) if name else None
+
+
+def task_of(pod: Pod) -> str:
+    return pod.annotations.get(TASK) or pod.labels.get(TASK, "")
+
+
+def stated_by(pod: Pod) -> tuple[tuple[str, Stated], ...]:
+    mode: Stated | None = pod.annotations.get(DISRUPTION)
+    if mode not in (None, "all", "single"):
+        mode = wrong_annotation(DISRUPTION, str(mode), "all or single")
+    stated = {SIZE: positive_annotation(pod, SIZE), DISRUPTION: mode}
+    return tuple([(name, value) for name, value in stated.items() if value is not None])
+
+
+def needs_of(key: GangKey, stated: Collection[tuple[str, Stated]], cluster: Snapshot) -> Needs | Reason:
+    agreed: dict[str, int | str] = {}
+    for name, value in stated:
+        if isinstance(value, Reason):
+            return value
+        if agreed.setdefault(name, value) != value:
+            return Reason(f"its members disagree on {name}: {' and '.join(map(str, sorted((agreed[name], value))))}")
+    group = _pod_group(key, cluster)
+    if isinstance(group, Reason):
+        if SIZE not in agreed:
+            return group
+        group = PodGroup(0)
+    if (size := int(agreed.get(SIZE, group.size))) < 0:
+        return Reason(f"its PodGroup's spec.minMember is {size}, but must not be negative")
+    return Needs(size, group.tasks, agreed.get(DISRUPTION) != "single")
+
+
+def _pod_group(key: GangKey, cluster: Snapshot) -> PodGroup | Reason:
+    stores = cluster.workloads.pod_groups, cluster.workloads.volcano_pod_groups
+    for groups in stores:
+        if group := groups.get(key.name, key.namespace):
+            return Reason(f"its size is unknown, because {groups.problem}") if groups.problem else group
+    if problem := next((groups.problem for groups in stores if groups.problem), ""):
+        return Reason(f"its size is unknown, because {problem}")
+    return Reason(f"its size is unknown: set the annotation {SIZE}, or create a PodGroup of that name")
