@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test differential faults soak benchmark manifest lock
+.PHONY: install demo lint test differential faults soak benchmark neighbours manifest lock
 
 install: $(READY)
 
@@ -36,6 +36,9 @@ soak: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+neighbours: $(READY)
+	$(BIN)/python -m benchmarks.neighbours $(ARGS)
 
 manifest: $(READY)
 	$(BIN)/python deploy/render.py

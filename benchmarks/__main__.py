@@ -3,28 +3,24 @@
 import argparse
 import json
 import logging
-import os
-import platform
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import psutil
 from rich.console import Console
 
 from benchmarks.chart import chart
 from benchmarks.clusters import REPLICA_SETS, ZONES, Size
 from benchmarks.contenders import CONTENDERS
 from benchmarks.decisions import DECISIONS, measure
-from benchmarks.report import Results, decisions_table, number, table
+from benchmarks.report import Results, decisions_table, describe_machine, number, table
 from benchmarks.states import States
 from benchmarks.throughput import Figures, bind_blindly
 from benchmarks.workloads import CEILING, WORKLOADS
 from scheduler.errors import BerthError
 from scheduler.sandbox import Sandbox
-from scheduler.sandbox.binaries import kubernetes_version
 
 log = logging.getLogger("benchmarks")
 
@@ -55,15 +51,6 @@ def parse_arguments() -> argparse.Namespace:
         if not path.parent.is_dir():
             parser.error(f"cannot write {path}: there is no directory {path.parent}")
     return args
-
-
-def describe_machine() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
-    cores, gib = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30
-    return (
-        f"{cores} cores of {cpu}, {gib:.0f} GiB, Python {platform.python_version()}, Kubernetes {kubernetes_version()}"
-    )
 
 
 def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[Sandbox, Size], Figures]]]:

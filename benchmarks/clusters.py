@@ -35,16 +35,16 @@ class Size:
         return 30 * self.nodes
 
 
-def node_name(index: int) -> str:
-    return f"node-{index:06}"
+def node_name(index: int, prefix: str = "node") -> str:
+    return f"{prefix}-{index:06}"
 
 
 def zone_name(index: int) -> str:
     return f"zone-{index % ZONES}"
 
 
-def node(index: int) -> Object:
-    return stand_in_node(node_name(index), cpu=NODE_CPUS, memory="128Gi", zone=zone_name(index))
+def node(index: int, prefix: str = "node", labels: Object | None = None) -> Object:
+    return stand_in_node(node_name(index, prefix), cpu=NODE_CPUS, memory="128Gi", zone=zone_name(index), labels=labels)
 
 
 def pod(name: str, namespace: str = "default", cpu_millis: int = 100, memory_mib: int = 128, **spec: object) -> Object:

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.clusters import SCHEDULER_NAME
 from scheduler.errors import BerthError
-from scheduler.sandbox import Process, Sandbox, free_port
+from scheduler.sandbox import Object, Process, Sandbox, free_port
 
 QPS = 5000
 LEASE = "benchmark"  # In the default namespace.
@@ -35,11 +35,14 @@ class Contender:
 class KubeScheduler(Contender):
     name = "kube-scheduler"
 
-    def __init__(self, box: Sandbox, elect: bool) -> None:
+    def __init__(
+        self, box: Sandbox, elect: bool, kubeconfig: Path | None = None, election: Object | None = None
+    ) -> None:
+        lease = {"resourceName": LEASE, "resourceNamespace": "default", **(election or {})}
         self.process = box.start_kube_scheduler(
             {
-                "clientConnection": {"qps": QPS, "burst": QPS},
-                "leaderElection": {"leaderElect": elect, "resourceName": LEASE, "resourceNamespace": "default"},
+                "clientConnection": {"kubeconfig": str(kubeconfig or box.kubeconfig), "qps": QPS, "burst": QPS},
+                "leaderElection": {"leaderElect": elect, **lease},
                 "profiles": [{"schedulerName": SCHEDULER_NAME}],
             }
         )
@@ -52,7 +55,9 @@ class KubeScheduler(Contender):
 class Berth(Contender):
     name = "berth"
 
-    def __init__(self, box: Sandbox, elect: bool, kubeconfig: Path | None = None) -> None:
+    def __init__(
+        self, box: Sandbox, elect: bool, kubeconfig: Path | None = None, more_flags: Object | None = None
+    ) -> None:
         self._port = free_port()
         flags = {
             "kubeconfig": kubeconfig or box.kubeconfig,
@@ -63,6 +68,7 @@ class Berth(Contender):
             "leader-elect": str(elect).lower(),
             "leader-elect-resource-name": LEASE,
             "leader-elect-resource-namespace": "default",
+            **(more_flags or {}),
         }
         arguments = [f"--{flag}={value}" for flag, value in flags.items()]
         self.process = box.spawn([sys.executable, "-m", "scheduler", "run", *arguments], "berth")

@@ -4,16 +4,21 @@ Results hold `runs`: by workload and then by contender, each run's figures. `fai
 `decisions` has the median rate of each case that needs no API server.
 """
 
+import os
+import platform
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
 from typing import Any
 
+import psutil
 from rich import box
 from rich.table import Table
 
 from benchmarks.contenders import Berth
 from benchmarks.decisions import DECISIONS, TARGETS
 from benchmarks.workloads import CEILING, KUBE, WORKLOADS, Target
+from scheduler.sandbox.binaries import kubernetes_version
 
 Results = dict[str, Any]
 
@@ -33,6 +38,15 @@ LABELS = {
     "longest_stall_ms": "longest stall, ms",
     "lease_kept": "Lease kept (1 is yes)",
 }
+
+
+def describe_machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+    cores, gib = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30
+    return (
+        f"{cores} cores of {cpu}, {gib:.0f} GiB, Python {platform.python_version()}, Kubernetes {kubernetes_version()}"
+    )
 
 
 def figure_of(results: Results, workload: str, contender: str, figure: str) -> float | None:

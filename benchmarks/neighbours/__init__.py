@@ -1,0 +1,1 @@
+"""What one team's workloads, webhooks and broken objects cost the other pods."""
