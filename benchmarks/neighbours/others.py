@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import clusters
 from benchmarks.neighbours.team import HIGHEST, TINY_MILLIS, amended
-from scheduler.sandbox import Api, ApiError
+from scheduler.sandbox import Api
+from scheduler.sandbox.api import ignoring
 
 NAMESPACE = "default"
 CHURN_SECONDS = 0.2
@@ -21,7 +22,8 @@ class Binds:
 
     def __init__(self, api: Api) -> None:
         self._seen: dict[tuple[str, str], float] = {}
-        threading.Thread(target=self._watch, args=[api], name="binds", daemon=True).start()
+        now = api.request("GET", api.path("Pod", namespace=NAMESPACE))["metadata"]["resourceVersion"]
+        threading.Thread(target=self._watch, args=[api, now], name="binds", daemon=True).start()
 
     def at(self, namespace: str, name: str) -> float | None:
         return self._seen.get((namespace, name))
@@ -29,10 +31,17 @@ class Binds:
     def times(self, namespace: str, names: Collection[str]) -> list[float]:
         return [moment for name in names if (moment := self.at(namespace, name)) is not None]
 
-    def _watch(self, api: Api) -> None:
-        with contextlib.suppress(ApiError):
-            for _, pod in api.watch("Pod", "", fields="spec.nodeName!=", seconds=LONGEST_RUN_SECONDS):
-                self._seen.setdefault((pod["metadata"]["namespace"], pod["metadata"]["name"]), time.monotonic())
+    def _watch(self, api: Api, version: str) -> None:
+        until = time.monotonic() + LONGEST_RUN_SECONDS
+        with ignoring(0):  # The sandbox has ended.
+            while time.monotonic() < until:  # The server ends a watch that falls behind.
+                with ignoring(410):
+                    for _, pod in api.watch("Pod", "", fields="spec.nodeName!=", since=version):
+                        metadata = pod["metadata"]
+                        self._seen.setdefault((metadata["namespace"], metadata["name"]), time.monotonic())
+                        version = metadata["resourceVersion"]
+                    continue
+                version = "0"
 
 
 def wait(is_done: Callable[[], bool], deadline: float) -> bool:

@@ -70,6 +70,7 @@ def run(row: Row, scheduler: str, size: Size) -> Outcome:
         flags = {flag: value for team in teams for flag, value in team.berth_flags.items()}
         process = accounts.start(box, scheduler, flags, own_account=row.throttled).process
         log.debug("%s is process %d, and logs to %s", scheduler, process.pid, process.log_path)
+        stack.callback(lambda: log.debug("its log ends:\n%s", "\n".join(process.log().splitlines()[-15:])))
         binds = Binds(api)
         if not rate(api, binds, "warm", size.rate_pods // 10, START_PATIENCE_SECONDS):
             process.check_running()
