@@ -1,6 +1,7 @@
 """Decide a unit of one pod, which needs no trial."""
 
 from collections.abc import Hashable
+from contextlib import closing
 from random import Random
 
 from predicates.evaluation.diagnosis import Diagnosis
@@ -37,7 +38,7 @@ class LonePods:
         if (row := choose(verdict, self._parts.random)) is not None:
             return self._place(unit, verdict, row)
         diagnosis, version = verdict.diagnose(), self._cluster.versions.now
-        found = self._shared_failure(verdict) or (yield from self._search(verdict, diagnosis, self._parts.random))
+        found = yield from self._search_while_needed(unit, verdict, diagnosis)
         if self._cluster.versions.now != version:  # The search was set aside, and room may have come meanwhile.
             verdict = self._parts.judge(verdict.pod)
             if (row := choose(verdict, self._parts.random)) is not None:
@@ -65,14 +66,12 @@ class LonePods:
             return
         diagnosis = verdict.diagnose()
         if self._cluster.nominees.node_of(unit.first.pod.uid) or diagnosis.counts.keys() != group.reasons:
-            retried = list(group.units.values())
-        else:
-            new_victims = queue.changes_since(group.checked_at) & openings and diagnosis.resolvable().any()
-            retried = [unit] if new_victims else []
-        for each in retried:
-            queue.hasten(each, queue.backoff_end(each))
-        if retried:
             group.failure, group.reasons = None, frozenset(diagnosis.counts)
+            for each in group.units.values():
+                queue.hasten(each, queue.backoff_end(each))
+        elif queue.changes_since(group.checked_at) & openings and diagnosis.resolvable().any():
+            unit.outdated = group.failure  # It searches again for all, and the others go by the last search meanwhile.
+            queue.hasten(unit, queue.backoff_end(unit))
         queue.settle(group, helpful_changes(diagnosis) | openings)
 
     def dry_run(self, pod: Pod, random: Random, plans: Plans) -> Work[Decision]:
@@ -90,10 +89,29 @@ class LonePods:
         self._state.assume(placement, verdict)
         return Decision((Bind((placement,)),))
 
-    def _shared_failure(self, verdict: Verdict) -> NoCandidate | None:
+    def _search_while_needed(self, unit: Unit, verdict: Verdict, diagnosis: Diagnosis) -> Work[_Found]:
+        """While a search is set aside, a sibling's may fail, or room may come."""
+        version = self._cluster.versions.now
+        with closing(self._search(verdict, diagnosis, self._parts.random)) as search:
+            while not (failure := self._shared_failure(unit, verdict)):
+                if version != self._cluster.versions.now:
+                    version = self._cluster.versions.now
+                    if row_count(self._parts.judge(verdict.pod).feasible()):
+                        return None
+                try:
+                    pause = next(search)
+                except StopIteration as done:
+                    found: _Found = done.value
+                    return found
+                yield pause
+        return failure
+
+    def _shared_failure(self, unit: Unit, verdict: Verdict) -> NoCandidate | None:
         """What a sibling's search found. Their group is checked after any change that could undo it."""
         siblings = self._queue.groups.get(_group_key(verdict, is_nominated=False))
-        return siblings.failure if siblings and not self._cluster.nominees.node_of(verdict.pod.uid) else None
+        if siblings is None or siblings.failure is unit.outdated or self._cluster.nominees.node_of(verdict.pod.uid):
+            return None
+        return siblings.failure
 
     def _search(
         self, verdict: Verdict, diagnosis: Diagnosis, random: Random, candidates: list[Candidate] | None = None

@@ -96,7 +96,7 @@ def preempting_gang():
     return [*nodes(30), *fillers(30), *gang("big", 31, priority=9, affinity=repels({"app": "big"}))]
 
 
-def surplus_replicas(owners=1):
+def surplus_replicas(owners=1, size=40):
     """Each node has a victim, whose eviction would not help."""
     sets = [
         workload(
@@ -104,13 +104,13 @@ def surplus_replicas(owners=1):
         )
         for each in range(owners)
     ]
-    running = [replica(sets[0], f"on{index}", namespace="noisy", on=f"n{index}") for index in range(40)]
+    running = [replica(sets[0], f"on{index}", namespace="noisy", on=f"n{index}") for index in range(size)]
     waiting = [replica(sets[index % owners], index, namespace="noisy") for index in range(60)]
-    return [*nodes(40), *fillers(40, cpu="100m"), *running, *waiting]
+    return [*nodes(size), *fillers(size, cpu="100m"), *running, *waiting]
 
 
-def surplus_of_many_owners():
-    return surplus_replicas(60)
+def surplus_of_many_owners(size=40):
+    return surplus_replicas(60, size)
 
 
 def surplus_copies():
@@ -167,6 +167,18 @@ def test_siblings_share_a_failed_search(monkeypatch):
     world = Timed(monkeypatch, *surplus_replicas())
     world.until(lambda: False, 5)
     assert 1 <= world.searches <= 4
+
+
+def test_siblings_that_began_their_searches_together_share_the_first_failure(monkeypatch):
+    world = Timed(monkeypatch, *surplus_replicas(size=500))  # A search takes 0.5 s, and there are 60 pods.
+    assert world.until(lambda: world.engine.status().waiting["unschedulable"] == 60, 3) is not None
+
+
+def test_a_search_that_is_set_aside_ends_once_its_pod_fits(monkeypatch):
+    world = Timed(monkeypatch, *surplus_of_many_owners(size=500))
+    world.until(lambda: False, 1)
+    world.apply(*(node(f"new{index}") for index in range(60)))
+    assert world.until(lambda: len(world.placed) == 60, 1) is not None
 
 
 def test_counts_refuse_a_gang_that_is_one_too_large_without_a_search(monkeypatch):

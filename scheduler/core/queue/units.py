@@ -43,6 +43,7 @@ class Unit:
     attempted_at: int = 0  # By the queue's count of changes.
     set_aside: "Closable | None" = None  # Its unfinished attempt.
     group: "Group | None" = None
+    outdated: NoCandidate | None = None  # A failed search that it is to repeat, and so may not share.
 
     @property
     def head(self) -> "Unit":
