@@ -31,12 +31,13 @@ from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.listing import list_pages
 from scheduler.kube.resources import DEVICE_CLAIM
 from scheduler.kube.retry import pauses
+from scheduler.kube.slots import SharedSlots
 from scheduler.service.informers import Informers
 
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
-_PODS_AT_ONCE = 64  # So that each pod's bind follows its own writes, and not those of the whole backlog.
+_PODS_AT_ONCE = 64  # In one namespace, so that a pod's bind follows its own writes and not the whole backlog's.
 _OBSERVE_SECONDS = 5.0
 _POLL_SECONDS = 0.1  # It reads only the snapshot.
 _REQUEST_ERRORS = (ApiError, Unreachable, OutcomeUnknown)
@@ -55,7 +56,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
         self._caught_up, self._catching_up = False, asyncio.Lock()
         # For each reservation that has had a write, its claim.
         self._written: WeakKeyDictionary[DeviceReservation, DeviceClaim] = WeakKeyDictionary()
-        self._turns = asyncio.Semaphore(_PODS_AT_ONCE)
+        self._turns = SharedSlots(2 * _PODS_AT_ONCE)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = (
             WeakValueDictionary()
         )  # By claim, for pods that share one.
@@ -66,7 +67,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
     async def prepare(self, placement: Placement, reserved: Sequence[DeviceReservation]) -> None:
         try:
             await self._catch_up()
-            async with self._turns:
+            async with self._turns.slot(placement.pod.namespace):
                 claims = [await self._write(placement, each) for each in reserved]
         except _REQUEST_ERRORS as error:
             raise _DeviceError(error) from error
