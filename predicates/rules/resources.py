@@ -104,6 +104,7 @@ class NodeResourcesFit(Rule[Requests]):
         free = [
             (cluster.nodes.allocatable(name, rows) - requested(name, rows)) // needed
             for name, needed in self._needs(want)
+            if name not in cluster.devices.classes.served
         ]
         fewest: Ints = np.maximum(np.minimum.reduce(free), 0)
         return fewest
@@ -119,7 +120,8 @@ class NodeResourcesFit(Rule[Requests]):
         rows, parts = slice(row, row + 1), []
         for resource, needed in self._needs(want):
             free = max(0, int((cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows))[0]))
-            if free < needed:
+            by_class = resource in cluster.devices.classes.served and not cluster.nodes[row].allocatable.get(resource)
+            if free < needed and not by_class:
                 parts.append(
                     f"{format_amount(resource, free)} {resource} free, needs {format_amount(resource, needed)}"
                 )

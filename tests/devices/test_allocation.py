@@ -284,6 +284,11 @@ def test_an_extended_resource_comes_from_a_plugin_or_else_from_a_class():
     assert refusal(cluster, "c") == f"1 Insufficient {GPU}, 1 cannot allocate all claims."
 
 
+def test_a_gang_is_not_counted_out_for_a_resource_that_a_class_serves():
+    members = [build.pod(name, containers=[limited("app", {GPU: 1})], **GANG) for name in "abcd"]
+    assert len(cluster_of(gpus(4), gang(4), *members).run()) == 4
+
+
 def test_init_containers_reuse_the_devices_of_later_containers():
     inits = [limited("big", {GPU: 4}), limited("side", {GPU: 1}, restartPolicy="Always"), limited("small", {GPU: 1})]
     cluster = cluster_of(gpus(4), build.pod("p", initContainers=inits, containers=[limited("app", {"cpu": 1, GPU: 2})]))
