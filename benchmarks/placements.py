@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from benchmarks.clusters import NODE_CPUS, ZONE
+from benchmarks.devices import check_devices
 from scheduler.errors import BerthError
 from scheduler.sandbox import Api, Object
 
@@ -18,6 +19,8 @@ def verify(api: Api, pods: list[Object], expected: int) -> None:
     _check_room([pod for pod in pods if "nodeName" in pod["spec"]])
     _check_workloads(timed, zones)
     _check_disks(timed, zones, api.list("PersistentVolume"))
+    if any("resourceClaims" in pod["spec"] for pod in timed):
+        check_devices(timed, api.list("ResourceClaim"))
 
 
 def _check_room(bound: list[Object]) -> None:

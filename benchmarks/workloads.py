@@ -8,6 +8,7 @@ from attrs import frozen
 from benchmarks import clusters
 from benchmarks.clusters import Size
 from benchmarks.contenders import KubeScheduler, Start
+from benchmarks.devices import load_devices
 from benchmarks.latency import handover, lone_pods
 from benchmarks.residents import load_residents
 from benchmarks.scale import scale
@@ -61,6 +62,7 @@ WORKLOADS = {
         "host anti-affinity", drain, (_faster(5), HALF_THE_CPU), _replicas(clusters.anti_affinity)
     ),
     "volumes": Workload("bound volumes", drain, (_faster(1.5),), _through_api(clusters.load_volumes)),
+    "devices": Workload("a device claim each", drain, (_faster(5),), _through_api(load_devices), own_nodes=True),
     "preemption": Workload(
         "preemption on full nodes",
         partial(drain, from_first_write=True),
