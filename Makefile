@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test differential faults soak benchmark neighbours manifest lock
+.PHONY: install demo lint test differential faults soak benchmark packing neighbours manifest lock
 
 install: $(READY)
 
@@ -39,6 +39,9 @@ benchmark: $(READY)
 
 neighbours: $(READY)
 	$(BIN)/python -m benchmarks.neighbours $(ARGS)
+
+packing: $(READY)
+	$(BIN)/python -m benchmarks.packing $(ARGS)
 
 manifest: $(READY)
 	$(BIN)/python deploy/render.py

@@ -109,6 +109,8 @@ class Rule(Generic[W]):
     # For built-in rules: `filter` and `score` are pure arithmetic on columns, so one row may be given as its number.
     # A placement changes one row, and NumPy is several times faster on a scalar than on an array of one.
     elementwise: ClassVar[bool] = False
+    # For built-in rules: `reserve` goes with the score, and so runs although the rule is no filter in the profile.
+    score_reserves: ClassVar[bool] = False
     # False where one more pod on a node can only make the filter refuse more, so that a bind wakes nobody.
     arrivals_may_help: ClassVar[bool] = True
 

@@ -13,6 +13,9 @@ replicas: 2
 profiles:
 - schedulerName: berth
 
+# Pack GPUs in every profile, as examples/gpu-packing.yaml does.
+gpuPacking: false
+
 # The `extenders` of a KubeSchedulerConfiguration, which Berth calls. Give a CA as `caData`, since no file is mounted.
 extenders: []
 

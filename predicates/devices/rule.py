@@ -26,6 +26,7 @@ from predicates.snapshot.devices import DeviceReservation
 
 _MAX_ALTERNATIVES = 8
 _STEPS_PER_YIELD = 500
+_FEW_NODES = 256
 _NO_CLAIMS: Outcome = ()
 
 
@@ -51,6 +52,8 @@ class DynamicResources(Rule[Demand]):
         return demand_of(pod, cluster, self.binding_timeout)
 
     def work_ahead(self, want: Demand, cluster: Snapshot, rows: Rows) -> Iterator[None]:
+        if row_count(rows) < _FEW_NODES and sum(len(spec.requests) for spec in want.specs) <= 1:
+            return  # One request alone takes no backtracking.
         paused_at = 0
         for _, allocator, _, _ in _outcomes(want, cluster, rows):
             if allocator and abs(allocator.steps_spent - paused_at) > _STEPS_PER_YIELD:
@@ -101,9 +104,7 @@ class DynamicResources(Rule[Demand]):
         return share_of_highest(scores)
 
     def reserve(self, want: Demand, cluster: Snapshot, pod: Pod, row: int) -> None:
-        # A rule with a preference among devices has its say first.
-        if not any(isinstance(each, DeviceReservation) for each in cluster.reservations.of(pod.uid)):
-            reserve_devices(want, cluster, pod, row)
+        reserve_devices(want, cluster, pod, row)
 
     def unreserve(self, want: Demand, cluster: Snapshot, pod: Pod) -> None:
         cluster.reserve(pod.uid, DeviceReservation, ())

@@ -29,12 +29,12 @@ class TooCostly(Exception):
 class Budget:
     """Bounds the work done for one set of claims. Each piece of work first earns what an ordinary one would cost."""
 
-    def __init__(self) -> None:
-        self.left = _MAX_STEPS
+    def __init__(self, most: int = _MAX_STEPS) -> None:
+        self.left = self._most = most
         self.spent = 0
 
     def earn(self, steps: int) -> None:
-        self.left = min(self.left + steps, _MAX_STEPS)
+        self.left = min(self.left + steps, max(self._most, steps))
 
     def spend(self, steps: int) -> None:
         self.left -= steps

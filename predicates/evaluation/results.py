@@ -33,6 +33,7 @@ class Stage:
         )
         self.scores_may_fail = bool(weight) and isinstance(rule, Guarded) and rule.scores_may_fail
         self.narrows |= self.scores_may_fail
+        self.reserves |= rule.score_reserves
         # A rule that only scores has no filter for a profile to switch off, so its want may always refuse the pod.
         self.rejects = filters or not implements(type(rule), "filter", "narrow", "reserve")
         self.sees_labels, self.sees_pod = rule.sees is not Sees.TEMPLATE, rule.sees is Sees.POD

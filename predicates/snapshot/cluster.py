@@ -4,10 +4,10 @@ A pod counts from the moment it is put here with a node name, whether bound or o
 through the deletion and return of its node, and is in no index while the node is absent.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from predicates.model import releases
 from predicates.model.nodes import Node
@@ -41,6 +41,10 @@ def same_wants(old: Pod, new: Pod) -> bool:
     return same_footprint(old, new) and old.annotations == new.annotations and old.device_claims == new.device_claims
 
 
+class _Queued(Protocol):
+    pod: Pod
+
+
 class Snapshot:
     """The cluster as rules see it. Each attribute that a rule reads has a `Change` for it to declare."""
 
@@ -60,6 +64,7 @@ class Snapshot:
         self.release = releases.DEFAULT  # The minor version of Kubernetes whose scores and totals to give.
         self.now = 0.0  # Seconds since the epoch, as the caller last gave them.
         self.placed: dict[str, Pod] = {}  # By UID, including the pods whose node is absent.
+        self.unbound: Mapping[str, _Queued] = {}  # By UID, our pods that are pending or assumed. No version covers it.
         self.supposing = 0  # How many what-ifs are open.
         self._on_missing_node: dict[str, dict[str, Pod]] = {}
         self._departed: dict[str, Node] = {}  # Deleted nodes that pods were still on, as last seen.

@@ -45,7 +45,8 @@ _OTHER_SCHEDULER_PLUGINS = (
 )
 
 # A rule of a user's may not take these names. It may take a later plugin's, which it could in 0.1.0, and replaces it.
-STOCK_PLUGINS = frozenset({*_DEFAULTS, *_IN_TREE_LIMITS, *_RETIRED}) - {"NodeDeclaredFeatures"}
+LATER_PLUGINS = frozenset({"NodeDeclaredFeatures", "GpuPacking"})
+STOCK_PLUGINS = frozenset({*_DEFAULTS, *_IN_TREE_LIMITS, *_RETIRED}) - LATER_PLUGINS
 
 
 @frozen
@@ -169,7 +170,11 @@ def _disabled(plugin_set: dict[str, Any]) -> set[str]:
 def _merge_multi_point(plugin_set: dict[str, Any]) -> dict[str, int]:
     """A default that is enabled again keeps its place but not its weight."""
     disabled = _disabled(plugin_set)
-    kept = {name: DEFAULT_WEIGHTS.get(name, 0) for name in _DEFAULTS if not disabled & {"*", name}}
+    kept = {
+        name: DEFAULT_WEIGHTS.get(name, 0)
+        for name, each in PLUGINS.items()
+        if each.default and not disabled & {"*", name}
+    }
     return kept | _enabled(plugin_set)
 
 

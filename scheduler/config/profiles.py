@@ -52,7 +52,7 @@ def profiles_check(user_rules: UserRules) -> Check:
 
 
 def _arguments_of(name: str, user_rules: UserRules, plugins: Plugins) -> Check:
-    if name in ARGUMENTS:
+    if name in ARGUMENTS and name not in user_rules:
         return ARGUMENTS[name]
     if name in user_rules or name == COSCHEDULING:
         return _free_arguments

@@ -9,7 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
 
-from predicates.registry import BUILT_IN
 from predicates.rule import Rule, implements
 from predicates.snapshot.changes import Change
 from scheduler.config.plugins import STOCK_PLUGINS
@@ -18,7 +17,7 @@ from scheduler.errors import InputError
 
 ENTRY_POINT_GROUP = "berth.rules"
 
-_RESERVED = {*BUILT_IN, *STOCK_PLUGINS, "SupportedFeatures", "NodePool"}
+_RESERVED = {*STOCK_PLUGINS, "SupportedFeatures", "NodePool"}
 _STEPS = ("filter", "narrow", "score", "reserve")
 
 

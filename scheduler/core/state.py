@@ -48,7 +48,7 @@ class ClusterState:
         self, queue: SchedulingQueue, is_ours: Callable[[Pod], bool], unit_key: Callable[[Pod], Hashable]
     ) -> None:
         self.cluster = Snapshot()
-        self.queue = queue
+        self.queue, self.cluster.unbound = queue, queue.entries
         self.trackers: list[Tracker] = []
         self.assumed: dict[str, Placement] = {}
         self.gated: dict[str, Pod] = {}

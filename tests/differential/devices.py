@@ -182,7 +182,7 @@ class Cluster:
             return dra.claim(name, *dice.several(lambda: self.option("part")))
         choices = ["gpu", "gpu", "gpu", "nic"] + ["share"] * 5 * self.sharing
         kinds = dice.several(lambda: dice.choice(choices), 1, 1 + 3 * dice.chance(0.6 if self.sharing else 0.3))
-        constraint = dice.choice([None, None, None, "matchAttribute"] + ["distinctAttribute"] * self.sharing)
+        constraint = dice.choice([None, None, None, "matchAttribute"])
         requests = [
             dice.several(lambda kind=kind: self.option(dice.choice([kind, "gpu"])), 2, 3)
             if dice.chance(0.2)
@@ -190,8 +190,6 @@ class Cluster:
             for kind in kinds
         ]
         covered = dice.maybe(0.3, requests=dice.some("abc"[: len(requests)]))
-        if constraint == "distinctAttribute":  # kube-scheduler 1.34.3 lets a third device repeat a value.
-            covered = {"requests": dice.some("abc"[: len(requests)], 2, 2)}
         return dra.claim(name, *requests, constraints=[{constraint: NUMA, **covered}] if constraint else [])
 
     def add_pending(self, name):

@@ -18,7 +18,7 @@ data:
   berth.yaml: |
     {{- include "berth.config" (list . "") | nindent 4 }}
     profiles:
-    {{- toYaml .Values.profiles | nindent 4 }}
+    {{- include "berth.profiles" . | nindent 4 }}
     {{- with .Values.extenders }}
     extenders:
     {{- toYaml . | nindent 4 }}

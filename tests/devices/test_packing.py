@@ -1,0 +1,164 @@
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+import yaml
+
+from benchmarks import packing
+from predicates.devices.packing.rule import GpuPacking, stranded_gpus
+from scheduler.config.loading import load_config
+from scheduler.errors import BerthError
+from tests import builders as build
+from tests.builders import node
+from tests.deploy.support import rendered
+from tests.devices import builders as dra
+from tests.offline import Offline
+
+EXAMPLE = Path(__file__).parents[2] / "examples/gpu-packing.yaml"
+PROFILES = load_config(EXAMPLE).profiles
+GPU = "nvidia.com/gpu"
+
+
+def shared(name, count, size="100", **fields):
+    return [node(name, cpu=32, **fields), dra.device_slice(name, dra.gpus(count, shared=True, capacity={"mem": size}))]
+
+
+def sharing(name, amount, **fields):
+    return dra.asking(name, dra.option(share={"mem": amount}), **fields)
+
+
+def using(name, on, gpu, amount, **fields):
+    return dra.holding(name, on, f"gpu-{gpu}", share={"mem": str(amount)}, **fields)
+
+
+def whole(name, count, cpu=1, **fields):
+    return build.pod(name, containers=[dra.limited("app", {"cpu": cpu, GPU: count})], **fields)
+
+
+def packed(*objects, **options):
+    return Offline(dra.device_class(), *objects, profiles=PROFILES, **options)
+
+
+def device_of(cluster, name):
+    return cluster.placement(name).reservations[0].allocation.devices[0].device.partition("/")[2]
+
+
+@pytest.mark.parametrize(("common", "gpu"), [(35, "gpu-1"), (28, "gpu-1")])
+def test_the_gpu_depends_on_what_is_waiting(common, gpu):
+    """Of 100, 60 and 40 free, a share of 15 is taken from where the common share then loses least."""
+    running = *using("a", "n1", 1, 40), *using("b", "n1", 2, 60)
+    waiting = [each for number in range(30) for each in sharing(f"w{number}", common, priority=-1)]
+    cluster = packed(*shared("n1", 3), *running, *sharing("p", 15), *waiting, *dra.asking("whole", priority=-1))
+    placement = cluster.explain("p").placement
+    assert placement.reservations[0].allocation.devices[0].device.endswith(gpu)
+
+
+def test_a_pod_without_gpus_leaves_the_cpu_that_idle_ones_need():
+    nodes = node("tight", cpu=20, extra={GPU: "2"}), node("roomy", cpu=12, extra={GPU: "1"})
+    cluster = packed(*nodes, whole("running", 1, cpu=10, on="tight"), build.pod("plain", cpu=2))
+    assert cluster.run() == {"plain": "roomy"}
+
+
+def test_small_jobs_leave_a_node_whole_for_large_ones():
+    nodes = [node(name, cpu=64, extra={GPU: "4"}) for name in "abc"]
+    cluster = packed(*nodes, *(whole(f"s{number}", 1) for number in range(4)), whole("l1", 4), whole("l2", 4))
+    assert len(cluster.run()) == 6
+
+
+def test_an_extended_resource_is_packed_where_a_class_serves_it():
+    nodes = [each for name in "abc" for each in (node(name, cpu=64), dra.device_slice(name, dra.gpus(4)))]
+    pods = *(whole(f"s{number}", 1) for number in range(4)), whole("l1", 4), whole("l2", 4)
+    assert len(packed(dra.device_class(extendedResourceName=GPU), *nodes, *pods).run()) == 6
+
+
+@pytest.mark.parametrize("pool", ["a", "b"])
+def test_a_shape_counts_only_on_the_nodes_where_it_may_run(pool):
+    nodes = [node(name, labels={"pool": name}, extra={GPU: "2"}) for name in "ab"]
+    assert len(packed(*nodes, whole("small", 1), whole("large", 2, nodeSelector={"pool": pool})).run()) == 2
+
+
+def test_with_no_gpus_at_stake_pods_spread():
+    cluster = packed(node("a"), node("b"), *(build.pod(f"p{number}", cpu=1) for number in range(4)))
+    assert sorted(cluster.run().values()) == ["a", "a", "b", "b"]
+
+
+def stranded(*objects):
+    snapshot = Offline(dra.device_class(), *objects).engine.cluster
+    return {snapshot.nodes[row].name: each for row, each in enumerate(stranded_gpus(snapshot).tolist()) if each}
+
+
+def test_gpus_are_stranded_by_a_small_remainder_or_for_want_of_cpu():
+    slivers = *shared("slivers", 3), *using("a", "slivers", 0, 75, cpu=2), *using("b", "slivers", 1, 50, cpu=2)
+    starved = node("starved", cpu=8, extra={GPU: "4"}), whole("c", 1, cpu=6, on="starved")
+    others = node("idle", cpu=8, extra={GPU: "4"}), node("plain")
+    assert stranded(*slivers, *starved, *others) == {"slivers": 0.25, "starved": 3}
+    assert stranded(*slivers, *starved, *sharing("small", 20), whole("light", 1, cpu=2)) == {}
+    assert stranded(*others) == stranded() == {}
+
+
+def test_a_preference_gives_way_to_a_constraint():
+    devices = [
+        dra.device(f"gpu-{n}", shared=True, capacity={"mem": 100}, attributes={"numa": n // 2}) for n in range(4)
+    ]
+    constraints = [{"matchAttribute": f"{dra.DRIVER}/numa"}]
+    pair = dra.asking("p", dra.option(2, share={"mem": 60}), constraints=constraints)
+    cluster = packed(
+        node("n1"), dra.device_slice("n1", devices), *using("a", "n1", 1, 30), *using("b", "n1", 2, 35), *pair
+    )
+    cluster.run()
+    assert [each.device[-1] for each in cluster.placement("p").reservations[0].allocation.devices] == ["0", "1"]
+
+
+def test_scores_that_are_kept_up_equal_fresh_ones_as_the_cluster_changes():
+    dice = Random(1)
+    cluster = packed(*(each for name in "abcd" for each in shared(name, 2)), node("plugin", cpu=32, extra={GPU: "4"}))
+    placed = []
+    for number in range(80):
+        name = f"p{number}"
+        asking = sharing(name, dice.choice([20, 45, 70]), cpu=dice.choice([1, 9]))
+        cluster.apply(*dice.choice([asking, asking, [whole(name, dice.choice([1, 2]), cpu=6)]]))
+        if number % 20 == 19:
+            cluster.delete("b", "Node")
+            cluster.apply(*shared("b", dice.choice([2, 4])))
+        snapshot, pod = cluster.engine.cluster, cluster.engine.unbound(cluster.get(name)["metadata"]["uid"])
+        (kept,) = [each for each in cluster.engine.judge(pod).results if isinstance(each.stage.rule, GpuPacking)]
+        fresh = kept.want._replace(usable=type(kept.want.usable)(kept.want.usable.mix, snapshot))
+        assert np.array_equal(kept.scores(snapshot), GpuPacking().score(fresh, snapshot, snapshot.nodes.rows))
+        placed += cluster.run()
+        if len(placed) > 10:
+            cluster.delete(placed.pop(dice.randrange(len(placed))))
+
+
+@pytest.mark.parametrize("mix", ["all-shared"])
+def test_it_allocates_more_than_the_stock_strategies(mix):
+    workload = packing.MIXES[mix]._replace(machines=packing.MIXES[mix].machines[:45])
+    ours, *others = (packing.run(workload, policy, 0)[0] for policy in packing.POLICIES)
+    assert ours > max(others)
+
+
+def test_the_benchmark_refuses_an_overfull_gpu():
+    workload, tasks = packing.Workload([packing.Machine(9, 9, 1)], []), [packing.Task(1, 1, 1, 600)] * 2
+    placed = {"default/p0": "n0", "default/p1": "n0"}
+    with pytest.raises(BerthError, match="n0 is overfull: 1200 of g0"):
+        packing.allocated_share(
+            workload, tasks, {"placed": placed, "devices": {f"{k}-gpu": ["d/n0/g0"] for k in placed}}
+        )
+
+
+def test_the_chart_gives_the_examples_profile():
+    config = yaml.safe_load(rendered({"gpuPacking": True})["ConfigMap", "berth"]["data"]["berth.yaml"])
+    assert config["profiles"] == yaml.safe_load(EXAMPLE.read_text())["profiles"]
+
+
+def test_the_chart_keeps_a_profiles_own_settings():
+    spread = {"name": "PodTopologySpread", "args": {"defaultingType": "System"}}
+    score = {"enabled": [{"name": "ImageLocality", "weight": 4}], "disabled": [{"name": "NodeResourcesFit"}]}
+    own = {"schedulerName": "mine", "plugins": {"score": score}, "pluginConfig": [spread]}
+    data = rendered({"gpuPacking": True, "profiles": [own]})["ConfigMap", "berth"]["data"]["berth.yaml"]
+    (profile,) = yaml.safe_load(data)["profiles"]
+    assert profile["pluginConfig"] == [spread]
+    assert [[each["name"] for each in profile["plugins"]["score"][part]] for part in ("enabled", "disabled")] == [
+        ["ImageLocality", "GpuPacking"],
+        ["NodeResourcesFit", "NodeResourcesBalancedAllocation"],
+    ]
