@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from difflib import get_close_matches
+from typing import Any
 
-from attrs import define, evolve, field, frozen
+from attrs import asdict, define, evolve, field, frozen
 
 from predicates.groups import peers as groups
 from predicates.groups.peers import Group
@@ -19,6 +20,7 @@ from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import OWNER, PodQuery
 from scheduler.core.gangs.needs import SIZE
+from scheduler.manifests.objects import Object
 
 NODE = "node"
 
@@ -216,3 +218,24 @@ def _audit_split(namespace: str, name: str, share: SplitShare, cluster: Snapshot
     names = sorted((pools.name(pool), pool) for pool in range(pools.size))
     counts, targets = ({label: int(figures[pool]) for label, pool in names} for figures in (held, shares))
     return SplitAudit(namespace, name, share.split.topology_key, counts, targets, int(by_code.sum() - held.sum()))
+
+
+def is_unready(pod: Object) -> bool:
+    """A pod that says nothing, as in a file written by hand, is taken to be up."""
+    conditions = pod.get("status", {}).get("conditions") or ()
+    return any(each.get("type") == "Ready" and each.get("status") != "True" for each in conditions)
+
+
+def audit_json(report: Audit) -> dict[str, Any]:
+    splits = [
+        {
+            "namespace": split.namespace,
+            "name": split.name,
+            "topologyKey": split.topology_key,
+            "pools": {pool: {"pods": count, "plan": split.targets[pool]} for pool, count in split.counts.items()},
+            "outside": split.outside,
+            "drift": split.drift,
+        }
+        for split in report.splits
+    ]
+    return {"groups": [*map(asdict, report.groups)], "splits": splits, "findings": [*map(asdict, report.findings)]}

@@ -1,11 +1,13 @@
 """What the engine would decide for one pod, with nothing changed."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
 
 from attrs import frozen
 
 from predicates.model.pods import Pod
 from predicates.rule import RuleError
+from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Bind, Decision, Evict, Placement, Refuse, finish
 from scheduler.core.engine import Engine
 from scheduler.core.findings import Candidate, Evidence
@@ -72,3 +74,29 @@ def group_key(engine: Engine, pod: Pod, *, ownerless_too: bool = False) -> Hasha
         return engine.judge(pod).key, pod.owner, pod.scheduler_name, pod.gated, pod.may_preempt, engine.unit_key(pod)
     except RuleError:
         return pod.uid
+
+
+def explanation_json(explanation: Explanation, cluster: Snapshot) -> dict[str, Any]:
+    evidence, nodes = explanation.evidence, {}
+    feasible = set(evidence.feasible if evidence else ())
+    passed_over = {name: rule for rule, names in evidence.passed_over.items() for name in names} if evidence else {}
+    for name in (node.name for node in cluster.nodes):
+        if evidence and name in feasible:
+            scores = evidence.scores.get(name, {})
+            nodes[name] = {"fits": True, "score": sum(scores.values()), "scores": scores}
+            if name in passed_over:
+                nodes[name]["passedOverBy"] = passed_over[name]
+        else:
+            nodes[name] = {"fits": False, "reasons": evidence.reasons[name] if evidence else [explanation.message]}
+    found = explanation.preemption
+    return {
+        "namespace": explanation.pod.namespace,
+        "name": explanation.pod.name,
+        "node": explanation.node_name,
+        "message": explanation.message,
+        "nodes": nodes,
+        "preemption": found and {"node": found.node_name, "victims": [pod.key for pod in found.victims]},
+        "boundTo": explanation.pod.node_name or None,
+        "gang": explanation.gang,
+        "warnings": explanation.warnings,
+    }

@@ -3,18 +3,14 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from typing import Any
 
-from attrs import asdict
-
-from scheduler.analysis.audit import Audit, Exposure, GroupAudit, SplitAudit, audit, unenforced
+from scheduler.analysis.audit import Audit, Exposure, GroupAudit, SplitAudit, audit, audit_json, is_unready, unenforced
 from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.output import Cell, Page, as_json, counted, listed
 from scheduler.cli.state import add_state_flags, check_namespace, load_state
 from scheduler.core.engine import Engine, every_pod
 from scheduler.errors import InputError
-from scheduler.manifests.objects import Object
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +39,7 @@ def run(args: Namespace) -> int:
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")
     check_namespace(engine, args.namespace)
-    unready = {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and _is_unready(obj)}
+    unready = {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and is_unready(obj)}
     pending = waiting_pods(engine, objects)
     report = audit(engine.cluster, pending, unready, args.namespace)
     pods = [pod for pod in (*engine.cluster.placed.values(), *pending) if args.namespace in (None, pod.namespace)]
@@ -56,31 +52,10 @@ def run(args: Namespace) -> int:
                 "%s/%s: %s; if Berth serves that name, give --scheduler-name", each.namespace, each.name, each.message
             )
     if args.output == "json":
-        print(as_json(_document(report)))
+        print(as_json(audit_json(report)))
     else:
         _show(Page(), report)
     return int(args.fail_on_finding and bool(report.findings))
-
-
-def _is_unready(pod: Object) -> bool:
-    """A pod that says nothing, as in a file written by hand, is taken to be up."""
-    conditions = pod.get("status", {}).get("conditions") or ()
-    return any(each.get("type") == "Ready" and each.get("status") != "True" for each in conditions)
-
-
-def _document(report: Audit) -> dict[str, Any]:
-    splits = [
-        {
-            "namespace": split.namespace,
-            "name": split.name,
-            "topologyKey": split.topology_key,
-            "pools": {pool: {"pods": count, "plan": split.targets[pool]} for pool, count in split.counts.items()},
-            "outside": split.outside,
-            "drift": split.drift,
-        }
-        for split in report.splits
-    ]
-    return {"groups": [*map(asdict, report.groups)], "splits": splits, "findings": [*map(asdict, report.findings)]}
 
 
 def _show(page: Page, report: Audit) -> None:

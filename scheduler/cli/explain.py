@@ -4,11 +4,10 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from difflib import get_close_matches
-from typing import Any
 
 from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
-from scheduler.analysis.explanation import Explanation, explain_each
+from scheduler.analysis.explanation import explain_each, explanation_json
 from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.explain_report import report
@@ -109,31 +108,5 @@ def _write_json(engine: Engine, pods: list[Pod]) -> None:
     """A pod at a time, since hundreds of pods on thousands of nodes come to gigabytes as objects."""
     sys.stdout.write('{"pods":[')
     for index, explanation in enumerate(explain_each(engine, pods)):
-        sys.stdout.write(("," if index else "") + as_json(_entry(explanation, engine.cluster)))
+        sys.stdout.write(("," if index else "") + as_json(explanation_json(explanation, engine.cluster)))
     sys.stdout.write("]}\n")
-
-
-def _entry(explanation: Explanation, cluster: Snapshot) -> dict[str, Any]:
-    evidence, nodes = explanation.evidence, {}
-    feasible = set(evidence.feasible if evidence else ())
-    passed_over = {name: rule for rule, names in evidence.passed_over.items() for name in names} if evidence else {}
-    for name in (node.name for node in cluster.nodes):
-        if evidence and name in feasible:
-            scores = evidence.scores.get(name, {})
-            nodes[name] = {"fits": True, "score": sum(scores.values()), "scores": scores}
-            if name in passed_over:
-                nodes[name]["passedOverBy"] = passed_over[name]
-        else:
-            nodes[name] = {"fits": False, "reasons": evidence.reasons[name] if evidence else [explanation.message]}
-    found = explanation.preemption
-    return {
-        "namespace": explanation.pod.namespace,
-        "name": explanation.pod.name,
-        "node": explanation.node_name,
-        "message": explanation.message,
-        "nodes": nodes,
-        "preemption": found and {"node": found.node_name, "victims": [pod.key for pod in found.victims]},
-        "boundTo": explanation.pod.node_name or None,
-        "gang": explanation.gang,
-        "warnings": explanation.warnings,
-    }

@@ -7,19 +7,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from predicates.devices.usage import reserved_devices
-from scheduler.analysis.loading import fill, waiting_pods
-from scheduler.analysis.simulation import Simulation, simulate
+from scheduler.analysis.scenario import Scenario
+from scheduler.analysis.simulation import Simulation
 from scheduler.cli import flags, simulate_report
 from scheduler.cli.output import Page, as_json, counted, listed
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.cli.state import add_state_flags, load_state
 from scheduler.core.engine import every_pod
 from scheduler.errors import InputError
-from scheduler.manifests import edits
-from scheduler.manifests.control_plane import ControlPlane
-from scheduler.manifests.objects import Object, controller_of, is_pending, is_stored
-from scheduler.manifests.rollouts.base import Rollout
 from scheduler.manifests.warnings import unsimulated
 
 log = logging.getLogger(__name__)
@@ -47,22 +42,15 @@ def run(args: Namespace) -> int:
     objects = state.objects
     for doubt, names in unsimulated(state.from_files, objects, state.replaced, state.skipped):
         log.warning("%s: %s", listed(names, 160), doubt)
-    applied = {
-        obj["metadata"]["uid"] for obj in objects if is_pending(obj) and not is_stored(obj) and not controller_of(obj)
-    }
-    drained = edits.select_nodes(objects, args.drain)  # First, so that copies can stand in for what is drained.
-    drain = edits.drain(edits.add_nodes(objects, args.add_nodes), drained)
-    plane = ControlPlane(drain.objects, state.replaced, applied)
-    objects = plane.objects
-    fill(engine, objects)
+    scenario = Scenario(engine, objects, state.replaced, args.drain, args.add_nodes)
     if args.pool_label and not any(args.pool_label in node.labels for node in engine.cluster.nodes):
         raise InputError(f"--pool-label: no node has the label {args.pool_label!r}")
     if not len(engine.cluster.nodes):
         log.warning("There are no nodes: give them with -f, or read a cluster's with --live")
 
-    pods = waiting_pods(engine, objects)
+    pods, drain, drained = scenario.waiting, scenario.drain, scenario.drained
     with _progress(len(pods)) as on_step:
-        outcome = simulate(engine, engine.cluster.now, on_step, plane)
+        outcome = scenario.run(on_step)
     if drain.bare:
         outcome.warnings.append(
             f"a real drain would lose {counted(len(drain.bare), 'pod')} with no controller, "
@@ -72,26 +60,15 @@ def run(args: Namespace) -> int:
     if args.output == "json":
         for warning in outcome.warnings:
             log.warning("%s", warning)
-        preempted = [pod.key for pod in outcome.preempted]
-        messages = {key: refusal.message for key, refusal in outcome.unschedulable.items()}
-        rollouts = {"rollouts": [*map(_rollout_entry, plane.rollouts)]} if plane.rollouts else {}
-        fates = {"placed": outcome.placed, "unschedulable": messages, "preempted": preempted}
-        print(as_json({**fates, "devices": reserved_devices(engine.cluster), **rollouts}))
+        print(as_json(scenario.as_json(outcome)))
     else:
         changes = [f"Added {counted(copies, 'node')} like {name}." for name, copies in args.add_nodes]
         if drained:
             evicted = counted(len(drain.evicted), "pod")
             changes.append(f"Drained {counted(len(drained), 'node')} ({listed(drained)}), evicting {evicted}.")
         pods = list(({pod.key: pod for pod in pods} | outcome.later_pods).values())
-        simulate_report.report(Page(), engine.cluster, pods, outcome, plane.rollouts, changes, args.pool_label)
+        simulate_report.report(Page(), engine.cluster, pods, outcome, scenario.plane.rollouts, changes, args.pool_label)
     return int(args.fail_on_pending and bool(outcome.unschedulable))
-
-
-def _rollout_entry(rollout: Rollout) -> Object:
-    metadata = rollout.workload["metadata"]
-    identity = {"kind": rollout.workload["kind"], "namespace": metadata["namespace"], "name": metadata["name"]}
-    counts = {"replicas": rollout.replicas, "updated": rollout.updated, "old": len(rollout.old)}
-    return {**identity, "state": rollout.state, **counts}
 
 
 def _copies(text: str) -> tuple[str, int]:

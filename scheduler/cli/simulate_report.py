@@ -9,24 +9,12 @@ from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from predicates.snapshot.cluster import Snapshot
+from scheduler.analysis.pools import POOL_LABELS
 from scheduler.analysis.simulation import Simulation
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
 from scheduler.manifests.objects import describe
 from scheduler.manifests.rollouts.base import Rollout
 
-_POOL_LABELS = (
-    "karpenter.sh/nodepool",
-    "cloud.google.com/gke-nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "kubernetes.azure.com/agentpool",
-    "doks.digitalocean.com/node-pool",
-    "kops.k8s.io/instancegroup",
-    "agentpool",
-    "node-pool",
-    "nodepool",
-    "pool",
-)
 _MOST_ROWS = 20
 _MOST_MOVED = 10
 _LONGEST_MESSAGE = 600
@@ -92,7 +80,7 @@ def _by_workload(page: Page, cluster: Snapshot, title: str, places: list[tuple[P
 def _use(page: Page, cluster: Snapshot, pool_label: str | None) -> None:
     """Cordoned nodes are left out of the bars, since their room is of no use."""
     present = {key for node in cluster.nodes for key in node.labels}
-    keys = [pool_label] if pool_label else [key for key in _POOL_LABELS if key in present] or [ZONE]
+    keys = [pool_label] if pool_label else [key for key in POOL_LABELS if key in present] or [ZONE]
     pools: dict[str, list[int]] = defaultdict(list)
     for row, node in enumerate(cluster.nodes):
         pools[next((node.labels[key] for key in keys if key in node.labels), "(none)")].append(row)
