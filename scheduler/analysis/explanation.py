@@ -88,7 +88,7 @@ def explanation_json(explanation: Explanation, cluster: Snapshot) -> dict[str, A
                 nodes[name]["passedOverBy"] = passed_over[name]
         else:
             nodes[name] = {"fits": False, "reasons": evidence.reasons[name] if evidence else [explanation.message]}
-    found = explanation.preemption
+    found, recorded = explanation.preemption, explanation.pod.unscheduled
     return {
         "namespace": explanation.pod.namespace,
         "name": explanation.pod.name,
@@ -99,4 +99,5 @@ def explanation_json(explanation: Explanation, cluster: Snapshot) -> dict[str, A
         "boundTo": explanation.pod.node_name or None,
         "gang": explanation.gang,
         "warnings": explanation.warnings,
+        "lastRefusal": recorded and {"reason": recorded[0], "message": recorded[1]},
     }

@@ -9,7 +9,6 @@ from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.output import Cell, Page, as_json, counted, listed
 from scheduler.cli.state import add_state_flags, check_namespace, load_state
-from scheduler.core.engine import Engine, every_pod
 from scheduler.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -32,9 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    engine, state = Engine(serves=every_pod), load_state(args)
-    engine.follow(state.release)
-    objects = state.objects
+    state = load_state(args)
+    engine, objects = state.engine(), state.objects
     fill(engine, objects)
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")
@@ -46,8 +44,9 @@ def run(args: Namespace) -> int:
     if args.scheduler_name:
         report.findings = sorted(report.findings + unenforced(engine.cluster, pods, args.scheduler_name.__contains__))
     else:
-        # Only a guess: Berth may have any name, or be another scheduler's extender.
-        for each in unenforced(engine.cluster, pods, lambda name: "berth" in name):
+        # Partly a guess: Berth may run with no Lease, or be another scheduler's extender.
+        served = {name for each in state.leaders.serving for name in each.names} if state.leaders else set()
+        for each in unenforced(engine.cluster, pods, lambda name: name in served or "berth" in name):
             log.warning(
                 "%s/%s: %s; if Berth serves that name, give --scheduler-name", each.namespace, each.name, each.message
             )

@@ -4,6 +4,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from difflib import get_close_matches
+from typing import Any
 
 from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
@@ -12,9 +13,9 @@ from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.explain_report import report
 from scheduler.cli.output import as_json, listed
-from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.cli.policy import add_policy_flags
 from scheduler.cli.state import State, add_state_flags, check_namespace, load_state
-from scheduler.core.engine import Engine, every_pod
+from scheduler.core.engine import Engine
 from scheduler.errors import InputError
 from scheduler.manifests.expansion import expand
 from scheduler.manifests.objects import is_active, is_pending, key_of
@@ -37,9 +38,8 @@ def run(args: Namespace) -> None:
     paths = [word for word in args.pods if args.filename and _is_path(word)]
     names = [word for word in args.pods if word not in paths]
     args.filename = args.filename + paths
-    engine = load_policy(args).engine(serves=every_pod)
     state = load_state(args)
-    engine.follow(state.release)
+    engine = state.engine()
     expands = state.from_files and not any(map(is_pending, state.from_files))
     objects = expand(state.objects) if expands else state.objects
     fill(engine, objects)
@@ -54,9 +54,9 @@ def run(args: Namespace) -> None:
         pods = _without_later_replicas(waiting, missing, state, engine.cluster)
         pods = [pod for pod in pods if args.namespace in (None, pod.namespace)]
     if args.output == "json":
-        _write_json(engine, pods)
+        _write_json(engine, pods, state)
     else:
-        report(engine, pods, missing, named=bool(names))
+        report(engine, pods, missing, state.leaders, named=bool(names))
 
 
 def _is_path(word: str) -> bool:
@@ -104,9 +104,17 @@ def _find(word: str, known: list[Pod], state: State, args: Namespace) -> list[Po
     raise InputError(f"there is no pod {name!r} in {'any namespace' if anywhere else f'namespace {namespace}'}{hint}")
 
 
-def _write_json(engine: Engine, pods: list[Pod]) -> None:
+def _write_json(engine: Engine, pods: list[Pod], state: State) -> None:
     """A pod at a time, since hundreds of pods on thousands of nodes come to gigabytes as objects."""
     sys.stdout.write('{"pods":[')
     for index, explanation in enumerate(explain_each(engine, pods)):
-        sys.stdout.write(("," if index else "") + as_json(explanation_json(explanation, engine.cluster)))
+        entry = explanation_json(explanation, engine.cluster) | _leader_entry(explanation.pod, state)
+        sys.stdout.write(("," if index else "") + as_json(entry))
     sys.stdout.write("]}\n")
+
+
+def _leader_entry(pod: Pod, state: State) -> dict[str, Any]:
+    name, leaders = pod.scheduler_name, state.leaders
+    if leaders and (leader := leaders.of(name)):
+        return {"served": True, "leader": leader.lease}
+    return {"served": False if leaders and not leaders.doubt(name) else None, "leader": None}

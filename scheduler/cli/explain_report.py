@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from heapq import nsmallest
+from typing import TYPE_CHECKING
 
 from predicates.model.pods import Pod
 from scheduler.analysis.explanation import Explanation, explain_each, group_key
@@ -10,6 +11,9 @@ from scheduler.cli.output import Cell, Page, counted, listed, workload_of
 from scheduler.core.engine import Engine
 from scheduler.core.findings import Evidence, NoCandidate
 from scheduler.core.messages import why_no_candidate
+
+if TYPE_CHECKING:
+    from scheduler.kube.leaders import Leaders
 
 _MOST_IN_FULL = 8
 _MOST_SCORED = 3
@@ -20,7 +24,9 @@ _STUCK, _PREEMPTS, _FITS = "cannot be placed", "would preempt", "would be placed
 _STYLES = {_STUCK: "red", _PREEMPTS: "yellow", _FITS: "green"}
 
 
-def report(engine: Engine, pods: list[Pod], missing: Collection[str], *, named: bool) -> None:
+def report(
+    engine: Engine, pods: list[Pod], missing: Collection[str], leaders: "Leaders | None", *, named: bool
+) -> None:
     """`missing` holds the UIDs of the pods that a workload has yet to create."""
     page = Page()
     alike: dict[Hashable, list[Pod]] = defaultdict(list)
@@ -32,11 +38,26 @@ def report(engine: Engine, pods: list[Pod], missing: Collection[str], *, named: 
         page.line("No pod is pending. Name a running pod to see how it would be placed now.")
     elif max(len(groups), ownerless) > _MOST_IN_FULL and not named:
         _overview(page, engine, groups)
+        for name, count in Counter(pod.scheduler_name for pod in pods).items():
+            if words := _unserved(name, leaders):
+                page.line(f"{words} That concerns {count:,} of these pods.", "yellow")
     else:
         for index, explanation in enumerate(explain_each(engine, [group[0] for group in groups])):
             if index:
                 page.line()
             _in_full(page, engine, explanation, groups[index][1:], is_missing=explanation.pod.uid in missing)
+            if words := _unserved(explanation.pod.scheduler_name, leaders):
+                page.line(words, "yellow", indent=2)
+
+
+def _unserved(name: str, leaders: "Leaders | None") -> str:
+    if not leaders or leaders.of(name):
+        return ""
+    if doubt := leaders.doubt(name):
+        return f"Cannot tell which leader serves schedulerName {name}: {doubt}."
+    served = sorted({each for leader in leaders.serving for each in leader.names})
+    others = f"Berth serves {listed(served, 80)}" if served else "No Berth holds a Lease"
+    return f"No Berth leader serves schedulerName {name}. {others}."
 
 
 def _result(explanation: Explanation) -> str:
@@ -107,6 +128,8 @@ def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[
         _refusals(page, evidence)
     if explanation.refusal and isinstance(found := explanation.refusal.preemption, NoCandidate):
         page.line(f"Preemption cannot help: {why_no_candidate(found, pod.priority)}", indent=2)
+    if pod.unscheduled and not pod.node_name:
+        page.line("Last recorded refusal ({}): {}".format(*pod.unscheduled), indent=2)
     if pod.scheduler_name not in engine.profiles:
         profile = engine.profile_of(pod).name
         page.line(f"Its scheduler is {pod.scheduler_name}; this is the answer of profile {profile}.", "dim", indent=2)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from scheduler.cli import flags
-from scheduler.config.policy import OFFLINE_RULE_SECONDS, Policy, read_policy
+from scheduler.config.policy import OFFLINE_RULE_SECONDS, Policy, read_policy, warn_of_unused
 
 
 def add_policy_flags(parser: ArgumentParser, rule_seconds: float = OFFLINE_RULE_SECONDS) -> None:
@@ -46,6 +46,13 @@ def _rule_timeout(text: str) -> float:
 
 
 def load_policy(args: Namespace, *, calls_extenders: bool = False) -> Policy:
+    """For a command that does not follow a leader. One that does gets its policy from `load_state`."""
+    policy = policy_of_flags(args, calls_extenders=calls_extenders)
+    warn_of_unused(policy)
+    return policy
+
+
+def policy_of_flags(args: Namespace, *, calls_extenders: bool = False) -> Policy:
     return read_policy(
         args.config,
         args.scheduler_name,

@@ -9,6 +9,7 @@ from scheduler.cli import flags
 from scheduler.cli.election import add_election_flags, check_lease, election_timing
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.config.policy import SERVICE_RULE_SECONDS
+from scheduler.config.published import publish
 from scheduler.daemon.replica import Election, Settings, run_replica
 from scheduler.kube.credentials import connect
 from scheduler.service.process import run_service, unless_stopped
@@ -56,7 +57,7 @@ def run(args: Namespace) -> None:
         await run_replica(
             engine,
             connection,
-            Settings(args.listen_address, qps if qps > 0 else None, burst, election, config.extenders),
+            Settings(args.listen_address, qps if qps > 0 else None, burst, election, config.extenders, publish(policy)),
             stop,
         )
 

@@ -11,9 +11,8 @@ from scheduler.analysis.scenario import Scenario
 from scheduler.analysis.simulation import Simulation
 from scheduler.cli import flags, simulate_report
 from scheduler.cli.output import Page, as_json, counted, listed
-from scheduler.cli.policy import add_policy_flags, load_policy
+from scheduler.cli.policy import add_policy_flags
 from scheduler.cli.state import add_state_flags, load_state
-from scheduler.core.engine import every_pod
 from scheduler.errors import InputError
 from scheduler.manifests.warnings import unsimulated
 
@@ -36,9 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    engine = load_policy(args).engine(serves=every_pod, seed=args.seed)
     state = load_state(args, quotas=True)
-    engine.follow(state.release)
+    engine = state.engine(seed=args.seed)
     objects = state.objects
     for doubt, names in unsimulated(state.from_files, objects, state.replaced, state.skipped):
         log.warning("%s: %s", listed(names, 160), doubt)

@@ -1,19 +1,26 @@
 """The objects that a read-only command works on: from files, from a live cluster, or the first over the second."""
 
 import logging
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from predicates.model import releases
 from scheduler.cli import flags
 from scheduler.cli.output import listed
-from scheduler.core.engine import Engine
+from scheduler.cli.policy import policy_of_flags
+from scheduler.config.policy import Policy, warn_of_unused
+from scheduler.core.engine import Engine, every_pod
 from scheduler.errors import InputError
 from scheduler.manifests.admission import admit
 from scheduler.manifests.objects import Key, Object, key_of
 from scheduler.manifests.reader import Files, read_files
 from scheduler.manifests.warnings import input_warnings
+
+if TYPE_CHECKING:
+    from scheduler.kube.credentials import Connection
+    from scheduler.kube.leaders import Leaders
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +33,14 @@ class State:
     release: int = releases.DEFAULT  # For `Engine.follow`.
     replaced: dict[Key, Object] = field(factory=dict)  # What stood, live or in an earlier file, where a file's does.
     skipped: dict[str, bool] = field(factory=dict)
+    policy: Policy | None = None  # The flags' over the leaders'. None for a command that has no such flags.
+    leaders: "Leaders | None" = None  # None unless they were looked for.
+
+    def engine(self, *, seed: int | None = None) -> Engine:
+        """An empty engine that decides every pod as the daemon would."""
+        engine = self.policy.engine(serves=every_pod, seed=seed) if self.policy else Engine(serves=every_pod)
+        engine.follow(self.release)
+        return engine
 
 
 def add_state_flags(parser: ArgumentParser, *, several_paths: bool = True) -> None:
@@ -46,11 +61,27 @@ def add_state_flags(parser: ArgumentParser, *, several_paths: bool = True) -> No
         metavar="1.NN",
         help=f"whose scores and totals to use (default: the live cluster's, or 1.{releases.DEFAULT})",
     )
+    parser.add_argument(
+        "--leader",
+        type=_lease,
+        metavar="NAMESPACE/NAME",
+        help="the Lease of the daemon whose configuration to use, or none (default: look for it in a live cluster)",
+    )
     flags.add_cluster_flags(parser)
+
+
+def _lease(text: str) -> tuple[str, str] | str:
+    if text == "none":
+        return text
+    if text.count("/") != 1:
+        raise ArgumentTypeError(f"{text!r} is not none or NAMESPACE/NAME, such as berth/berth")
+    namespace, name = map(flags.object_name, text.split("/"))
+    return namespace, name
 
 
 def load_state(args: Namespace, *, quotas: bool = False) -> State:
     """With `quotas`, a live cluster's ResourceQuotas are read too."""
+    policy, leaders = policy_of_flags(args) if "config" in args else None, None
     if args.filename.count("-") > 1:
         raise InputError("-f - is given twice, but standard input can be read only once")
     if (release := args.kubernetes_version) is not None and (doubt := releases.doubt_about(release)):
@@ -58,20 +89,45 @@ def load_state(args: Namespace, *, quotas: bool = False) -> State:
     files = read_files(args.filename) if args.filename else Files()
     given = files.objects
     if args.filename and not (args.live or args.kubeconfig or args.context or args.master):
+        if isinstance(args.leader, tuple):
+            raise InputError("--leader names a Lease in a live cluster, so give --live too")
+        if policy:
+            warn_of_unused(policy)
         state = State(admit(given), given, None, release or releases.DEFAULT, files.replaced, files.skipped)
     else:
         import asyncio  # Imported late, like the client: files alone need neither, and they are slow to load.
 
-        live, namespace, served = asyncio.run(_read_live(args, quotas))
+        with asyncio.Runner() as runner:
+            live, connection, served = runner.run(_read_live(args, quotas))
+            policy, leaders = runner.run(follow_leaders(args, connection, policy))
         keys = set(map(key_of, given))
         replaced = files.replaced | {key: obj for obj in live if keys and (key := key_of(obj)) in keys}
-        state = State(admit(given, live), given, namespace, release or served, replaced, files.skipped)
+        state = State(admit(given, live), given, connection.namespace, release or served, replaced, files.skipped)
     for doubt, names in input_warnings(given, state.objects).items():
         log.warning("%s: %s", listed(names, 60), doubt)
-    return state
+    return evolve(state, policy=policy, leaders=leaders)
 
 
-async def _read_live(args: Namespace, quotas: bool) -> tuple[list[Object], str, int]:
+async def follow_leaders(
+    args: Namespace, connection: "Connection", policy: Policy | None
+) -> tuple[Policy | None, "Leaders | None"]:
+    """Lay `policy_of_flags` over the leaders' configuration. A command that watches calls this itself."""
+    from scheduler.config.agreement import agree
+    from scheduler.kube.client import Client
+    from scheduler.kube.leaders import find_leaders
+
+    leaders = None
+    if args.leader != "none":
+        async with Client(connection) as client:
+            leaders = await find_leaders(client, args.leader)
+    if policy:
+        if leaders:
+            policy = agree(policy, leaders, has_config=bool(args.config), names=args.scheduler_name)
+        warn_of_unused(policy)
+    return policy, leaders
+
+
+async def _read_live(args: Namespace, quotas: bool) -> tuple[list[Object], "Connection", int]:
     from scheduler.kube.credentials import connect
     from scheduler.kube.live import read_cluster
     from scheduler.kube.version import release_of
@@ -82,7 +138,7 @@ async def _read_live(args: Namespace, quotas: bool) -> tuple[list[Object], str, 
         if args.filename or args.kubeconfig or args.context or args.master:
             raise
         raise InputError(f"{error}; to work without a cluster, give -f FILE") from error
-    return await read_cluster(connection, quotas=quotas), connection.namespace, await release_of(connection)
+    return await read_cluster(connection, quotas=quotas), connection, await release_of(connection)
 
 
 def check_namespace(engine: Engine, name: str | None) -> None:

@@ -79,21 +79,24 @@ def read_policy(
     config = load_config(path, abilities) if path else Config()
     for notice in config.notices:
         log.info("%s", notice)
-    profiles = _named(config.profiles or (ProfileSettings(),), names)
-    for name in rules:
-        if not any(name in profile.filters or name in profile.weights for profile in profiles):
+    profiles = named(config.profiles or (ProfileSettings(),), names)
+    return Policy(config, profiles, rules, pool, cache, rule_seconds, calls_extenders)
+
+
+def warn_of_unused(policy: Policy) -> None:
+    for name in policy.user_rules:
+        if not any(name in profile.filters or name in profile.weights for profile in policy.profiles):
             log.warning("Rule %s is loaded but off: enable it under plugins.multiPoint in a --config profile", name)
-    for extender in () if calls_extenders else config.extenders:
+    for extender in () if policy.calls_extenders else policy.config.extenders:
         pods = f"pods that need {' or '.join(sorted(extender.managed))}" if extender.managed else "pods"
         log.warning(
             "Extender %s is left out, since only `berth run` calls one. It may refuse %s, or place them elsewhere",
             extender.url,
             pods,
         )
-    return Policy(config, profiles, rules, pool, cache, rule_seconds, calls_extenders)
 
 
-def _named(profiles: Sequence[ProfileSettings], names: list[str] | None) -> tuple[ProfileSettings, ...]:
+def named(profiles: Sequence[ProfileSettings], names: Sequence[str] | None) -> tuple[ProfileSettings, ...]:
     """A name from a flag gets the profile of that name, or else the first."""
     if not names:
         return tuple(profiles)

@@ -41,7 +41,7 @@ def build_profile(
     supervisor: Supervisor = UNSUPERVISED,
 ) -> Profile:
     stages = [] if "DynamicResources" in settings.filters else [Stage(SupportedFeatures(), filters=True, weight=0)]
-    if pool is not None:
+    if (pool := pool or settings.pool) is not None:
         stages.append(Stage(NodePool(pool), filters=True, weight=0))
     for name in dict.fromkeys([*settings.filters, *settings.weights]):
         kind = guarded(user_rules[name], supervisor) if name in user_rules else BUILT_IN[name]

@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from predicates.model.selectors import Selector
 from predicates.registry import DEFAULT_WEIGHTS, OWN_FILTERS, UPSTREAM_FILTERS
 
 
@@ -18,3 +19,4 @@ class ProfileSettings:
     preempts: bool = True
     # Checked `pluginConfig` arguments by plugin name, in upstream's JSON form. Absent keys take their defaults.
     args: Mapping[str, Mapping[str, Any]] = field(factory=dict)
+    pool: Selector | None = None  # Used if the engine has none. Several daemons' profiles may each have their own.

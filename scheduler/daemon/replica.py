@@ -25,6 +25,7 @@ from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
 from scheduler.kube.events import Event, Subject
+from scheduler.kube.leaders import CONFIGURATION, statement
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE
 from scheduler.kube.rivals import Rivals
@@ -55,6 +56,7 @@ class Settings:
     burst: int
     election: Election | None
     extenders: tuple[ExtenderSettings, ...] = ()
+    published: object = None  # The configuration, for the Lease.
 
 
 class _Stopped(Exception):
@@ -103,6 +105,7 @@ class _Replica:
         self._extenders: Extenders | None = None
         if election := settings.election:
             store = KubeLeaseStore(lease_client, election.namespace, election.name)
+            store.annotations[CONFIGURATION] = statement(self._identity, list(engine.profiles), settings.published)
             self._needs += store.needs
             self.elector = Elector(store, self._identity, election.timing, self._on_new_holder)
             self._rivals = Rivals(lease_client, store, self.elector, engine.profiles, election.timing.retry_period)

@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -82,6 +83,12 @@ class Client:
         if (reply := _decode(content)) is None:
             raise Unreachable(f"GET {self.connection.server}{path}: the reply is not a JSON object")
         return reply
+
+    async def server_time(self, *, timeout: float = READ_TIMEOUT_SECONDS) -> float:
+        """Whole seconds since the epoch by the server's clock, or by ours if it does not say."""
+        response, _ = await self._request("GET", self._url("/version"), timeout)
+        date = parsedate_tz(response.headers.get("Date", ""))
+        return mktime_tz(date) if date else int(time.time())
 
     async def write(
         self, method: str, path: str, body: object, *, content_type: str = JSON, timeout: float = WRITE_TIMEOUT_SECONDS

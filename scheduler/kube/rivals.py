@@ -99,12 +99,12 @@ class Rivals:
     async def _rival(self, *, patient: bool = False) -> str:
         """`patient` leaves a rival's own standbys the time to take over from it, so that a rollout changes nothing."""
         leases = await retried(self._list, on=(ApiError, Unreachable), before_pause=_warn_unlisted)
-        now, server_now = time.monotonic(), _written_at(leases.pop(self._own, {}), -math.inf)
+        now, server_now = time.monotonic(), written_at(leases.pop(self._own, {}), -math.inf)
         for key, seen in self._seen.items():
             if key not in leases and not seen.deleted:  # Its holder does not know, and may just have renewed it.
                 self._seen[key] = _Sighting(seen.lease, now, deleted=True)
         for key, lease in leases.items():
-            abandoned = server_now - _written_at(lease, math.inf) > _duration(lease) + _CLOCK_SKEW_SECONDS
+            abandoned = server_now - written_at(lease, math.inf) > _duration(lease) + _CLOCK_SKEW_SECONDS
             vacant = not _holder(lease) and not (patient and key in self._seen)
             if abandoned or vacant or not self._competes(lease):
                 self._seen.pop(key, None)
@@ -186,7 +186,7 @@ def _duration(lease: Lease) -> int:
     return int((lease.get("spec") or {}).get("leaseDurationSeconds") or 0)
 
 
-def _written_at(lease: Lease, unknown: float) -> float:
+def written_at(lease: Lease, unknown: float) -> float:
     """By the API server's clock. Without it, a Lease left by a crash would delay every start by its duration."""
     writes = lease.get("metadata", {}).get("managedFields") or ()
     return max((datetime.fromisoformat(each["time"]).timestamp() for each in writes if "time" in each), default=unknown)
