@@ -101,11 +101,11 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses, resourceclaims, resourceslices]
   verbs: [list, watch]
-# Custom resources that Berth follows where they are installed.
+# Kinds that Berth follows where they are served.
 - apiGroups: [pingcap.com]
   resources: [tidbclusters]
   verbs: [list, watch]
-- apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+- apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
   resources: [podgroups]
   verbs: [list, watch]
 ---

@@ -10,7 +10,7 @@ from predicates.model import devices, storage, workloads
 from predicates.model.device_claims import parse_device_claim
 from predicates.model.meta import parse_labels
 from predicates.model.nodes import parse_node
-from predicates.model.pod_groups import parse_pod_group
+from predicates.model.pod_groups import parse_native_pod_group, parse_pod_group
 from predicates.model.pods import parse_pod
 from predicates.model.sharing import Json
 from predicates.snapshot.changes import Change
@@ -85,6 +85,10 @@ KINDS = (
               lambda c: c.workloads.pod_groups, optional=True),
     _workload("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", parse_pod_group,
               lambda c: c.workloads.volcano_pod_groups, optional=True, key="VolcanoPodGroup"),
+    _workload("scheduling.k8s.io/v1alpha2", "PodGroup", "podgroups", parse_native_pod_group,
+              lambda c: c.workloads.alpha_pod_groups, optional=True, key="AlphaPodGroup"),
+    _workload("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", parse_native_pod_group,
+              lambda c: c.workloads.native_pod_groups, optional=True, key="NativePodGroup"),
 )
 # fmt: on
 

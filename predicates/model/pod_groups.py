@@ -22,11 +22,27 @@ class PodGroup:
 def parse_pod_group(raw: Json) -> PodGroup:
     spec = raw.get("spec") or {}
     tasks = {name: int(count) for name, count in (spec.get("minTaskMember") or {}).items() if int(count) > 0}
+    if sum(tasks.values()) > (size := int(spec.get("minMember", 1))):
+        tasks = {}  # As in Volcano, whose jobs give each task's replicas as its minimum whatever their own is.
     resources = {name: amount(name, parse_millis(str(text))) for name, text in (spec.get("minResources") or {}).items()}
     return PodGroup(
-        int(spec.get("minMember", 1)),
+        size,
         FrozenMap(tasks),
         FrozenMap(resources),
         uid=raw["metadata"]["uid"],
         phase=(raw.get("status") or {}).get("phase") or "",
+    )
+
+
+def parse_native_pod_group(raw: Json) -> PodGroup:
+    """The `basic` policy is no gang, so its size is 0. The disruption mode is a word in 1.36 and a union from 1.37."""
+    spec = raw["spec"]
+    gang, mode = spec["schedulingPolicy"].get("gang"), spec.get("disruptionMode")
+    topology = (spec.get("schedulingConstraints") or {}).get("topology")
+    return PodGroup(
+        int(gang["minCount"]) if gang else 0,
+        topology_key=topology[0]["key"] if topology else "",
+        goes_whole=(mode == "PodGroup" if isinstance(mode, str) else "all" in mode) if mode else None,
+        parent=spec.get("parentCompositePodGroupName") or "",
+        uid=raw["metadata"]["uid"],
     )

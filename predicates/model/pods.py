@@ -23,6 +23,7 @@ from predicates.model.requests import Requests, is_sidecar, parse_requests
 from predicates.model.sharing import FrozenMap, Json, Labels, remembered
 
 ANY_ADDRESS = "0.0.0.0"
+_DEFAULT_GRACE_SECONDS = 30
 
 
 @frozen(cache_hash=True)
@@ -87,6 +88,8 @@ class Pod:
     # The reason and message of a PodScheduled=False condition.
     unscheduled: tuple[str, str] | None
     device_claims: tuple[DeviceClaimUse, ...] = ()
+    pod_group: str = ""  # The native PodGroup that it names.
+    max_seconds: int | None = None  # The longest that it can keep a node: its deadline and then its grace period.
 
     @property
     def key(self) -> str:
@@ -153,7 +156,14 @@ def parse_pod(raw: Json, release: int = releases.DEFAULT) -> Pod:
         started=parse_time(status.get("startTime")),
         unscheduled=unscheduled,
         device_claims=parse_claim_uses(spec, status) if spec.get("resourceClaims") else (),
+        pod_group=spec["schedulingGroup"].get("podGroupName") or "" if spec.get("schedulingGroup") else "",
+        max_seconds=_max_seconds(spec) if spec.get("activeDeadlineSeconds") else None,
     )
+
+
+def _max_seconds(spec: Json) -> int:
+    grace = spec.get("terminationGracePeriodSeconds")
+    return int(spec["activeDeadlineSeconds"] + (_DEFAULT_GRACE_SECONDS if grace is None else max(grace, 0)))
 
 
 def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels, release: int) -> Template:

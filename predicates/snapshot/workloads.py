@@ -16,6 +16,8 @@ class Workloads:
         self.services: SelectingStore[Service] = SelectingStore(lambda service: equal_to(service.selector))
         self.pod_groups: Store[PodGroup] = Store()
         self.volcano_pod_groups: Store[PodGroup] = Store()
+        self.native_pod_groups: Store[PodGroup] = Store()
+        self.alpha_pod_groups: Store[PodGroup] = Store()  # The native kind as Kubernetes 1.36 serves it.
         self.tidb_clusters: Store[TidbCluster] = Store()
 
     def named(self, namespace: str, owner: Owner | None) -> Workload | None:

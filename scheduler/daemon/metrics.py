@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
@@ -121,10 +122,11 @@ class Metrics(Collector):
             limits.add_metric(account, 1)
         breaks = CounterMetricFamily("berth_watch_interruptions", "Breaks in a watch.", labels=["resource"])
         unreadable = GaugeMetricFamily("berth_kind_unreadable", "1 while its pods must wait.", labels=["resource"])
-        for reflector in self._informers.reflectors:
-            if reflector.resource.optional:
-                unreadable.add_metric([str(reflector.resource)], reflector.resource in self._informers.unreadable)
-            breaks.add_metric([str(reflector.resource)], reflector.interruptions)
+        for name, group in groupby(self._informers.reflectors, lambda each: str(each.resource)):
+            versions = list(group)  # A resource may be watched in several versions.
+            if versions[0].resource.optional:
+                unreadable.add_metric([name], any(each.resource in self._informers.unreadable for each in versions))
+            breaks.add_metric([name], sum(each.interruptions for each in versions))
         yield from (pending, incoming, sizes, wasted, limits, breaks, unreadable)
         yield GaugeMetricFamily(
             "berth_view_stale", "1 while no decision is made for want of a watch.", bool(self._informers.stale)

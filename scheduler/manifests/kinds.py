@@ -74,6 +74,16 @@ def _has_storage(spec: dict[str, Any]) -> None:
         fail("is required", ".capacity.storage")
 
 
+def _has_one_policy(policy: dict[str, Any]) -> None:
+    if ("gang" in policy) == ("basic" in policy):
+        fail("must have one of gang and basic")
+
+
+def _disruption_mode(value: Any) -> Any:
+    union = record({"single": record({}), "all": record({})})
+    return union(value) if isinstance(value, dict) else one_of("Pod", "PodGroup")(value)
+
+
 def _members(**fields: Check) -> Check:
     return map_of(record(fields), empty={})
 
@@ -119,6 +129,17 @@ _TIDB_STATUS = {
     "tikv": record({"failureStores": _members(podName=text, createdAt=timestamp)}),
     "tidb": record({"members": _members(node=text)}),
 }
+_GROUP_SPEC = {"minMember": _COUNT, "minResources": quantities}
+_GANG_POLICY = record({"minCount": integer(1)}, required=("minCount",))
+_NATIVE_GROUP_SPEC = record(
+    {
+        "schedulingPolicy": record({"gang": _GANG_POLICY, "basic": record({})}, rule=_has_one_policy),
+        "schedulingConstraints": record({"topology": list_of(record({"key": nonempty_text}, required=("key",)))}),
+        "disruptionMode": _disruption_mode,
+        "parentCompositePodGroupName": text,
+    },
+    required=("schedulingPolicy",),
+)
 _STORAGE = "storage.k8s.io/v1"
 
 _ALL = (
@@ -259,9 +280,15 @@ _ALL = (
         "PodGroup",
         "scheduling.x-k8s.io/v1alpha1",
         namespaced=True,
-        spec=record({"minMember": _COUNT, "scheduleTimeoutSeconds": _COUNT}),
+        spec=record({**_GROUP_SPEC, "scheduleTimeoutSeconds": _COUNT}),
     ),
-    _kind("PodGroup", "scheduling.volcano.sh/v1beta1", namespaced=True, spec=record({"minMember": _COUNT})),
+    _kind(
+        "PodGroup",
+        "scheduling.volcano.sh/v1beta1",
+        namespaced=True,
+        spec=record({**_GROUP_SPEC, "minTaskMember": map_of(_COUNT, empty=0)}),
+    ),
+    _kind("PodGroup", "scheduling.k8s.io/v1beta1", namespaced=True, required=("spec",), spec=_NATIVE_GROUP_SPEC),
     *(
         _kind(name, api_version, namespaced=True, required=("spec",), spec=spec, status=operator_schema.STATUS)
         for (name, api_version), spec in operator_schema.SPECS.items()

@@ -187,6 +187,8 @@ POD_SPEC = record(
         "hostUsers": boolean,
         "volumes": list_of(_VOLUME),
         "schedulingGates": _NAMED,
+        "schedulingGroup": record({"podGroupName": text}),
+        "activeDeadlineSeconds": integer(1),
         "resourceClaims": list_of(record(_RESOURCE_CLAIM, required=("name",), rule=_names_one_source)),
         "terminationGracePeriodSeconds": integer(-INT64_MAX, INT64_MAX),
     },

@@ -96,7 +96,8 @@ def test_status_never_shows_half_a_trial():
 def test_every_watched_kind_has_a_schema_for_files():
     for kind in KINDS:
         schema = schemas.KINDS[kind.group, kind.kind]
-        assert (schema.api_version, schema.namespaced) == (kind.api_version, kind.namespaced)
+        versions = [each.api_version for each in KINDS if (each.group, each.kind) == (kind.group, kind.kind)]
+        assert (schema.api_version, schema.namespaced) == (versions[-1], kind.namespaced)
 
 
 def test_arguments_belong_to_plugins():

@@ -21,10 +21,13 @@ DISRUPTION = "berth/gang-disruption"
 
 Stated = int | str | Reason  # The value of one member's annotation, or what is wrong with it.
 
+_NO_GROUP = PodGroup(0)
+
 
 class GangKey(NamedTuple):
     namespace: str
     name: str
+    is_native: bool = False  # Named by `spec.schedulingGroup`, and so apart from a gang of the same name by label.
 
 
 @frozen
@@ -32,13 +35,16 @@ class Needs:
     size: int
     tasks: Mapping[str, int] = NONE
     goes_whole: bool = True
+    group: PodGroup = _NO_GROUP  # For its topology key and its resources.
 
     def are_met_by(self, members: Counter[str]) -> bool:
         """`members` are counted by task."""
-        return members.total() >= self.size
+        return members.total() >= self.size and all(members[task] >= least for task, least in self.tasks.items())
 
 
 def gang_key(pod: Pod) -> GangKey | None:
+    if pod.pod_group:
+        return GangKey(pod.namespace, pod.pod_group, is_native=True)
     name = pod.labels.get(GROUP_LABEL) or pod.annotations.get(VOLCANO_ANNOTATION)
     return GangKey(pod.namespace, name) if name else None
 
@@ -62,21 +68,28 @@ def needs_of(key: GangKey, stated: Collection[tuple[str, Stated]], cluster: Snap
             return value
         if agreed.setdefault(name, value) != value:
             return Reason(f"its members disagree on {name}: {' and '.join(map(str, sorted((agreed[name], value))))}")
-    group = _pod_group(key, cluster)
+    group = pod_group(key, cluster)
     if isinstance(group, Reason):
-        if SIZE not in agreed:
+        if SIZE not in agreed or key.is_native:
             return group
-        group = PodGroup(0)
+        group = _NO_GROUP
+    if group.parent:
+        return Reason(f"its PodGroup is part of CompositePodGroup {group.parent}, and Berth does not nest groups")
     if (size := int(agreed.get(SIZE, group.size))) < 0:
         return Reason(f"its PodGroup's spec.minMember is {size}, but must not be negative")
-    return Needs(size, group.tasks, agreed.get(DISRUPTION) != "single")
+    whole = agreed.get(DISRUPTION, "single" if key.is_native else "all") == "all"  # Each API has its own default.
+    return Needs(size, group.tasks, whole if group.goes_whole is None else group.goes_whole, group)
 
 
-def _pod_group(key: GangKey, cluster: Snapshot) -> PodGroup | Reason:
-    stores = cluster.workloads.pod_groups, cluster.workloads.volcano_pod_groups
+def pod_group(key: GangKey, cluster: Snapshot) -> PodGroup | Reason:
+    known = cluster.workloads
+    native, custom = (known.native_pod_groups, known.alpha_pod_groups), (known.pod_groups, known.volcano_pod_groups)
+    stores = native if key.is_native else custom
     for groups in stores:
         if group := groups.get(key.name, key.namespace):
             return Reason(f"its size is unknown, because {groups.problem}") if groups.problem else group
     if problem := next((groups.problem for groups in stores if groups.problem), ""):
         return Reason(f"its size is unknown, because {problem}")
+    if key.is_native:
+        return Reason("the PodGroup that spec.schedulingGroup names does not exist in scheduling.k8s.io")
     return Reason(f"its size is unknown: set the annotation {SIZE}, or create a PodGroup of that name")
