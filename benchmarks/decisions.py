@@ -12,6 +12,7 @@ from attrs import frozen
 from benchmarks import clusters
 from benchmarks.clusters import REPLICA_SETS, Rules, Size
 from predicates.kinds import KINDS
+from predicates.model.sharing import NONE
 from scheduler.core.actions import Bind, finish
 from scheduler.core.engine import Engine
 from scheduler.errors import BerthError
@@ -46,7 +47,7 @@ def _selective(selector: Object) -> Object:
     }
 
 
-def _workload(name: str, namespace: str, rules: Rules, places: list[str]) -> Iterator[Object]:
+def _workload(name: str, namespace: str, rules: Rules, places: list[str], notes: Object = NONE) -> Iterator[Object]:
     """A ReplicaSet, and a pod for each place. An empty place is a pending pod."""
     labels = {"app": name, "pod-template-hash": "5d8f7c9b64"}
     selector = {"matchLabels": labels}
@@ -56,12 +57,22 @@ def _workload(name: str, namespace: str, rules: Rules, places: list[str]) -> Ite
     spec = clusters.pod(name)["spec"] | rules(selector)
     for index, place in enumerate(places):
         identity = {"name": f"{name}-{index}", "uid": f"{name}-{index}", "labels": labels, "ownerReferences": [owner]}
-        yield {"kind": "Pod", "metadata": metadata | identity, "spec": spec | {"nodeName": place}}
+        yield {
+            "kind": "Pod",
+            "metadata": metadata | identity | {"annotations": notes},
+            "spec": spec | {"nodeName": place},
+        }
 
 
 def _replicas(rules: list[Rules], size: Size) -> Iterator[Object]:
     for group in range(REPLICA_SETS):
         yield from _workload(f"web-{group}", "default", rules[group % len(rules)], [""] * (size.pods // REPLICA_SETS))
+
+
+def _split_over_hosts(size: Size) -> Iterator[Object]:
+    split = {"berth/split": '{"topologyKey": "kubernetes.io/hostname", "pools": {"*": {"weight": 1}}}'}
+    for group in range(REPLICA_SETS):
+        yield from _workload(f"web-{group}", "default", clusters.no_rules, [""] * (size.pods // REPLICA_SETS), split)
 
 
 def _different(size: Size) -> Iterator[Object]:
@@ -90,6 +101,7 @@ CASES = {
     "plain replicas": Case(_PLAIN),
     "spread": Case(partial(_replicas, [clusters.spread])),
     "anti-affinity": Case(partial(_replicas, [clusters.anti_affinity])),
+    "a split over every host": Case(_split_over_hosts),
     "selectors and tolerations": Case(_SELECTIVE),
     "selectors and tolerations, cache off": Case(_SELECTIVE, cache=False),
     "all different": Case(_different),
@@ -104,6 +116,7 @@ TARGETS: dict[str, tuple[str | None, float]] = {
     "plain replicas": (None, 5000),
     "spread": (None, 2000),
     "anti-affinity": (None, 2000),
+    "a split over every host": (None, 1000),
     "selectors and tolerations": ("selectors and tolerations, cache off", 2),
     "all different": ("all different, cache off", 1 / 1.05),
     "30 residents a node": ("3 residents a node", 1 / 1.5),
