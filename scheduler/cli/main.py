@@ -20,9 +20,10 @@ _COMMANDS = {
     "audit": "find the workloads that would lose their majority with one node or zone",
     "extender": "serve Berth's own rules to a kube-scheduler",
     "plan": "split replicas over clusters",
+    "federate": "keep replicas spread over clusters",
     "demo": "watch Berth work on a local control plane",
 }
-_SERVICES = ("run", "extender")
+_SERVICES = ("run", "extender", "federate")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,274 @@
+"""One term as leader: take each workload that is due, decide, save what must be remembered, and then scale."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from scheduler.fleet.federation.decision import Decision, Options, Reading, decide, follow_outage
+from scheduler.fleet.federation.home import Home
+from scheduler.fleet.federation.member import Member
+from scheduler.fleet.federation.memory import Cause, Memory, WorkloadMemory
+from scheduler.fleet.federation.preferences import PreferenceFiles, Target
+from scheduler.fleet.federation.queue import DelayedQueue
+from scheduler.fleet.federation.room import TrialUnfinished
+from scheduler.fleet.federation.scaler import Scaler
+from scheduler.fleet.federation.workloads import Scalable, oldest_unschedulable, read
+from scheduler.service.informers import now
+
+log = logging.getLogger(__name__)
+
+STATES = ("settled", "scaling", "short", "refused")
+
+_TICK_SECONDS = 0.2
+_MERGE_SECONDS = 0.1  # A scale brings a burst of changes to pods, and one decision serves them all.
+_ROOM_SECONDS = 2.0
+
+Warnings = dict[str, str]  # Notes, by an Event's reason.
+
+
+class Controller:
+    def __init__(
+        self,
+        members: Mapping[str, Member],
+        scalers: Mapping[str, Scaler],
+        queue: DelayedQueue,
+        files: PreferenceFiles,
+        home: Home,
+        memory: Memory,
+        options: Options,
+    ) -> None:
+        self.memory = memory
+        self._members, self._scalers, self._queue = members, scalers, queue
+        self._files, self._home, self._options = files, home, options
+        self._states: dict[str, str] = {}
+        self._warnings: dict[str, Warnings] = {}
+        self._unsaved: Counter[str] = Counter()
+        self._short_of_room: dict[str, set[str]] = {name: set() for name in members}
+        self._usable: dict[str, bool | None] = {}  # None for a cluster that is failed over.
+        memory.outages = {name: outage for name, outage in memory.outages.items() if name in members}
+
+    def count(self, state: str) -> int:
+        return sum(each == state for each in self._states.values())
+
+    async def run(self) -> None:
+        for member in self._members.values():
+            member.on_change = self._on_change
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._tick(), name="follow files and clusters")
+                tasks.create_task(self._look_for_room(), name="look for room")
+                while True:
+                    key = await self._queue.get()
+                    self._follow_clusters()
+                    try:
+                        self._reconcile(key, tasks)
+                    except TrialUnfinished:
+                        self._queue.add(key)
+                    await asyncio.sleep(0)
+        finally:
+            for member in self._members.values():
+                member.on_change = lambda member, target: None
+                member.room.clear()
+
+    def _on_change(self, member: Member, target: Target) -> None:
+        keys = [target.key, *([target._replace(namespace="").key] if target.namespace == member.namespace else [])]
+        for key in keys:
+            if key in self.memory.preferences:
+                self._queue.add(key, _MERGE_SECONDS)
+
+    async def _tick(self) -> None:
+        while True:
+            self._follow_files()
+            self._follow_clusters()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def _look_for_room(self) -> None:
+        seen: dict[str, int] = {}
+        while True:
+            await asyncio.sleep(_ROOM_SECONDS)
+            for name, member in self._members.items():
+                if seen.get(name) != member.openings:
+                    seen[name] = member.openings
+                    for key in self._short_of_room[name]:
+                        self._queue.add(key, _MERGE_SECONDS)
+
+    def _follow_files(self) -> None:
+        memory, sources = self.memory, self._files.sources
+        if sources is memory.preferences:
+            return
+        for key in (memory.preferences.keys() | memory.workloads.keys()) - sources.keys():
+            log.info("%s has no preference any more, and is left as it is", Target.of(key))
+            memory.workloads.pop(key, None)
+            self._release(key)
+            self._queue.forget(key)
+            self._states.pop(key, None)
+            self._warnings.pop(key, None)
+            for scaler in self._scalers.values():
+                scaler.forget(key)
+        for key, source in sources.items():
+            if key not in self._states or memory.preferences[key] != source:
+                self._queue.add(key)
+        memory.preferences = sources
+        self._home.changed()
+
+    def _follow_clusters(self) -> None:
+        outages, usable = self.memory.outages, {}
+        for name, member in self._members.items():
+            old = outages.pop(name, None)
+            new = follow_outage(
+                old, self._options, now(), in_step=not member.problem, since=member.since, answers=member.answers
+            )
+            usable[name] = None if new and new.failed_over else not new
+            if new:
+                outages[name] = new
+            if new != old:
+                self._home.changed()
+                if not new:
+                    log.info("Cluster %s is back", name)
+                elif new.failed_over:
+                    log.warning("Cluster %s has been out of reach for %.0fs: failing over", name, now() - new.since)
+                else:
+                    log.warning("Cluster %s is out of reach, and is left alone: %s", name, member.problem)
+        if usable != self._usable:
+            self._usable = usable
+            for key in self.memory.preferences:
+                self._queue.add(key)
+
+    def _reconcile(self, key: str, tasks: asyncio.TaskGroup) -> None:
+        if (source := self.memory.preferences.get(key)) is None:
+            return
+        if self._home.problem:
+            self._queue.add(key, 1.0)
+            return
+        found = {name: self._find(key, name) for name, usable in self._usable.items() if usable}
+        workloads = {name: each for name, each in found.items() if each and not each.terminating}
+        if refusal := self._refusal(key, workloads):
+            self._release(key)
+            if self.memory.workloads.pop(key, None):  # Somebody else sets its replicas, so ours would go stale.
+                self._home.changed()
+            self._report(key, "refused", workloads, {"NotFederated": f"It is left alone, because {refusal}"})
+            return
+        missing = [name for name in found if name not in workloads]
+        lost = missing + [name for name, usable in self._usable.items() if usable is None]
+        readings = {
+            name: self._read(key, name, workloads[name]) if name in workloads else None for name in self._members
+        }
+
+        def simulate(name: str, replicas: int) -> int:
+            member, workload, reading = self._members[name], workloads[name], readings[name]
+            revision = max(member.workloads.revisions(workload), key=lambda each: each.revision, default=workload)
+            return member.room.fitting(workload, revision, reading.bound if reading else 0, replicas)
+
+        before = self.memory.workloads.get(key)
+        decision = decide(source.preference, before, readings, lost, simulate, self._options, now())
+        self._release(key, {name: decision.wanted[name] - each.bound for name, each in readings.items() if each})
+        for name in decision.full:
+            self._short_of_room[name].add(key)
+        for moment in decision.retry_at:
+            self._queue.add(key, moment - now())
+        state = "scaling" if not decision.memory.settled else "short" if decision.unplaced else "settled"
+        self._report(key, state, workloads, self._warnings_of(decision, workloads, missing))
+        self._remember(key, before, decision)
+        if not self._unsaved[key]:
+            for name, replicas in decision.scales.items():
+                if (scaler := self._scalers[name]).begin(key, workloads[name], replicas):
+                    write = scaler.send(key, workloads[name], replicas, decision.memory.cause, _why(decision, missing))
+                    tasks.create_task(write, name="scale")
+
+    def _remember(self, key: str, before: WorkloadMemory | None, decision: Decision) -> None:
+        """A new plan is acted on only once it is saved, so that the next leader carries on with the same one."""
+
+        def saved() -> None:
+            self._unsaved[key] -= 1
+            if not self._unsaved[key]:
+                del self._unsaved[key]
+                if not self.memory.workloads.get(key, after).settled:
+                    self._queue.add(key)
+
+        if (after := decision.memory) != before:
+            self.memory.workloads[key] = after
+            if is_new := before is None or _intent(before) != _intent(after):
+                self._unsaved[key] += 1
+            self._home.changed(saved if is_new else None)
+
+    def _target(self, key: str, name: str) -> Target:
+        target = Target.of(key)
+        return target if target.namespace else target._replace(namespace=self._members[name].namespace)
+
+    def _find(self, key: str, name: str) -> Scalable | None:
+        return self._members[name].workloads.named.get(self._target(key, name))
+
+    def _read(self, key: str, name: str, workload: Scalable) -> Reading:
+        pods = self._members[name].workloads.pods_of(workload)
+        since = oldest_unschedulable(pods)
+        wait = None if since is None else since + self._options.unschedulable_after - now()
+        if wait is not None and wait > 0:
+            self._queue.add(key, wait)
+        return self._scalers[name].corrected(key, workload, read(workload, pods, stuck=wait is not None and wait <= 0))
+
+    def _release(self, key: str, expected: Mapping[str, int] | None = None) -> None:
+        """Keep room only for the pods that each cluster is expected to start."""
+        for name, member in self._members.items():
+            self._short_of_room[name].discard(key)
+            if expected and name in expected:
+                member.room.keep(self._target(key, name), expected[name])
+            else:
+                member.room.forget(self._target(key, name))
+
+    def _refusal(self, key: str, workloads: Mapping[str, Scalable]) -> str | None:
+        for name, member in self._members.items():  # One that is out of reach counts as it was last seen.
+            if autoscaler := member.workloads.autoscaler_of(self._target(key, name)):
+                return f"the HorizontalPodAutoscaler {autoscaler} also scales it in {name}"
+        by_uid: dict[str, str] = {}
+        for name, workload in workloads.items():
+            if workload.owner and workload.target.kind == "ReplicaSet":
+                return f"the {workload.owner.kind} {workload.owner.name} controls it in {name}"
+            if (first := by_uid.setdefault(workload.uid, name)) != name:
+                return f"the contexts {first} and {name} lead to the same cluster"
+        return None
+
+    def _warnings_of(self, decision: Decision, workloads: Mapping[str, Scalable], missing: list[str]) -> Warnings:
+        preference, warnings = decision.memory.preference, {}
+        if absent := [name for name in preference.clusters if name != "*" and name not in self._members]:
+            warnings["UnknownCluster"] = f"Its preference names clusters that were not given: {', '.join(absent)}"
+        if meant := [name for name in missing if decision.memory.shares[name].planned]:
+            warnings["MissingInCluster"] = f"It does not exist in {', '.join(meant)}"
+        if decision.unplaced and workloads:
+            note = f"{decision.unplaced} of {preference.total} replicas have no place in the clusters that are in reach"
+            for name in decision.full:
+                refusal = self._members[name].room.refusals.get(workloads[name].target)
+                note += f"; {name}: {refusal or 'its pods stay unschedulable, or cannot be created'}"
+            warnings["ReplicasUnplaced"] = note
+        return warnings
+
+    def _report(self, key: str, state: str, workloads: Mapping[str, Scalable], warnings: Warnings) -> None:
+        earlier = self._warnings.get(key, {})
+        self._states[key], self._warnings[key] = state, warnings
+        for reason, note in warnings.items():
+            # What follows a semicolon is detail that changes with every pod in a cluster.
+            if earlier.get(reason, "").partition(";")[0] != note.partition(";")[0]:
+                log.warning("%s: %s", Target.of(key), note)
+                for name, workload in workloads.items():
+                    self._scalers[name].report(workload, "Warning", reason, note)
+
+
+def _intent(memory: WorkloadMemory) -> object:
+    return memory.lost, {name: evolve(share, seen=None) for name, share in memory.shares.items()}
+
+
+def _why(decision: Decision, missing: list[str]) -> str:
+    memory = decision.memory
+    lost = [f"{name} {'lacks it' if name in missing else 'is failed over'}" for name in memory.lost]
+    because = {
+        Cause.PREFERENCE: "of its preference",
+        Cause.CAPACITY: f"room is short in {', '.join(decision.full)}" if decision.full else "there is room now",
+        Cause.OUTAGE: " and ".join(f"{name} is out of reach" for name in memory.unknown) or "a cluster is back",
+        Cause.FAILOVER: " and ".join(lost),
+        Cause.RECOVERY: "a cluster is back",
+        Cause.DRIFT: "something else had scaled it",
+    }[memory.cause]
+    shares = ", ".join(f"{name}={decision.wanted.get(name, '?')}" for name in memory.shares)
+    return f"{because}; the plan for {memory.preference.total} replicas is {shares}"

@@ -1,0 +1,124 @@
+"""How many more replicas a member has room for, found by placing the real template on its live snapshot.
+
+The pods of a trial stay in the snapshot until real ones take their place, so no room is promised twice.
+"""
+
+import time
+from collections.abc import Callable
+from itertools import count
+from random import Random
+
+import orjson
+from attrs import define, evolve, field
+
+from predicates.groups.peers import REPLICAS
+from predicates.kinds import POD
+from predicates.model.pods import Pod, parse_pod
+from predicates.rule import RuleError
+from scheduler.core.engine import Engine
+from scheduler.core.inputs import Delete, Put
+from scheduler.core.placement import choose
+from scheduler.documents.checks import Invalid
+from scheduler.fleet.federation.preferences import Target
+from scheduler.fleet.federation.workloads import TEMPLATE_HASH, Scalable
+from scheduler.manifests.objects import annotations_of, labels_of
+from scheduler.manifests.pod_defaults import merge_label_keys
+from scheduler.manifests.policies import Policies
+
+_SLICE_SECONDS = 0.02
+_TRUST_SECONDS = 2.0  # An older trial is made again, since real pods may have taken its room.
+
+
+class TrialUnfinished(Exception):
+    """Ask again after other work has had its turn. The trial goes on from where it stopped."""
+
+
+@define
+class _Trial:
+    pods: list[Pod] = field(factory=list)
+    trusted_until: float = float("inf")
+
+
+class Room:
+    def __init__(self, engine: Engine, policies: Callable[[], Policies]) -> None:
+        self.refusals: dict[Target, str] = {}  # Why a workload's last trial stopped short.
+        self.releases = 0
+        self._engine, self._policies = engine, policies
+        self._trials: dict[Target, _Trial] = {}
+        self._serials, self._random = count(), Random(0)
+
+    def fitting(self, workload: Scalable, revision: Scalable, bound: int, replicas: int) -> int:
+        """How many would have a node, were the workload scaled to so many. Call `keep` when the plan is made."""
+        target, deadline = workload.target, time.monotonic() + _SLICE_SECONDS
+        if target in self._trials and self._trials[target].trusted_until < time.monotonic():
+            self._trim(target, 0)
+        trial = self._trials.setdefault(target, _Trial())
+        if bound + len(trial.pods) >= replicas:
+            return replicas
+        trial.trusted_until = float("inf")
+        try:
+            model = self._new_pod(workload, revision, replicas)
+            while bound + len(trial.pods) < replicas:
+                name = f"{target.name}-trial-x{next(self._serials)}"
+                verdict = self._engine.judge(evolve(model, uid=name, name=name))
+                if (row := choose(verdict, self._random)) is None:
+                    self.refusals[target] = verdict.diagnose().message
+                    break
+                trial.pods.append(pod := verdict.pod.placed_on(self._engine.cluster.nodes[row].name))
+                self._engine.observe(Put(POD, (pod.namespace, pod.name), pod.uid, pod))
+                if time.monotonic() > deadline:
+                    raise TrialUnfinished
+        except Invalid as error:
+            self.refusals[target] = f"its pods would be refused: spec.{error.lines()[0]}"
+        except (RuleError, ValueError) as error:
+            self.refusals[target] = str(error)
+        return bound + len(trial.pods)
+
+    def keep(self, target: Target, pods: int) -> None:
+        """Let go of all but so many of the trial's pods."""
+        if trial := self._trials.get(target):
+            self._trim(target, pods)
+            trial.trusted_until = min(trial.trusted_until, time.monotonic() + _TRUST_SECONDS)
+
+    def replace_one(self, target: Target) -> None:
+        """A real pod has been given room."""
+        if trial := self._trials.get(target):
+            self._trim(target, len(trial.pods) - 1)
+
+    def forget(self, target: Target) -> None:
+        self.keep(target, 0)
+        self.refusals.pop(target, None)
+
+    def clear(self) -> None:
+        for target in list(self._trials):
+            self._trim(target, 0)
+
+    def _trim(self, target: Target, size: int) -> None:
+        pods = self._trials[target].pods
+        while len(pods) > max(size, 0):
+            pod = pods.pop()
+            self._engine.observe(Delete(POD, (pod.namespace, pod.name), pod.uid))
+            self.releases += 1
+        if not pods:
+            del self._trials[target]
+
+    def _new_pod(self, workload: Scalable, revision: Scalable, replicas: int) -> Pod:
+        template, namespace = orjson.loads(workload.template), workload.target.namespace
+        labels, annotations = labels_of(template), annotations_of(template)
+        if revision.template_hash and revision is not workload:
+            labels[TEMPLATE_HASH] = revision.template_hash
+        # A quorum or a split is judged at the size that is being tried, and not at the workload's present one.
+        annotations.setdefault(REPLICAS, str(min(replicas, 10**9 - 1)))
+        spec = merge_label_keys(self._policies().admit_pod_spec(template["spec"], namespace), labels)
+        # Claims that are made for each pod do not exist yet. If they fall short, the real pods will show it.
+        volumes = [volume for volume in spec.get("volumes", ()) if "ephemeral" not in volume]
+        kind, _, name = revision.target
+        owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": revision.uid, "controller": True}
+        metadata = {"uid": "", "name": "", "namespace": namespace, "labels": labels, "annotations": annotations}
+        return parse_pod(
+            {
+                "metadata": metadata | {"ownerReferences": [owner]},
+                "spec": spec | {"volumes": volumes, "resourceClaims": None, "nodeName": ""},
+            },
+            self._engine.cluster.release,
+        )

@@ -1,0 +1,104 @@
+"""The only writes to a member: a workload's `scale`, and Events on it.
+
+A scale names the version that it was decided from. Until the watch shows a later version, no other is sent.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+from attrs import define, evolve
+
+from scheduler.fleet.federation.decision import Reading
+from scheduler.fleet.federation.member import ANSWER_SECONDS, SCALABLE, Member
+from scheduler.fleet.federation.queue import DelayedQueue
+from scheduler.fleet.federation.workloads import Scalable
+from scheduler.kube.client import MERGE_PATCH, Client
+from scheduler.kube.errors import ApiError, OutcomeUnknown, RequestError
+from scheduler.kube.events import Event, EventSink, Subject
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 10.0  # How long a watch may take to show a version that the server has.
+_DOUBT_SECONDS = 75.0  # An API server gives up on a request after a minute.
+
+
+@define
+class _Write:
+    version: str
+    replicas: int
+    lowest: int  # The least that it, or an earlier one with no known outcome, may have set.
+    lowest_until: float = float("inf")
+    busy_until: float = float("inf")
+    applied: bool = False
+    superseded: bool = False  # The server has a later version, through this write or another.
+    failed: bool = False
+
+
+class Scaler:
+    def __init__(
+        self, member: Member, client: Client, events: EventSink, queue: DelayedQueue, count: Callable[[str], object]
+    ) -> None:
+        """`count` is given the cause of each scale, or "error"."""
+        self._member, self._client, self._events, self._queue, self._count = member, client, events, queue, count
+        self._writes: dict[str, _Write] = {}
+
+    def corrected(self, key: str, workload: Scalable, reading: Reading) -> Reading:
+        """The reading, allowing for a write that the watch does not show yet."""
+        write = self._writes.get(key)
+        if write is None or write.version != workload.version:
+            self._writes.pop(key, None)
+            return reading
+        if (doubt := write.lowest_until - time.monotonic()) > 0:
+            reading = evolve(reading, ready_at_least=min(reading.ready_at_least, write.lowest))
+            self._queue.add(key, doubt)
+        return evolve(reading, replicas=write.replicas if write.applied else reading.replicas, refusing=write.failed)
+
+    def begin(self, key: str, workload: Scalable, replicas: int) -> bool:
+        """Return whether `send` is to follow."""
+        last, lowest = self._writes.get(key), replicas
+        if last:
+            if (wait := last.busy_until - time.monotonic()) > 0:
+                self._queue.add(key, wait)
+                return False
+            if last.superseded:
+                self._member.doubt_watch(workload.target.kind)
+            if time.monotonic() < last.lowest_until:
+                lowest = min(lowest, last.lowest)
+        self._writes[key] = _Write(workload.version, replicas, lowest, failed=bool(last and last.failed))
+        return True
+
+    async def send(self, key: str, workload: Scalable, replicas: int, cause: str, why: str) -> None:
+        write, name = self._writes.get(key) or _Write("", 0, 0), self._member.name
+        kind, namespace, workload_name = workload.target
+        patch = {"metadata": {"resourceVersion": workload.version}, "spec": {"replicas": replicas}}
+        path = SCALABLE[kind].path(namespace, workload_name, "scale")
+        try:
+            await self._client.write("PATCH", path, patch, content_type=MERGE_PATCH, timeout=ANSWER_SECONDS)
+        except RequestError as error:
+            if not isinstance(error, ApiError) or error.status not in (404, 409):
+                in_doubt = isinstance(error, OutcomeUnknown) or write.lowest < replicas
+                write.failed, write.lowest_until = True, time.monotonic() + _DOUBT_SECONDS * in_doubt
+                write.busy_until = time.monotonic() + self._queue.back_off(key, name)
+                self._queue.add(key)  # The other clusters no longer wait for this one.
+                self._count("error")
+                log.warning("Cannot scale %s in %s to %d: %s", workload.target, name, replicas, error)
+                if isinstance(error, ApiError):
+                    self.report(workload, "Warning", "FailedScale", f"Cannot scale to {replicas}: {error}")
+                return
+        else:
+            write.applied = True
+            self._queue.succeeded(key, name)
+            self._count(cause)
+            change = f"from {workload.replicas} to {replicas}, because {why}"
+            log.info("Scaled %s in %s %s", workload.target, name, change)
+            self.report(workload, "Normal", "Scaled", f"Scaled {change}")
+        write.superseded, write.failed, write.busy_until = True, False, time.monotonic() + _WATCH_SECONDS
+        self._queue.add(key, _WATCH_SECONDS)
+
+    def report(self, workload: Scalable, kind: str, reason: str, note: str) -> None:
+        subject = Subject("apps/v1", *workload.target, workload.uid)
+        self._events.emit(Event(subject, kind, reason, "Scaling", note, "berth/federate"))
+
+    def forget(self, key: str) -> None:
+        self._writes.pop(key, None)

@@ -1,0 +1,131 @@
+"""The cases that `make test` has no time for."""
+
+import re
+import subprocess
+import time
+
+from scheduler.sandbox import wait_until
+from tests.builders import node, obj, workload
+from tests.federation.support import EVEN
+from tests.live import BERTH
+
+
+def test_overflow_leaves_pending_pods_for_an_autoscaler(fleet):
+    for box in (fleet.a, fleet.c):
+        box.api.create(node("fast", labels={"disk": "fast"}))
+    fleet.deploy("web", nodeSelector={"disk": "fast"})
+    fleet.prefer("web", 9, rebalance=True)
+    fleet.start("--overflow", "--unschedulable-after=1s")
+    counts = fleet.wait("web", (4, 3, 5), (5, 3, 4), ready=False)
+    time.sleep(3)
+    writes = fleet.writes()
+    time.sleep(4)
+    assert (fleet.figures("web"), fleet.writes()) == ([(counts[0],) * 2, (3, 0), (counts[2],) * 2], writes)
+    with fleet.keeping("web", 9):
+        fleet.b.api.create(node("fast", labels={"disk": "fast"}))
+        fleet.wait("web", (3, 3, 3))
+
+
+def test_limits_that_only_real_pods_show_are_remembered_and_retried(fleet):
+    a, b = fleet.a, fleet.b
+    # B has no controller for quotas, so the quota is given its status. A's scheduler runs with a narrower pool.
+    hard = {"pods": "1"}
+    b.api.create(obj("v1", "ResourceQuota", "pods", spec={"hard": hard}, status={"hard": hard, "used": {"pods": "0"}}))
+    a.end_spawned()
+    nowhere = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "pool", "operator": "Exists"}]}]}
+    arguments = {"addedAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nowhere}}
+    a.start_kube_scheduler({"profiles": [{"pluginConfig": [{"name": "NodeAffinity", "args": arguments}]}]})
+    fleet.deploy("web")
+    fleet.prefer("web", 9, rebalance=True)
+    first = fleet.start("--unschedulable-after=5s")
+    fleet.wait("web", (0, 1, 8))
+
+    first.process.stop()
+    second = fleet.start("--unschedulable-after=5s")
+    second.wait_for_log("Keeping 1 workload")
+    time.sleep(1)
+    assert fleet.replicas("web")[0] == 0
+    with fleet.keeping("web", 9):
+        a.api.create(node("pooled", labels={"pool": "x"}))
+        b.api.delete("ResourceQuota", "pods")
+        fleet.wait("web", (3, 3, 3))
+
+
+def test_without_its_home_it_changes_nothing_and_says_so(fleet):
+    fleet.deploy("web")
+    fleet.prefer("web", 9)
+    berth = fleet.start("--failover-after=1s", "--recover-after=1s")
+    fleet.wait("web", (3, 3, 3))
+    fleet.down.add("C")
+    fleet.c.kill_api_server()
+    berth.wait_for_log("The home cluster is out of reach, so nothing is scaled")
+    fleet.a.api.patch("Deployment", "web", {"spec": {"replicas": 1}})
+    berth.wait_for_log("Lost the Lease")
+    time.sleep(2)
+    assert fleet.replicas("web") == (1, 3, None)
+    assert berth.get("/readyz")[1].startswith("the home cluster is out of reach")
+    fleet.c.start_api_server()
+    fleet.down.clear()
+    fleet.wait("web", (3, 3, 3))
+
+
+def test_a_restart_keeps_the_last_good_preference_and_stops_at_damaged_state(fleet):
+    fleet.deploy("web")
+    fleet.prefer("web", 9)
+    first = fleet.start("--leader-elect=false")
+    fleet.wait("web", (3, 3, 3))
+    first.process.stop()
+    fleet.prefer("web", -1)
+    fleet.a.api.patch("Deployment", "web", {"spec": {"replicas": 7}})
+    second = fleet.start()
+    fleet.wait("web", (3, 3, 3))
+    second.process.stop()
+
+    fleet.c.api.patch("ConfigMap", "berth-federate", {"binaryData": {"state.json.gz": "AAAA"}})
+    third = fleet.start()
+    third.wait_for_log("Nothing is scaled: the ConfigMap .* is damaged")
+    fleet.c.api.delete("ConfigMap", "berth-federate")
+    assert third.process.wait(30) == 2
+    assert re.search("berth: .*web.yaml: spec.totalReplicas", third.process.log())
+
+
+def test_a_workload_that_arrives_late_or_is_rolling_out_ends_up_even(fleet):
+    fleet.prefer("web", 9, rebalance=True)
+    berth = fleet.start()
+    berth.wait_for_log("web: It does not exist in A, B, C")
+    for box in (fleet.a, fleet.b, fleet.c):
+        box.api.create(workload("Deployment", "web", 1, schedulerName="default-scheduler"))
+        wait_until(lambda: fleet.a.api.get("Deployment", "web")["status"].get("readyReplicas", 0) >= 3, "A's pods")
+    fleet.wait("web", (3, 3, 3))
+
+    def select(labels):
+        fleet.a.api.patch("Deployment", "web", {"spec": {"template": {"spec": {"nodeSelector": labels}}}})
+
+    select({"no": "node"})
+    wait_until(lambda: fleet.a.api.get("Deployment", "web")["status"]["replicas"] > 3, "a rollout that is stuck")
+    fleet.prefer("web", 9, EVEN | {"A": {"weight": 0}}, rebalance=True)
+    time.sleep(3)
+    assert fleet.replicas("web") == (3, 3, 3)
+    select(None)
+    fleet.wait("web", (0, 4, 5), (0, 5, 4))
+
+
+def test_a_member_that_refuses_writes_is_reported_and_holds_up_no_other(fleet):
+    role = fleet.b.api.get("ClusterRole", "berth-federate")
+    fleet.b.api.patch("ClusterRole", "berth-federate", {"rules": role["rules"][1:]})
+    fleet.deploy("web", (0, 0, 20))
+    fleet.prefer("web", 9, rebalance=True)
+    berth = fleet.start()
+    fleet.wait("web", (3, 0, 6))
+    fleet.wait_note(fleet.b, "web", "FailedScale", "forbidden")
+    assert berth.metric("berth_federation_scales_total", cause="error") < 8
+    fleet.b.api.patch("ClusterRole", "berth-federate", {"rules": role["rules"]})
+    fleet.wait("web", (3, 3, 3))
+
+
+def test_the_demo_shows_a_failover():
+    done = subprocess.run([*BERTH, "demo", "--federation"], capture_output=True, text=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stderr
+    results = [sorted(map(int, re.findall(r"(\d+) in", line))) for line in re.findall("Ready after.*", done.stdout)]
+    assert results == [[3, 3, 3], [3, 3, 3], [4, 5], [3, 3, 3]]
+    assert "because west is failed over" in " ".join(done.stdout.split())

@@ -1,0 +1,94 @@
+"""Trials on a member's snapshot, and what is read from a workload's pods."""
+
+from itertools import count
+
+import pytest
+from attrs import evolve
+
+from predicates.kinds import NODE
+from predicates.model.pods import parse_pod
+from scheduler.core.engine import Engine
+from scheduler.fleet.federation import room as rooms
+from scheduler.fleet.federation.room import Room, TrialUnfinished
+from scheduler.fleet.federation.workloads import oldest_unschedulable, parse_scalable, read
+from scheduler.kube.parsing import put_of
+from scheduler.manifests.policies import Policies
+from tests.builders import node, obj, pod, repels, workload
+
+LIMIT = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]}
+SCRATCH = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}]
+REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+
+
+def scalable(name="web", replicas=0, status=None, **template):
+    raw = workload("Deployment", name, replicas, **template) | {"status": status}
+    raw["metadata"] |= {"namespace": "default", "resourceVersion": "1"}
+    return parse_scalable("Deployment", raw)
+
+
+def room_of(*policies, nodes=2):
+    engine = Engine()
+    for index in range(nodes):
+        engine.observe(put_of(NODE, node(f"n{index}")))
+    return Room(engine, lambda: Policies(policies))
+
+
+def fitting(room, target, replicas):
+    """The answer, and how many turns it took."""
+    for turn in count(1):
+        try:
+            return room.fitting(target, target, 0, replicas), turn
+        except TrialUnfinished:
+            continue
+    return None
+
+
+@pytest.mark.parametrize(
+    ("template", "policies", "expected", "why"),
+    [
+        pytest.param({"cpu": 1}, [], 8, "Insufficient cpu", id="requests"),
+        pytest.param({"affinity": repels({"app": "web"})}, [], 2, "anti-affinity", id="its own pods count"),
+        pytest.param({}, [obj("v1", "LimitRange", "l", namespace="default", spec=LIMIT)], 4, "cpu", id="a LimitRange"),
+        pytest.param({"cpu": 1, "volumes": SCRATCH}, [], 8, "cpu", id="a claim that does not exist yet"),
+        pytest.param({"cpu": 1, "annotations": {"berth/gang-size": "4"}}, [], 8, "cpu", id="a gang"),
+        pytest.param({"priorityClassName": "gone"}, [], 0, "there is no PriorityClass", id="refused at admission"),
+    ],
+)
+def test_capacity_is_what_the_template_would_get(template, policies, expected, why):
+    room, web = room_of(*policies), scalable(**template)
+    assert fitting(room, web, 2**31 - 1)[0] == expected
+    assert why in room.refusals[web.target]
+
+
+def test_room_is_promised_once_and_comes_back_when_it_is_not_needed():
+    room, web, api = room_of(), scalable(cpu=1), scalable("api", cpu=1)
+    assert fitting(room, web, 6)[0] == 6
+    room.keep(web.target, 5)
+    assert fitting(room, api, 6)[0] == 3
+    room.replace_one(web.target)
+    assert fitting(room, api, 6)[0] == 4
+    room.forget(web.target)
+    assert fitting(room, api, 9)[0] == 8
+
+
+def test_a_long_trial_gives_way_and_goes_on_from_where_it_was(monkeypatch):
+    monkeypatch.setattr(rooms, "_SLICE_SECONDS", -1)
+    assert fitting(room_of(), scalable(cpu=1), 5) == (5, 6)
+
+
+def test_only_pods_that_a_scheduler_refused_show_a_cluster_to_be_full():
+    def parsed(name, created, **fields):
+        return evolve(parse_pod(pod(name, namespace="default", **fields)), created=created)
+
+    pods = [
+        parsed("running", 1, on="n0", ready=True),
+        parsed("leaving", 2, on="n0", ready=True, terminating=True),
+        parsed("unjudged", 3),
+        parsed("preempting", 4, status=REFUSED | {"nominatedNodeName": "n0"}),
+        parsed("refused", 5, status=REFUSED),
+    ]
+    web = scalable(replicas=4, status={"readyReplicas": 2, "availableReplicas": 2})
+    reading = read(web, pods, stuck=True)
+    assert oldest_unschedulable(pods) == 5
+    assert (reading.limit, reading.ready_at_least, reading.ready_at_most, reading.leaving) == (2, 1, 2, True)
+    assert read(web, pods, stuck=False).limit is None
