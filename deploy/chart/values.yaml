@@ -80,3 +80,14 @@ extender:
     requests:
       cpu: 100m
       memory: 128Mi
+
+# Also run `berth federate`, with this cluster as its home.
+federation:
+  enabled: false
+  replicas: 2
+  kubeconfigSecret: ""  # Required: a Secret whose key `kubeconfig` reaches the members.
+  contexts: []  # Required: that kubeconfig's contexts, one for each member.
+  preferencesConfigMap: ""  # Required: a ConfigMap of ReplicaSchedulingPreferences. It is read again when it changes.
+  failoverAfter: ""  # Such as 5m. Default: never.
+  overflow: false
+  extraArgs: []

@@ -10,9 +10,12 @@ import pytest
 import yaml
 
 from scheduler.sandbox import free_port, wait_until
-from tests.builders import claim, node, pod, priority_class, storage_class, volume
+from scheduler.sandbox.fleet import write_kubeconfig
+from tests.builders import claim, node, pod, priority_class, storage_class, volume, workload
 from tests.deploy.support import CHART, ROOT, helm
-from tests.live import Service, placements, samples, wait_bound, wait_pending
+from tests.federation.support import member_token
+from tests.groups.support import preference
+from tests.live import BERTH, Service, placements, samples, wait_bound, wait_pending
 
 METRIC = r"\b(?:berth|scheduler|leader_election|process)_[a-z_]+"
 OPERATIONS = (ROOT / "docs/operations.md").read_text()
@@ -158,6 +161,28 @@ def test_the_extender_serves_its_own_kube_scheduler(box, install, tmp_path):
     assert sorted(placements(box).values()) == ["n1", "n2"]
     assert box.api.get("Lease", "berth-extender", home)["spec"]["holderIdentity"]
     assert "forbidden" not in scheduler.log() + extender.process.log()
+
+
+def test_federation_runs_with_the_charts_arguments_and_permissions(box, install, tmp_path):
+    values = {"enabled": True, "contexts": ["east"], "kubeconfigSecret": "members", "preferencesConfigMap": "wishes"}
+    home = install({"federation": values | {"failoverAfter": "5m", "overflow": True}})
+    wish = {"web.yaml": json.dumps(preference(2, None))}
+    box.api.create({"kind": "ConfigMap", "metadata": {"name": "wishes", "namespace": home}, "data": wish})
+    box.api.create_all([node("n1"), workload("Deployment", "web", 0)])
+    kubelet = Kubelet(box, home, "federate", tmp_path)
+    assert [each["secret"]["secretName"] for each in kubelet.spec["volumes"] if "secret" in each] == ["members"]
+    # A context stands in for the account that a kubelet would mount.
+    (tmp_path / "members").mkdir()
+    tokens = {"east": member_token(box), "own": box.service_account_token("berth-federate", home)}
+    write_kubeconfig(tmp_path / "members/kubeconfig", {"east": box, "own": box}, tokens)
+    (container,) = kubelet.spec["containers"]
+    command, *flags = kubelet.arguments(container)
+    flags += ["--home-context=own", f"--leader-elect-resource-namespace={home}", "--listen-address=127.0.0.1:0"]
+    berth = box.spawn([*BERTH, command, *flags], "berth")
+
+    wait_until(lambda: berth.check_running() or box.api.get("Deployment", "web")["spec"]["replicas"] == 2, "a scale")
+    assert box.api.get("ConfigMap", "berth-federate", home)["binaryData"]
+    assert (berth.stop(30), "forbidden" in berth.log()) == (0, False)
 
 
 def test_the_lease_is_kept_while_the_account_is_throttled(box, install, tmp_path):

@@ -77,6 +77,10 @@ volumeMounts:
 {{- if include "berth.rulesConfigMap" . }}
 - {name: rules, mountPath: /etc/berth/rules, readOnly: true}
 {{- end }}
+{{- if eq $command "federate" }}
+- {name: members, mountPath: /etc/berth/members, readOnly: true}
+- {name: preferences, mountPath: /etc/berth/preferences, readOnly: true}
+{{- end }}
 args:
 - {{ $command }}
 - --config=/etc/berth/config/berth.yaml

@@ -13,7 +13,8 @@ spec:
   distinguisherMethod: {type: ByUser}
   rules:
   - subjects:
-    {{- range ternary (list "" "-extender") (list "") .Values.extender.enabled }}
+    {{- $accounts := ternary (list "" "-extender") (list "") .Values.extender.enabled }}
+    {{- range ternary (append $accounts "-federate") $accounts (not (not (.Values.federation | default dict).enabled)) }}
     - kind: ServiceAccount
       serviceAccount: {name: {{ include "berth.name" $ }}{{ . }}, namespace: {{ $.Release.Namespace | quote }}}
     {{- end }}
