@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import sys
-import textwrap
 import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -16,14 +15,15 @@ import yaml
 
 from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod, parse_pod
+from scheduler.cli.demo_federation import show_federation
 from scheduler.cli.demo_replica import Replica
+from scheduler.cli.demo_text import heading, say
 from scheduler.sandbox import Sandbox, SandboxError, stand_in_node, tool, wait_until
 
 _POOLS = ("fixed", "spot")
 _ZONES = ("a", "b", "c")
 _NODE_CPUS = 8
 _WAIT_SECONDS = 120
-_WIDTH = 100
 
 # The files are links to examples/, which is how they reach a wheel.
 _WORKLOADS = {
@@ -36,25 +36,31 @@ _WORKLOADS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--keep", action="store_true", help="stay up afterwards, to be explored with kubectl")
+    parser.add_argument(
+        "--federation", action="store_true", help="show `berth federate` on three control planes instead"
+    )
 
 
 def run(args: Namespace) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, as Ctrl-C does.
-    _heading("Starting a real Kubernetes control plane on 127.0.0.1")
+    if args.federation:
+        show_federation(keep=args.keep)
+        return
+    heading("Starting a real Kubernetes control plane on 127.0.0.1")
     with Sandbox(controllers=True, kubelet=True) as box:
         replicas = [Replica(box, 1), Replica(box, 2)]
         _add_nodes(box)
         leader, standby = _elect(box, replicas)
         for name, title in _WORKLOADS.items():
-            _heading(f"{title} (examples/{name})")
+            heading(f"{title} (examples/{name})")
             _show(box, _wait_running(box, *_apply(box, name)))
         _refuse(box)
         _hand_over(box, leader, standby)
         if args.keep:
             _stay(box, standby)
-    _heading("Done. The control plane is stopped and its files are removed.")
+    heading("Done. The control plane is stopped and its files are removed.")
     if not args.keep:
-        _say("To explore it with kubectl, run `berth demo --keep`.")
+        say("To explore it with kubectl, run `berth demo --keep`.")
 
 
 def _add_nodes(box: Sandbox) -> None:
@@ -64,7 +70,7 @@ def _add_nodes(box: Sandbox) -> None:
         for zone in _ZONES
     )
     version = box.api.request("GET", "/version")
-    _say(
+    say(
         f"Kubernetes {version['major']}.{version['minor']} is up, with {len(nodes)} nodes of {_NODE_CPUS} CPUs in "
         f"{len(_ZONES)} zones and {len(_POOLS)} pools: {', '.join(node['metadata']['name'] for node in nodes)}. "
         "The nodes are stand-ins, so no container runs."
@@ -72,33 +78,33 @@ def _add_nodes(box: Sandbox) -> None:
 
 
 def _elect(box: Sandbox, replicas: Sequence[Replica]) -> tuple[Replica, Replica]:
-    _heading("Two replicas of `berth run` elect a leader")
+    heading("Two replicas of `berth run` elect a leader")
     for replica in replicas:
         replica.wait_for_election()
     leader = wait_until(lambda: next(filter(Replica.leads, replicas), None), "a leader", timeout=_WAIT_SECONDS)
     (standby,) = (replica for replica in replicas if not replica.leads())
-    _say(f"{leader.name} holds the Lease {box.namespace}/berth. {standby.name} stands by, and follows the cluster.")
+    say(f"{leader.name} holds the Lease {box.namespace}/berth. {standby.name} stands by, and follows the cluster.")
     return leader, standby
 
 
 def _refuse(box: Sandbox) -> None:
-    _heading("A pod that fits nowhere says why (examples/too-big.yaml)")
+    heading("A pod that fits nowhere says why (examples/too-big.yaml)")
     _apply(box, "too-big.yaml")
     reason, message = wait_until(
         lambda: parse_pod(box.api.get("Pod", "too-big")).unscheduled, "too-big's reason", timeout=_WAIT_SECONDS
     )
-    _say(f"too-big is {reason}: {message}")
+    say(f"too-big is {reason}: {message}")
 
 
 def _hand_over(box: Sandbox, leader: Replica, standby: Replica) -> None:
-    _heading("The leader is stopped, and the other carries on")
-    _say(f"Pods bound so far: {leader.pods_bound()} by {leader.name}, {standby.pods_bound()} by {standby.name}.")
+    heading("The leader is stopped, and the other carries on")
+    say(f"Pods bound so far: {leader.pods_bound()} by {leader.name}, {standby.pods_bound()} by {standby.name}.")
     stopped_at = time.monotonic()
     leader.process.terminate()
     wait_until(standby.leads, f"{standby.name} to lead", timeout=_WAIT_SECONDS, interval=0.02)
     seconds = time.monotonic() - stopped_at
     wait_until(lambda: leader.process.poll() is not None, f"{leader.name} to exit", timeout=_WAIT_SECONDS)
-    _say(
+    say(
         f"On SIGTERM {leader.name} exited with status {leader.process.returncode}, "
         f"and {standby.name} was leading after {seconds:.2f} s. Now frontend grows by {len(_ZONES)} pods:"
     )
@@ -108,11 +114,11 @@ def _hand_over(box: Sandbox, leader: Replica, standby: Replica) -> None:
     _show(box, _wait_running(box, known, len(_ZONES)))
     # A pod can be seen running a moment before its scheduler has counted the bind.
     wait_until(lambda: standby.pods_bound() >= len(_ZONES), f"{standby.name} to count its binds")
-    _say(f"{standby.name} has bound {standby.pods_bound()} pods.")
+    say(f"{standby.name} has bound {standby.pods_bound()} pods.")
 
 
 def _stay(box: Sandbox, leader: Replica) -> None:
-    _heading("The cluster stays up until Ctrl-C. In another terminal:")
+    heading("The cluster stays up until Ctrl-C. In another terminal:")
     program = [sys.executable, "-m", "scheduler"] if sys.argv[0].endswith(".py") else [os.path.abspath(sys.argv[0])]
     commands = [
         f"export KUBECONFIG={shlex.quote(str(box.kubeconfig))}",
@@ -162,15 +168,7 @@ def _show(box: Sandbox, pods: Sequence[Pod]) -> None:
             zones[labels[ZONE]] += len(residents)
             pools[labels["pool"]] += len(residents)
             place = f"    {name:<9}"
-            _say(", ".join(residents), first=place, rest=" " * len(place))
+            say(", ".join(residents), first=place, rest=" " * len(place))
     by_zone = ", ".join(f"{zones[zone]} in {zone}" for zone in _ZONES)
     by_pool = ", ".join(f"{pools[pool]} on {pool}" for pool in _POOLS)
-    _say(f"{len(pods)} pods placed. By zone: {by_zone}. By pool: {by_pool}.")
-
-
-def _heading(text: str) -> None:
-    print(f"\n== {text}", flush=True)
-
-
-def _say(text: str, first: str = "  ", rest: str = "  ") -> None:
-    print(textwrap.fill(text, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False), flush=True)
+    say(f"{len(pods)} pods placed. By zone: {by_zone}. By pool: {by_pool}.")
