@@ -1,13 +1,16 @@
 """The cases that `make test` has no time for."""
 
+import json
 import re
 import subprocess
 import time
 
 from scheduler.sandbox import wait_until
 from tests.builders import node, obj, workload
+from tests.devices import builders as devices
 from tests.federation.support import EVEN
 from tests.live import BERTH
+from tests.proxy import Proxy
 
 
 def test_overflow_leaves_pending_pods_for_an_autoscaler(fleet):
@@ -28,7 +31,7 @@ def test_overflow_leaves_pending_pods_for_an_autoscaler(fleet):
 
 def test_limits_that_only_real_pods_show_are_remembered_and_retried(fleet):
     a, b = fleet.a, fleet.b
-    # B has no controller for quotas, so the quota is given its status. A's scheduler runs with a narrower pool.
+    # The quota is given its status, so that it holds at once. A's scheduler runs with a narrower pool.
     hard = {"pods": "1"}
     b.api.create(obj("v1", "ResourceQuota", "pods", spec={"hard": hard}, status={"hard": hard, "used": {"pods": "0"}}))
     a.end_spawned()
@@ -129,3 +132,28 @@ def test_the_demo_shows_a_failover():
     results = [sorted(map(int, re.findall(r"(\d+) in", line))) for line in re.findall("Ready after.*", done.stdout)]
     assert results == [[3, 3, 3], [3, 3, 3], [4, 5], [3, 3, 3]]
     assert "because west is failed over" in " ".join(done.stdout.split())
+
+
+def test_devices_limit_a_cluster_before_any_pod_is_pending(fleet):
+    for box, count in zip(fleet.boxes.values(), (9, 1, 9), strict=True):
+        gpus = devices.device_slice("n1", devices.gpus(count))
+        box.api.create_all([devices.device_class(), gpus, devices.template("gpu")])
+    fleet.deploy("web", resourceClaims=devices.from_template("gpu"))
+    fleet.prefer("web", 9)
+    berth = fleet.start("--unschedulable-after=1h")
+    fleet.wait("web", (4, 1, 4))
+    assert berth.metric("berth_federation_scales_total") == 3
+
+
+def test_a_broken_optional_api_does_not_put_its_cluster_out_of_reach(fleet):
+    with Proxy(fleet.b) as proxy:
+        proxy.when("GET", "/apis/resource.k8s.io").answer(503)
+        config = json.loads(fleet.kubeconfig.read_text())
+        config["clusters"][1]["cluster"]["server"] = proxy.url
+        fleet.kubeconfig.write_text(json.dumps(config))
+        fleet.deploy("web")
+        fleet.prefer("web", 9)
+        berth = fleet.start()
+        fleet.wait("web", (3, 3, 3))
+        assert proxy.seen("GET", "/apis/resource.k8s.io")
+        assert berth.get("/readyz")[0] == 200

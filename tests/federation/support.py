@@ -106,10 +106,10 @@ class Fleet:
     @contextmanager
     def keeping(self, name, total):
         """Fail if fewer are ever available. A cluster that is down counts as it was, since its pods run on."""
-        lowest, done = [total], threading.Event()
+        last = [min(each) for each in self.figures(name)]
+        lowest, done = [sum(last)], threading.Event()
 
         def watch():
-            last = [0, 0, 0]
             while not done.wait(0.1):
                 with suppress(ApiError):
                     # Read twice, or a replica that moves between two of the reads would be missed in both.
@@ -127,4 +127,4 @@ class Fleet:
             self.b.start_api_server()
             watcher.join()
         assert len(lowest) > 1
-        assert min(lowest) >= total
+        assert min(lowest) >= total, f"{name} fell to {min(lowest)}"

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from attrs import evolve
 
-from predicates.kinds import NODE
+from predicates.kinds import kind_of
 from predicates.model.pods import parse_pod
 from scheduler.core.engine import Engine
 from scheduler.fleet.federation import room as rooms
@@ -14,6 +14,7 @@ from scheduler.fleet.federation.workloads import oldest_unschedulable, parse_sca
 from scheduler.kube.parsing import put_of
 from scheduler.manifests.policies import Policies
 from tests.builders import node, obj, pod, repels, workload
+from tests.devices import builders as devices
 
 LIMIT = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]}
 SCRATCH = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}]
@@ -26,11 +27,15 @@ def scalable(name="web", replicas=0, status=None, **template):
     return parse_scalable("Deployment", raw)
 
 
-def room_of(*policies, nodes=2):
+def room_of(*policies, objects=()):
     engine = Engine()
-    for index in range(nodes):
-        engine.observe(put_of(NODE, node(f"n{index}")))
-    return Room(engine, lambda: Policies(policies))
+    for raw in (node("n0"), node("n1"), *objects):
+        engine.observe(put_of(kind_of(raw), raw))
+    return Room(
+        engine,
+        lambda: Policies(policies),
+        lambda _, name: {"gpus": devices.template("gpus", devices.option(2))}.get(name),
+    )
 
 
 def fitting(room, target, replicas):
@@ -69,6 +74,20 @@ def test_room_is_promised_once_and_comes_back_when_it_is_not_needed():
     assert fitting(room, api, 6)[0] == 4
     room.forget(web.target)
     assert fitting(room, api, 9)[0] == 8
+
+
+def test_devices_are_counted_and_promised_once():
+    def asking(name, template):
+        return scalable(name, resourceClaims=devices.from_template(template))
+
+    room = room_of(objects=[devices.device_class(), devices.device_slice("n0", devices.gpus(7))])
+    web, api, typo = asking("web", "gpus"), asking("api", "gpus"), asking("typo", "gups")
+    assert fitting(room, web, 9)[0] == 3
+    assert "cannot allocate all claims" in room.refusals[web.target]
+    room.keep(web.target, 1)
+    assert fitting(room, api, 9)[0] == 2
+    assert fitting(room, typo, 9)[0] == 0
+    assert "there is no ResourceClaimTemplate gups" in room.refusals[typo.target]
 
 
 def test_a_long_trial_gives_way_and_goes_on_from_where_it_was(monkeypatch):

@@ -19,9 +19,17 @@ from scheduler.kube.client import Client
 from scheduler.kube.errors import RequestError
 from scheduler.kube.parsing import delete_of, put_of, unreadable
 from scheduler.kube.reflector import Reflector
-from scheduler.kube.resources import DEPLOYMENT, LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS, WATCHED, Resource
+from scheduler.kube.resources import (
+    CLAIM_TEMPLATE,
+    DEPLOYMENT,
+    LIMIT_RANGE,
+    PRIORITY_CLASS,
+    RUNTIME_CLASS,
+    WATCHED,
+    Resource,
+)
 from scheduler.kube.version import read_release
-from scheduler.manifests.objects import Object
+from scheduler.manifests.objects import Object, key_for, key_of
 from scheduler.manifests.policies import Policies
 from scheduler.service.informers import now
 
@@ -30,13 +38,14 @@ ANSWER_SECONDS = 5.0
 _TIDY_SECONDS = 180.0
 
 _AUTOSCALER = Resource("HorizontalPodAutoscaler", "autoscaling", "v1", "horizontalpodautoscalers")
-_POLICIES = [evolve(each, optional=True) for each in (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE)]
+_POLICIES = [evolve(each, optional=True) for each in (PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, CLAIM_TEMPLATE)]
 # The other optional kinds say when a pod is tried, and not where it fits, so a member need not grant them.
 _OPTIONAL_GROUPS = ("resource.k8s.io", "pingcap.com")
 _KINDS = {
     each: kind for each, kind in zip(WATCHED, KINDS, strict=True) if not each.optional or each.group in _OPTIONAL_GROUPS
 }
-_DISPENSABLE = {each for each in _KINDS if each.optional}  # One that fails stops only the trials that need it.
+# One of these that fails stops only the trials that need it.
+_DISPENSABLE = {CLAIM_TEMPLATE, *(each for each in _KINDS if each.optional)}
 FOLLOWED = (*_KINDS, _AUTOSCALER, *_POLICIES)
 SCALABLE = {each.kind: each for each in WATCHED if each.kind in ("Deployment", "ReplicaSet")}
 
@@ -50,7 +59,7 @@ class Member:
         self.name, self.namespace = name, reads.connection.namespace
         self.on_change: Callable[[Member, Target], object] = lambda member, target: None
         self.workloads = Workloads(lambda target: self.on_change(self, target))
-        self.room = Room(engine, self._policies)
+        self.room = Room(engine, self._policies, self._claim_template)
         self.problem: str | None = "not read yet"
         self.since = now()
         self.answers = True
@@ -96,7 +105,7 @@ class Member:
 
     def _on_failure(self, resource: Resource, error: RequestError) -> None:
         self._watch_failures[resource] = str(error)
-        if resource in _DISPENSABLE:
+        if resource.optional and resource in _KINDS:
             self._engine.observe(unreadable(_KINDS[resource], error))
         self._judge()
 
@@ -121,7 +130,7 @@ class Member:
         failures = self._watch_failures
         for resource in [each for each in failures if self._reflectors[each].fresh]:
             del failures[resource]
-            if resource in _DISPENSABLE:
+            if resource.optional and resource in _KINDS:
                 self._engine.observe(Unreadable(_KINDS[resource], ""))
                 self._openings += 1
         excused = _DISPENSABLE & failures.keys()
@@ -177,6 +186,10 @@ class Member:
     def _policies(self) -> Policies:
         self._built_policies = self._built_policies or Policies(self._policy_objects.values())
         return self._built_policies
+
+    def _claim_template(self, namespace: str, name: str) -> Object | None:
+        wanted = key_for(CLAIM_TEMPLATE.kind, namespace, name)
+        return next((raw for raw in self._policy_objects.values() if key_of(raw) == wanted), None)
 
 
 @frozen

@@ -12,7 +12,8 @@ import orjson
 from attrs import define, evolve, field
 
 from predicates.groups.peers import REPLICAS
-from predicates.kinds import POD
+from predicates.kinds import DEVICE_CLAIM
+from predicates.model.device_claims import DeviceClaim, DeviceClaimUse, parse_device_claim
 from predicates.model.pods import Pod, parse_pod
 from predicates.rule import RuleError
 from scheduler.core.engine import Engine
@@ -21,7 +22,7 @@ from scheduler.core.placement import choose
 from scheduler.documents.checks import Invalid
 from scheduler.fleet.federation.preferences import Target
 from scheduler.fleet.federation.workloads import TEMPLATE_HASH, Scalable
-from scheduler.manifests.objects import annotations_of, labels_of
+from scheduler.manifests.objects import Object, annotations_of, labels_of
 from scheduler.manifests.pod_defaults import merge_label_keys
 from scheduler.manifests.policies import Policies
 
@@ -40,10 +41,12 @@ class _Trial:
 
 
 class Room:
-    def __init__(self, engine: Engine, policies: Callable[[], Policies]) -> None:
+    def __init__(
+        self, engine: Engine, policies: Callable[[], Policies], claim_template: Callable[[str, str], Object | None]
+    ) -> None:
         self.refusals: dict[Target, str] = {}  # Why a workload's last trial stopped short.
         self.releases = 0
-        self._engine, self._policies = engine, policies
+        self._engine, self._policies, self._claim_template = engine, policies, claim_template
         self._trials: dict[Target, _Trial] = {}
         self._serials, self._random = count(), Random(0)
 
@@ -57,20 +60,19 @@ class Room:
             return replicas
         trial.trusted_until = float("inf")
         try:
-            model = self._new_pod(workload, revision, replicas)
+            model, claims = self._new_pod(workload, revision, replicas)
             while bound + len(trial.pods) < replicas:
-                name = f"{target.name}-trial-x{next(self._serials)}"
-                verdict = self._engine.judge(evolve(model, uid=name, name=name))
-                if (row := choose(verdict, self._random)) is None:
-                    self.refusals[target] = verdict.diagnose().message
+                pod = self._create(model, claims, f"{target.name}-trial-x{next(self._serials)}")
+                trial.pods.append(pod)
+                if refusal := self._place(pod):
+                    self.refusals[target] = refusal
+                    self._delete(trial.pods.pop())
                     break
-                trial.pods.append(pod := verdict.pod.placed_on(self._engine.cluster.nodes[row].name))
-                self._engine.observe(Put(POD, (pod.namespace, pod.name), pod.uid, pod))
                 if time.monotonic() > deadline:
                     raise TrialUnfinished
         except Invalid as error:
             self.refusals[target] = f"its pods would be refused: spec.{error.lines()[0]}"
-        except (RuleError, ValueError) as error:
+        except ValueError as error:
             self.refusals[target] = str(error)
         return bound + len(trial.pods)
 
@@ -96,13 +98,38 @@ class Room:
     def _trim(self, target: Target, size: int) -> None:
         pods = self._trials[target].pods
         while len(pods) > max(size, 0):
-            pod = pods.pop()
-            self._engine.observe(Delete(POD, (pod.namespace, pod.name), pod.uid))
+            self._delete(pods.pop())
             self.releases += 1
         if not pods:
             del self._trials[target]
 
-    def _new_pod(self, workload: Scalable, revision: Scalable, replicas: int) -> Pod:
+    def _create(self, model: Pod, claims: list[DeviceClaim], name: str) -> Pod:
+        """A copy of the pod, with the device claims that kube-controller-manager would make for it."""
+        uses = [use for use in model.device_claims if not use.from_template]
+        for index, claim in enumerate(claims):
+            own = evolve(claim, uid=f"{name}-{index}", name=f"{name}-{index}", owner_uid=name)
+            self._engine.observe(Put(DEVICE_CLAIM, (own.namespace, own.name), own.uid, own))
+            uses.append(DeviceClaimUse(own.name, True))
+        return evolve(model, uid=name, name=name, device_claims=tuple(uses))
+
+    def _place(self, pod: Pod) -> str | None:
+        """Return why it fits nowhere, if so."""
+        try:
+            verdict = self._engine.judge(pod)
+            if (row := choose(verdict, self._random)) is None:
+                return verdict.diagnose().message
+            self._engine.assume(verdict, row)
+        except RuleError as error:
+            return str(error)
+        return None
+
+    def _delete(self, pod: Pod) -> None:
+        self._engine.release(pod.uid)
+        for use in pod.device_claims:
+            if use.from_template:
+                self._engine.observe(Delete(DEVICE_CLAIM, (pod.namespace, use.name), use.name))
+
+    def _new_pod(self, workload: Scalable, revision: Scalable, replicas: int) -> tuple[Pod, list[DeviceClaim]]:
         template, namespace = orjson.loads(workload.template), workload.target.namespace
         labels, annotations = labels_of(template), annotations_of(template)
         if revision.template_hash and revision is not workload:
@@ -110,15 +137,23 @@ class Room:
         # A quorum or a split is judged at the size that is being tried, and not at the workload's present one.
         annotations.setdefault(REPLICAS, str(min(replicas, 10**9 - 1)))
         spec = merge_label_keys(self._policies().admit_pod_spec(template["spec"], namespace), labels)
-        # Claims that are made for each pod do not exist yet. If they fall short, the real pods will show it.
+        # Volumes that are made for each pod do not exist yet. If they fall short, the real pods will show it.
         volumes = [volume for volume in spec.get("volumes", ()) if "ephemeral" not in volume]
         kind, _, name = revision.target
         owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": revision.uid, "controller": True}
         metadata = {"uid": "", "name": "", "namespace": namespace, "labels": labels, "annotations": annotations}
-        return parse_pod(
+        pod = parse_pod(
             {
                 "metadata": metadata | {"ownerReferences": [owner]},
-                "spec": spec | {"volumes": volumes, "resourceClaims": None, "nodeName": ""},
+                "spec": spec | {"volumes": volumes, "nodeName": ""},
             },
             self._engine.cluster.release,
         )
+        names = (each.get("resourceClaimTemplateName") for each in spec.get("resourceClaims") or ())
+        return pod, [self._new_claim(namespace, name) for name in names if name]
+
+    def _new_claim(self, namespace: str, name: str) -> DeviceClaim:
+        if (template := self._claim_template(namespace, name)) is None:
+            raise ValueError(f"there is no ResourceClaimTemplate {name}, or it cannot be read")
+        metadata = {"uid": "", "name": "", "namespace": namespace}
+        return parse_device_claim({"metadata": metadata, "spec": template["spec"].get("spec")})
