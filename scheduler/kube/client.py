@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, Self
+from typing import Any, Protocol, Self
 from urllib.parse import urlencode
 
 import aiohttp
@@ -32,6 +32,14 @@ MAX_THROTTLED_RETRIES = 10  # As in client-go.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 TRANSPORT_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+class Format(Protocol):
+    """What to ask for in place of plain JSON, and how to read it."""
+
+    accept: str
+
+    def decode(self, content: bytes) -> Any: ...
 
 
 class Client:
@@ -76,11 +84,16 @@ class Client:
         await self._session.close()
 
     async def get(
-        self, path: str, params: Mapping[str, str | int] | None = None, *, timeout: float = READ_TIMEOUT_SECONDS
+        self,
+        path: str,
+        params: Mapping[str, str | int] | None = None,
+        *,
+        timeout: float = READ_TIMEOUT_SECONDS,
+        form: Format | None = None,
     ) -> dict[str, Any]:
         """Raises ApiError or Unreachable."""
-        _, content = await self._request("GET", self._url(path, params), timeout)
-        if (reply := _decode(content)) is None:
+        _, content = await self._request("GET", self._url(path, params), timeout, form=form)
+        if (reply := _decode(content, form)) is None:
             raise Unreachable(f"GET {self.connection.server}{path}: the reply is not a JSON object")
         return reply
 
@@ -132,6 +145,7 @@ class Client:
         content_type: str = JSON,
         *,
         streaming: bool = False,
+        form: Format | None = None,
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         reloaded, retries, waited = False, 0, 0
         while True:
@@ -140,7 +154,7 @@ class Client:
             async with self._slot(url):
                 credentials = await self.connection.credentials()
                 body = None if data is None else GuardedBody(data, content_type, self._guard)
-                response, content = await self._attempt(method, url, credentials, body, timeout, streaming)
+                response, content = await self._attempt(method, url, credentials, body, timeout, streaming, form)
             status = response.status
             if 200 <= status < 300:
                 return response, content
@@ -148,7 +162,7 @@ class Client:
                 reloaded = True
                 self.connection.reject(credentials)
                 continue
-            error = _refusal(response, content, is_write=body is not None)
+            error = _refusal(response, content, form, is_write=body is not None)
             pause = response.headers.get("Retry-After", "")
             if pause.isdecimal() and (status == 429 or (status >= 500 and body is None)):
                 error.retry_after = int(pause[:9])
@@ -166,8 +180,11 @@ class Client:
         body: "GuardedBody | None",
         timeout: float,
         streaming: bool,
+        form: Format | None,
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         headers = credentials.headers
+        if form:
+            headers += (("Accept", form.accept),)
         if self.connection.compression and body is None and not streaming:  # A gateway might hold a watch back.
             headers += (("Accept-Encoding", "gzip"),)
         try:
@@ -270,16 +287,16 @@ def describe(error: BaseException) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
 
-def _decode(content: bytes) -> dict[str, Any] | None:
+def _decode(content: bytes, form: Format | None = None) -> dict[str, Any] | None:
     try:
-        reply = decode(content)
+        reply = form.decode(content) if form else decode(content)
     except ValueError:
         return None
     return reply if isinstance(reply, dict) else None
 
 
-def _refusal(response: aiohttp.ClientResponse, content: bytes, *, is_write: bool) -> RequestError:
-    status = _decode(content) or {}
+def _refusal(response: aiohttp.ClientResponse, content: bytes, form: Format | None, *, is_write: bool) -> RequestError:
+    status = _decode(content, form) or {}
     reason = str(status.get("reason") or (response.reason or "").replace(" ", ""))
     message = " ".join(str(status.get("message") or content[:200].decode(errors="replace")).split()) or "no message"
     if 400 <= response.status < 500:

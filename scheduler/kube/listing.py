@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from scheduler.kube.client import Client
+from scheduler.kube.client import Client, Format
 from scheduler.kube.errors import ApiError, Unreachable
 from scheduler.kube.resources import Resource
 
@@ -14,14 +14,16 @@ PAGE_SIZE = 500
 Items = list[dict[str, Any]]
 
 
-async def versioned_pages(client: Client, resource: Resource) -> AsyncGenerator[tuple[Items, str], None]:
+async def versioned_pages(
+    client: Client, resource: Resource, form: Format | None = None
+) -> AsyncGenerator[tuple[Items, str], None]:
     """Each page's objects, and the version to watch from. If the list expires on the way, raises ApiError 410."""
-    fetch = asyncio.create_task(_page(client, resource, {}), name="list")
+    fetch = asyncio.create_task(_page(client, resource, form, {}), name="list")
     try:
         while True:
             items, metadata = await fetch
             if token := metadata.get("continue"):  # The server writes the next page while we read this one.
-                fetch = asyncio.create_task(_page(client, resource, {"continue": token}), name="list")
+                fetch = asyncio.create_task(_page(client, resource, form, {"continue": token}), name="list")
             yield items, metadata["resourceVersion"]
             if not token:
                 return
@@ -30,9 +32,11 @@ async def versioned_pages(client: Client, resource: Resource) -> AsyncGenerator[
         await asyncio.gather(fetch, return_exceptions=True)
 
 
-async def _page(client: Client, resource: Resource, position: dict[str, str]) -> tuple[Items, dict[str, Any]]:
+async def _page(
+    client: Client, resource: Resource, form: Format | None, position: dict[str, str]
+) -> tuple[Items, dict[str, Any]]:
     # No resourceVersion: a cached list may be stale, and a stale start overfills nodes.
-    page = await client.get(resource.path(), {**resource.selection, "limit": PAGE_SIZE, **position})
+    page = await client.get(resource.path(), {**resource.selection, "limit": PAGE_SIZE, **position}, form=form)
     metadata = page.get("metadata") or {}
     if "items" not in page or not metadata.get("resourceVersion"):
         raise Unreachable(f"GET {client.connection.server}{resource.path()}: the reply is not a list")

@@ -16,7 +16,9 @@ from contextlib import aclosing
 from typing import Any, Protocol
 
 from scheduler.kube.client import Client
+from scheduler.kube.decoding import decode
 from scheduler.kube.errors import ApiError, RequestError, Unreachable
+from scheduler.kube.formats import PartialFormat
 from scheduler.kube.listing import is_absent, versioned_pages
 from scheduler.kube.resources import NODE, POD, Resource
 from scheduler.kube.retry import pauses
@@ -48,7 +50,7 @@ class Reflector:
     """`fresh` is False from any known failure until the sink has caught up; `on_state` is told of each flip.
 
     `on_failure` is told of each failure, once it is no longer fresh. `wanted` says whether an absent resource is
-    worth a probe.
+    worth a probe. Objects are whole, unless `form` is set before `run`.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Reflector:
         on_failure: Callable[[RequestError], object] = lambda error: None,
     ) -> None:
         self.resource = resource
+        self.form: PartialFormat | None = None
         self.fresh = False
         self.interruptions = 0
         self.last_heard = 0.0
@@ -107,7 +110,7 @@ class Reflector:
                 pass
         uids: set[str] = set()
         version = ""
-        async with aclosing(versioned_pages(self._client, self.resource)) as pages:
+        async with aclosing(versioned_pages(self._client, self.resource, self.form)) as pages:
             async for items, page_version in pages:
                 self._heard()
                 self._absent = False
@@ -137,7 +140,8 @@ class Reflector:
                 self._cutoff = cutoff
                 # Every decision rests on pods and nodes, so their watches prove often that they are alive.
                 short = self.resource in (POD, NODE)
-                async with open_watch(self._client, self.resource.path(), params, short=short) as watch:
+                read = self.form.decode_event if self.form else decode
+                async with open_watch(self._client, self.resource.path(), params, short=short, decode=read) as watch:
                     self._heard()
                     self._forbidden_since = None
                     if not self.fresh:

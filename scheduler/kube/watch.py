@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -21,6 +21,7 @@ GRACE_SECONDS = 5.0
 MAX_EVENT_BYTES = 64 << 20  # Far above what etcd stores; it only stops a stream that has no line ends.
 
 Event = tuple[str, dict[str, Any]]
+Decode = Callable[[bytes], Any]
 
 
 class CannotResume(Unreachable):
@@ -34,8 +35,8 @@ class Silent(Unreachable):
 class Watch:
     """Lines are split here because aiohttp's `readline` fails on large objects."""
 
-    def __init__(self, content: aiohttp.StreamReader, silence_seconds: float) -> None:
-        self._content = content
+    def __init__(self, content: aiohttp.StreamReader, silence_seconds: float, decode: Decode) -> None:
+        self._content, self._decode = content, decode
         self._silence_seconds = silence_seconds
         self._partial = bytearray()
         self._heard_at = time.monotonic()
@@ -64,21 +65,21 @@ class Watch:
         self._partial += rest
         if len(self._partial) > MAX_EVENT_BYTES:
             raise CannotResume(f"the watch sent an event of over {MAX_EVENT_BYTES >> 20} MiB")
-        return map(_parse, filter(None, lines))
+        return (_parse(line, self._decode) for line in lines if line)
 
 
 @asynccontextmanager
 async def open_watch(
-    client: Client, path: str, params: Mapping[str, str | int], *, short: bool = False
+    client: Client, path: str, params: Mapping[str, str | int], *, short: bool = False, decode: Decode = decode
 ) -> AsyncIterator[Watch]:
     """Opening and reading raise ApiError or Unreachable; so does an ERROR event, when its turn comes."""
     seconds = random.randint(*(SHORT_WATCH_SECONDS if short else WATCH_SECONDS))
     query = {**params, "watch": "true", "timeoutSeconds": seconds}
     async with client.stream(path, query) as content:
-        yield Watch(content, seconds + GRACE_SECONDS)
+        yield Watch(content, seconds + GRACE_SECONDS, decode)
 
 
-def _parse(line: bytes) -> Event:
+def _parse(line: bytes, decode: Decode) -> Event:
     try:
         event = decode(line)
         kind, obj = event["type"], event["object"]

@@ -19,6 +19,7 @@ from scheduler.core.inputs import Outcome, Relisted, Unreadable
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
 from scheduler.kube.errors import RequestError
+from scheduler.kube.formats import partial_format
 from scheduler.kube.parsing import delete_of, put_of, unreadable
 from scheduler.kube.reflector import SLICE_SECONDS, Reflector, Sink
 from scheduler.kube.resources import POD, WATCHED, Resource
@@ -111,6 +112,8 @@ class Informers:
         release = await self._follow_release(None)  # First, since it decides how pods are read.
         async with asyncio.TaskGroup() as tasks:
             for reflector in self.reflectors:
+                if not self._sinks[self._kinds[reflector.resource]].others:
+                    reflector.form = partial_format(reflector.resource.key)
                 tasks.create_task(reflector.run(), name=f"watch {reflector.resource}")
             while not all(each.fresh or each.resource.optional for each in self.reflectors):
                 await self.changed.wait()
