@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test differential faults soak benchmark packing neighbours manifest lock
+.PHONY: install demo lint test slow differential faults soak benchmark packing neighbours manifest lock
 
 install: $(READY)
 
@@ -22,9 +22,12 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile
 
 # The long runs. ARGS passes flags on, as in `make faults ARGS="--seed 7"`.
+slow: $(READY)
+	$(BIN)/pytest -o 'python_files=slow_*.py' $(ARGS)
+
 differential: $(READY)
 	$(BIN)/python -m tests.differential --pods 20000 $(ARGS)
 

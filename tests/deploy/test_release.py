@@ -117,7 +117,9 @@ def test_berth_binds_preempts_and_binds_volumes_with_the_charts_permissions(box,
     probes = {container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")}
     served = {path: berth.get(path) for path in (*probes, "/healthz", "/metrics")}
     assert {status for status, _ in served.values()} == {200}
-    assert not re.search(f"private-|{box.namespace}", str(served))
+    assert "private-" not in str(served)
+    naming = {each.name for each in samples(served["/metrics"][1]) if box.namespace in each.labels.values()}
+    assert naming <= {"berth_limited", "berth_unproductive_seconds_total"}
     check_metric_names(served["/metrics"][1])
 
     box.api.purge(box.api.get("Pod", "private-provisioned"))

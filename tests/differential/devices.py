@@ -45,7 +45,9 @@ def device_cluster(seed, pending):
 def scheduler_flags(objects):
     slices = [each["spec"] for each in objects if each["kind"] == "ResourceSlice"]
     shares = any(device.get("allowMultipleAllocations") for spec in slices for device in spec["devices"] or ())
-    return [f"--feature-gates=DRAConsumableCapacity={str(shares).lower()}"]
+    # With this gate, kube-scheduler 1.34.3 also lets a pod onto a node that has no huge pages.
+    extended = any(each["kind"] == "DeviceClass" for each in objects)
+    return [f"--feature-gates=DRAConsumableCapacity={shares},DRAExtendedResource={extended}"]
 
 
 def _in_zone(zone):

@@ -81,8 +81,12 @@ async def test_every_resource_is_served_where_we_look(client, monkeypatch):
     monkeypatch.setattr(listing, "PAGE_SIZE", 500)
     assert len({resource.key for resource in WATCHED}) == len(WATCHED)
     one_off = (resources.PRIORITY_CLASS, resources.DAEMON_SET, resources.RUNTIME_CLASS, resources.LIMIT_RANGE)
+    groups = (await client.get("/apis"))["groups"]
+    served = {version["groupVersion"] for group in groups for version in group["versions"]}
+    served |= {resource.api_version for resource in (*WATCHED, *one_off) if not resource.optional}
     for resource in (*WATCHED, *one_off):
-        assert len([page async for page in list_pages(client, resource)]) == (0 if resource.optional else 1)
+        pages = [page async for page in list_pages(client, resource)]
+        assert len(pages) == (resource.api_version in served), resource
         if not resource.optional:
             assert (await client.get(resource.path("default")))["kind"] == f"{resource.kind}List"
 
