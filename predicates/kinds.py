@@ -8,6 +8,7 @@ from attrs import Factory, field, frozen
 
 from predicates.model import devices, storage, workloads
 from predicates.model.device_claims import parse_device_claim
+from predicates.model.elastic_quotas import parse_elastic_quota
 from predicates.model.meta import parse_labels
 from predicates.model.nodes import parse_node
 from predicates.model.pod_groups import parse_native_pod_group, parse_pod_group
@@ -56,6 +57,8 @@ _devices = partial(Kind, "resource.k8s.io/v1", change=Change.DEVICES, optional=T
 DEVICE_CLAIM = _devices("ResourceClaim", "resourceclaims", parse_device_claim, lambda c: c.devices.claims)
 
 # fmt: off
+ELASTIC_QUOTA = _workload("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "elasticquotas", parse_elastic_quota,
+                          lambda c: c.workloads.elastic_quotas, optional=True)
 KINDS = (
     POD,
     NODE,
@@ -79,6 +82,7 @@ KINDS = (
              change=Change.ALL_DEVICES),
     _devices("ResourceSlice", "resourceslices", devices.parse_slice, lambda c: c.devices.slices, namespaced=False),
     DEVICE_CLAIM,
+    ELASTIC_QUOTA,
     _workload("pingcap.com/v1alpha1", "TidbCluster", "tidbclusters", workloads.parse_tidb_cluster,
               lambda c: c.workloads.tidb_clusters, optional=True),
     _workload("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", parse_pod_group,

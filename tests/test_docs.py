@@ -53,7 +53,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("command", ["run", "explain", "simulate", "audit", "extender", "plan", "federate", "demo"])
+@pytest.mark.parametrize(
+    "command", ["run", "explain", "simulate", "audit", "queues", "extender", "plan", "federate", "demo"]
+)
 def test_every_flag_is_documented(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])

@@ -16,6 +16,11 @@ profiles:
 # Pack GPUs in every profile, as examples/gpu-packing.yaml does.
 gpuPacking: false
 
+# Share the pool between namespaces by their ElasticQuotas (docs/queues.md).
+queues:
+  enabled: false  # Grants the right to read them. Berth then enforces every ElasticQuota in the cluster.
+  installCRD: false  # Leave it off if scheduler-plugins, or anything else, has installed the CRD.
+
 # The `extenders` of a KubeSchedulerConfiguration, which Berth calls. Give a CA as `caData`, since no file is mounted.
 extenders: []
 

@@ -49,3 +49,9 @@ def format_amount(resource: str, value: int) -> str:
             if abs(value) >= _SUFFIXES[suffix]:
                 return f"{float(value / _SUFFIXES[suffix]):.2f}".rstrip("0").rstrip(".") + suffix
     return str(value)
+
+
+def exact_quantity(resource: str, value: int) -> str:
+    """The inverse of `amount`, for the API."""
+    short = format_amount(resource, value)
+    return short if amount(resource, parse_millis(short)) == value else str(value)

@@ -1,5 +1,6 @@
 """Controllers and the other objects that group pods."""
 
+from predicates.model.elastic_quotas import ElasticQuota
 from predicates.model.meta import Owner
 from predicates.model.pod_groups import PodGroup
 from predicates.model.pods import Pod
@@ -13,6 +14,7 @@ class Workloads:
         self.controllers: dict[str, GroupedStore[Workload]] = {
             kind: GroupedStore(lambda workload: workload.owner and workload.owner.uid) for kind in WORKLOAD_KINDS
         }
+        self.elastic_quotas: GroupedStore[ElasticQuota] = GroupedStore(lambda quota: quota.namespace)
         self.services: SelectingStore[Service] = SelectingStore(lambda service: equal_to(service.selector))
         self.pod_groups: Store[PodGroup] = Store()
         self.volcano_pod_groups: Store[PodGroup] = Store()

@@ -9,6 +9,7 @@ from predicates.kinds import DEVICE_CLAIM, kind_of
 from predicates.model.pods import Pod, parse_pod
 from predicates.rule import Withdrawal
 from predicates.snapshot.devices import DeviceReservation
+from scheduler.analysis.queues import standings_of
 from scheduler.core.actions import SCHEDULING_GATED, Bind, Evict, Refuse, finish
 from scheduler.core.engine import Engine
 from scheduler.core.extenders.questions import Ask
@@ -40,6 +41,9 @@ OnStep = Callable[[Simulation], object] | None
 def simulate(engine: Engine, now: float, on_step: OnStep = None, plane: ControlPlane | None = None) -> Simulation:
     """Leave the placed pods in the engine's snapshot, and say what happened. `plane` is what filled the engine."""
     outcome = Simulation()
+    if standings := standings_of(engine):
+        standings.stop_ageing(now)
+        outcome.warnings += [text for _, text in standings.problems()]
     # Victims from before the simulation leave too, or their preemptors would wait for ever.
     for victim in [pod for pod in engine.cluster.placed.values() if pod.preempted]:
         _evict(engine, victim)

@@ -18,6 +18,7 @@ _COMMANDS = {
     "explain": "say why each node takes or refuses a pod",
     "simulate": "place pending pods and workloads, and write nothing",
     "audit": "find the workloads that would lose their majority with one node or zone",
+    "queues": "show each team's guarantee, use and waiting work",
     "extender": "serve Berth's own rules to a kube-scheduler",
     "plan": "split replicas over clusters",
     "federate": "keep replicas spread over clusters",

@@ -35,11 +35,11 @@ _IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits"
 _RETIRED = ("SelectorSpread",)
 # Added since 1.34 behind feature gates. A file may name them under any extension point, to no effect.
 _GATED = ("DeferredPodScheduling", "GangScheduling", "PodGroupPodsCount", "TopologyPlacementGenerator")
-# From the scheduler-plugins project. Berth does the work of the first whether or not it is named.
-COSCHEDULING = "Coscheduling"
+# From the scheduler-plugins project. Berth does the work of the first two whether or not they are named.
+COSCHEDULING, CAPACITY_SCHEDULING = "Coscheduling", "CapacityScheduling"
 _COSCHEDULING_POINTS = ("queueSort", "preFilter", "postFilter", "reserve", "permit", "postBind")
 _OTHER_SCHEDULER_PLUGINS = (
-    *("CapacityScheduling", "NodeResourcesAllocatable", "NodeResourceTopologyMatch", "PreemptionToleration"),
+    *("NodeResourcesAllocatable", "NodeResourceTopologyMatch", "PreemptionToleration"),
     *("TargetLoadPacking", "LoadVariationRiskBalancing", "LowRiskOverCommitment", "Peaks"),
     *("NetworkOverhead", "TopologicalSort", "SySched", "QOSSort", "PodState"),
 )
@@ -67,6 +67,7 @@ class Plugins:
             for name, (filters, scores) in user_rules.items()
         }
         self._points.setdefault(COSCHEDULING, _COSCHEDULING_POINTS)
+        self._points.setdefault(CAPACITY_SCHEDULING, ("preFilter", "postFilter", "reserve"))
         points = ("multiPoint", *_POINTS, *_GROUP_POINTS)
         self._shape = record({point: self._plugin_set(point) for point in points}, closed=True)
 
@@ -90,7 +91,7 @@ class Plugins:
         return Selection(
             filters=tuple(name for name in active["filter"] if name not in _NO_FILTER + _IN_TREE_LIMITS),
             weights={name: weight or 1 for name, weight in active["score"].items() if name not in _NO_SCORE},
-            preempts="DefaultPreemption" in active["postFilter"],
+            preempts=any(name in active["postFilter"] for name in ("DefaultPreemption", CAPACITY_SCHEDULING)),
             notices=tuple(self._notices(sets, active)),
         )
 
@@ -130,6 +131,8 @@ class Plugins:
         notices = []
         if any(COSCHEDULING in active[point] for point in ("queueSort", "permit")):
             notices.append(f"{COSCHEDULING} has no effect: gangs are built in, and read its PodGroups and label")
+        if CAPACITY_SCHEDULING in active["preFilter"]:
+            notices.append(f"{CAPACITY_SCHEDULING} is built in: ElasticQuotas are obeyed wherever they may be read")
         for before, point in (FILTER, SCORE):
             disabled = _disabled(sets.get(before, {}))
             off = [name for name in active[point] if disabled & {"*", name} and name not in active[before]]

@@ -1,6 +1,7 @@
 """What the engine decides. The daemon carries these out; a simulation only records them."""
 
 from collections.abc import Generator, Mapping
+from contextlib import closing
 from typing import TypeVar
 
 from attrs import frozen
@@ -32,6 +33,18 @@ def finish(work: Work[T]) -> T:
     except StopIteration as done:
         result: T = done.value
         return result
+
+
+def in_one_go(work: Work[T]) -> Work[T]:
+    """The same work, never set aside."""
+    with closing(work):
+        try:
+            while True:
+                next(work)
+                yield None
+        except StopIteration as done:
+            result: T = done.value
+            return result
 
 
 @frozen(eq=False)

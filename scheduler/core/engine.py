@@ -7,7 +7,7 @@ then, so nothing may be observed or reported, and no other of them begun, until 
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from attrs import evolve, frozen
 
@@ -18,7 +18,7 @@ from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE, forget_all
 from predicates.rule import RuleError
-from predicates.snapshot.changes import NODE_CHANGED
+from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED
 from scheduler.core.actions import SCHEDULER_ERROR, SCHEDULING_GATED, Decision, Placement, Refuse, Work
 from scheduler.core.eviction.preemption import Preemption
 from scheduler.core.evidence import gather
@@ -27,13 +27,15 @@ from scheduler.core.inputs import BindFailed, EvictionFailed, Observation, Outco
 from scheduler.core.lone_pods import LonePods
 from scheduler.core.messages import GATED
 from scheduler.core.meter import Clock, Meter
-from scheduler.core.parts import Decider, Denial, Feature, Parts, Plans
+from scheduler.core.parts import Decider, Denial, Feature, Parts, Plans, Room
 from scheduler.core.placement import occupy
 from scheduler.core.profiles import Profile, RuleTypes, build_profile
 from scheduler.core.queue.pending import SchedulingQueue
 from scheduler.core.queue.units import ACTIVE, BACKOFF, TAKEN, UNSCHEDULABLE, Group, Unit
 from scheduler.core.settings import ProfileSettings
 from scheduler.core.state import ClusterState
+
+F = TypeVar("F")
 
 
 @frozen
@@ -84,13 +86,16 @@ class Engine:
         )
         self.cluster = self._state.cluster  # For others to read, between steps.
         preemption = Preemption(self.cluster, self._state.being_evicted, self.profile_of)
-        self._parts = Parts(self._state, preemption, self.profile_of, Random(seed))
+        self._parts = Parts(self._state, preemption, self.profile_of, Random(seed), pool or profiles[0].pool)
         self._lone_pods = LonePods(self._parts)
         self._meter = Meter(self._parts, clock) if clock else None
         self._checks_from = -math.inf
         self._placed_before_work: int | None = None
-        for feature in features:
-            feature(self._parts)
+        self._features = [feature(self._parts) for feature in features]
+
+    def feature(self, kind: type[F]) -> F | None:
+        """For a feature that is a class, and has something to tell the shell."""
+        return next((each for each in self._features if isinstance(each, kind)), None)
 
     def observe(self, change: Observation) -> None:
         self._state.observe(change)
@@ -111,13 +116,16 @@ class Engine:
         now, queue = self.cluster.now, self._queue
         if (turn := queue.turns.next_at(now)) == now:
             return now
-        checks = max(self._checks_from, now) if self._state.changes and queue.groups else None
+        due = now if self._state.changes else self._state.changes_due
+        checks = max(self._checks_from, now, due) if due < math.inf and queue.groups else None
         return min((moment for moment in (turn, checks, queue.next_timer()) if moment is not None), default=None)
 
     def step(self, now: float) -> Work[Decision | None]:
         """Decide one unit, or go some way towards that, or check whether one group should be tried again."""
         state, queue = self._state, self._queue
         self.cluster.now = now
+        if now >= state.changes_due:
+            state.changes, state.changes_due = state.changes | POD_CHANGED, math.inf
         if state.changes and now >= self._checks_from:
             changes, state.changes = state.changes, 0
             if queue.note_changes(changes):
@@ -127,6 +135,8 @@ class Engine:
             return None
         self._placed_before_work = len(self.cluster.placed)
         try:
+            if self._parts.admissions and isinstance(turn, Unit) and turn.set_aside and self._denial(turn.pods):
+                queue.abandon(turn)  # It was admitted only when it began.
             work = self._check(turn) if isinstance(turn, Group) else self._decide(turn)
             return (yield from (self._meter.run(turn, work) if self._meter else work))
         except RuleError as error:
@@ -151,7 +161,7 @@ class Engine:
                 if (pod := self.unbound(each.pod.uid)) and not self.assumed(pod.uid):
                     self._state.nominate(pod, each.node_name)
         elif isinstance(outcome, EvictionFailed):
-            self._state.being_evicted.difference_update(pod.uid for pod in outcome.spared)
+            self._state.spare(outcome.spared)
             entry = self._queue.entries.get(outcome.eviction.claimant.uid)
             if entry and entry.unit and entry.unit.state != TAKEN:
                 self._state.nominate(entry.pod, "")
@@ -174,7 +184,9 @@ class Engine:
                 if pod.gated:
                     decision = Decision((Refuse(pending, SCHEDULING_GATED, GATED),))
                 elif self._parts.admissions and (denial := self._denial(unit.pods if unit else [pending])):
-                    decision = Decision((Refuse(pending, denial.reason, denial.message),))
+                    room = (yield from denial.remedy(decider)) if denial.remedy and not pod.node_name else Room()
+                    refusal = Refuse(pending, denial.reason, denial.message, room.nodes.get(pod.uid, ""))
+                    decision = Decision((refusal, *room.evictions))
                 else:
                     # Chance starts afresh, so that an answer does not depend on which other pods were asked about.
                     decision = yield from decider.dry_run(pending, Random(0), {} if plans is None else plans)
@@ -272,7 +284,7 @@ class Engine:
                 self._queue.activate(self._queue.join(entry, self._route(entry.pod)[1]), "UnitChanged")
             return None
         if self._parts.admissions and (denial := self._denial(unit.pods)):
-            return self._deny(unit, denial)
+            return self._deny(unit, denial, (yield from denial.remedy(decider)) if denial.remedy else Room())
         return (yield from decider.decide(unit))
 
     def _check(self, group: Group) -> Work[None]:
@@ -284,18 +296,24 @@ class Engine:
             yield from decider.check(group)
         elif (denial := self._denial(unit.pods)) and denial.key == group.key.key:
             self._queue.settle(group, denial.reads)
-        else:
-            self._queue.wake(group, "ClusterChanged")
+        else:  # What lifted it may do for only one, so the next is checked once this one has had its turn.
+            self._queue.activate(unit, "ClusterChanged")
+            if group.units:
+                self._queue.settle(group)
+                self._queue.check_again(group)
 
     def _denial(self, pods: list[Pod]) -> Denial | None:
         return next(filter(None, (admission(pods) for admission in self._parts.admissions)), None)
 
-    def _deny(self, unit: Unit, denial: Denial) -> Decision:
+    def _deny(self, unit: Unit, denial: Denial, room: Room) -> Decision:
         self._queue.attempt(unit, self.cluster.now)
         for pod in unit.pods:
-            self._state.nominate(pod, "")
+            self._state.nominate(pod, room.nodes.get(pod.uid, ""))
         self._queue.set_unschedulable(unit, _Denied(denial.key), denial.reads)
-        return Decision(tuple(Refuse(pod, denial.reason, denial.message) for pod in unit.pods))
+        for eviction in room.evictions:
+            self._state.expect(eviction)
+        refusals = [Refuse(pod, denial.reason, denial.message, room.nodes.get(pod.uid, "")) for pod in unit.pods]
+        return Decision((*refusals, *room.evictions))
 
 
 def every_pod(pod: Pod) -> bool:

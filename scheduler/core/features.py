@@ -2,5 +2,6 @@
 
 from scheduler.core.gangs.decisions import add_gangs
 from scheduler.core.parts import Feature
+from scheduler.core.quotas.feature import Quotas
 
-FEATURES: tuple[Feature, ...] = (add_gangs,)
+FEATURES: tuple[Feature, ...] = (add_gangs, Quotas)

@@ -39,6 +39,7 @@ class NoCandidate:
     counts: Mapping[str, int] = {}  # Nodes by the reason that evictions there would not do.
     none_evictable: bool = False  # No pod anywhere may be its victim.
     keeps_nomination: bool = False
+    remark: str = ""  # From the policy, if more than priority decides.
 
 
 @frozen

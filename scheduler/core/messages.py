@@ -20,12 +20,13 @@ def pod_message(refusal: str, preemption: Candidate | NoCandidate | None, releas
         return f"{refusal} preemption: {found}, preempting {len(preemption.victims)} victims"
     if not isinstance(preemption, NoCandidate):
         return refusal
-    return f"{refusal} preemption: {preemption.ineligible or summary(preemption.nodes, preemption.counts)}"
+    why = preemption.ineligible or summary(preemption.nodes, preemption.counts)
+    return f"{refusal} preemption: {why} {preemption.remark}".rstrip()
 
 
 def why_no_candidate(found: NoCandidate, priority: int) -> str:
-    if found.ineligible:
-        return found.ineligible
+    if found.ineligible or found.remark:
+        return found.ineligible or found.remark
     if found.none_evictable:
         return f"no pod has a priority below its {priority}."
     return counted_reasons(found.counts, _plainly)

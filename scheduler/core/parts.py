@@ -1,15 +1,18 @@
 """The engine's parts, and the places where a feature joins them. `features.py` lists the features."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from random import Random
 from typing import Any, Protocol
 
-from attrs import Factory, frozen
+from attrs import Factory, define, frozen
 
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from scheduler.core.actions import Decision, Work
+from predicates.model.selectors import Selector
+from predicates.model.sharing import NONE
+from scheduler.core.actions import Decision, Evict, Work
 from scheduler.core.eviction.preemption import Preemption
+from scheduler.core.grouping import Grouping
 from scheduler.core.profiles import Profile
 from scheduler.core.queue.units import Group, Unit
 from scheduler.core.state import ClusterState
@@ -36,6 +39,14 @@ class Decider(Protocol):
 
 
 @frozen
+class Room:
+    """The nodes to hold for a unit that is denied, by pod UID, and the evictions after which it will not be."""
+
+    nodes: Mapping[str, str] = NONE
+    evictions: tuple[Evict, ...] = ()
+
+
+@frozen
 class Denial:
     """Why a unit may not start, although there may be room."""
 
@@ -43,12 +54,13 @@ class Denial:
     message: str
     reads: int  # The kinds of change that could lift it.
     key: Hashable  # Equal for units whose denials are lifted together.
+    remedy: Callable[[Decider], Work[Room]] | None = None  # It is given the unit's decider, for dry runs.
 
 
 Admission = Callable[[list[Pod]], Denial | None]
 
 
-@frozen
+@define
 class Parts:
     """A feature may also add to `state.trackers` and `preemption.guards`, or replace the queue's order and the
     policy of `preemption`."""
@@ -57,8 +69,11 @@ class Parts:
     preemption: Preemption
     profile_of: Callable[[Pod], Profile]
     random: Random
+    pool: Selector | None = None  # The nodes that pods may be placed on, if not all.
+    grouping: Grouping = Factory(Grouping)
     deciders: list[Decider] = Factory(list)  # Asked in turn. A pod that none takes is decided alone.
     admissions: list[Admission] = Factory(list)
+    shortlists: list[Callable[[list[Pod]], list[Pod]]] = Factory(list)  # Which of a unit's pods to try together.
     after_step: list[Callable[[], None]] = Factory(list)  # Called whenever a unit has had its turn.
     listeners: dict[type, Callable[[Any], None]] = Factory(dict)  # For a feature's own outcomes, by their type.
     waiting: dict[str, Callable[[], int]] = Factory(dict)  # Counts of the pods that a feature keeps out of the queue.

@@ -5,6 +5,7 @@ deletion, or a call to `forget` by whoever knows that no bind can still land.
 """
 
 import logging
+import math
 from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import chain
 from typing import Protocol, assert_never
@@ -54,6 +55,12 @@ class ClusterState:
         self.gated: dict[str, Pod] = {}
         self.being_evicted: set[str] = set()  # Victims, from the decision to evict them until they are gone.
         self.changes = 0  # What has happened since the queue was last told.
+        self.changes_due = math.inf  # When the mere passing of time next makes a pod a possible victim.
+        self.on_object: list[Callable[[Kind, Key], None]] = []  # Told of each change to anything but a pod.
+        self.on_standing: list[Callable[[str], None]] = []  # Told whose nomination, or being evicted, has changed.
+        self.as_nominee: Callable[[Pod], Pod] | None = (
+            None  # Gives a pod of ours the priority that its room is held at.
+        )
         self._is_ours, self._unit_key = is_ours, unit_key
         self._verdicts: dict[str, Verdict] = {}  # Of assumed pods, to undo their reservations.
         self._uids: dict[Kind, dict[Key, str]] = {}  # For every kind but pods.
@@ -71,6 +78,7 @@ class ClusterState:
         elif isinstance(change, Unreadable):
             if store := change.kind.store:
                 self.changes |= self.cluster.put_problem(store(self.cluster), change.problem, change.kind.change)
+                self._tell_of_object(change.kind, ("", ""))
         else:
             assert_never(change)
 
@@ -123,13 +131,21 @@ class ClusterState:
         if held != node_name:
             self.changes |= POD_CHANGED if held else int(Change.ALL_PODS)
         if node_name:
-            self.cluster.nominees.put(pod, node_name)
+            is_ranked = self.as_nominee and pod.uid in self.queue.entries
+            self.cluster.nominees.put(self.as_nominee(pod) if self.as_nominee and is_ranked else pod, node_name)
         else:
             self.cluster.nominees.remove(pod.uid)
+        if held or node_name:
+            self._tell_of_standing([pod])
+
+    def spare(self, victims: Collection[Pod]) -> None:
+        self.being_evicted.difference_update(pod.uid for pod in victims)
+        self._tell_of_standing(victims)
 
     def expect(self, eviction: Evict) -> None:
         """Record that victims are about to leave, and for whom."""
         self.being_evicted.update(victim.uid for victim in eviction.victims)
+        self._tell_of_standing(eviction.victims)
         nominees, entries, claimant = self.cluster.nominees, self.queue.entries, eviction.claimant
         own_unit = entries[claimant.uid].unit if claimant.uid in entries else None
         # Lesser nominees may no longer fit there, and must not go on waiting for it.
@@ -149,6 +165,7 @@ class ClusterState:
                 self.changes |= NODE_CHANGED if self.cluster.put_node(value) else 0
             elif kind.store and value is not None:
                 self.changes |= self.cluster.put_object(kind.store(self.cluster), key, value, kind.change)
+            self._tell_of_object(kind, key)
 
     def _retain(self, kind: Kind, uids: Collection[str]) -> None:
         if kind is not POD:
@@ -211,6 +228,15 @@ class ClusterState:
         for tracker in self.trackers:
             tracker.put(pod, standing)
 
+    def _tell_of_object(self, kind: Kind, key: Key) -> None:
+        for listener in self.on_object:
+            listener(kind, key)
+
+    def _tell_of_standing(self, pods: Collection[Pod]) -> None:
+        for listener in self.on_standing:
+            for pod in pods:
+                listener(pod.uid)
+
     def _stop_waiting(self, uid: str) -> None:
         if uid in self.assumed:
             self._unreserve(uid)
@@ -246,3 +272,4 @@ class ClusterState:
             self._wake_nominees(key[1])
         elif kind.store:
             self.changes |= self.cluster.put_object(kind.store(self.cluster), key, None, kind.change)
+        self._tell_of_object(kind, key)

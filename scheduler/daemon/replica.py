@@ -18,6 +18,7 @@ from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.limits import log_limits
 from scheduler.daemon.loop import Loop
 from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.queues import QueueMetrics, QuotaStatus
 from scheduler.daemon.writer import NEEDS as WRITE_NEEDS
 from scheduler.daemon.writer import Writer
 from scheduler.errors import BerthError
@@ -98,6 +99,7 @@ class _Replica:
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._informers = Informers(reads, engine)
         self._metrics = Metrics(self._informers)
+        self._metrics.registry.register(QueueMetrics(engine))
         self._needs = [*watches.NEEDS, *WRITE_NEEDS]
         self._leading = False
         self._displaced_by = ""
@@ -166,6 +168,7 @@ class _Replica:
             self._leading = True
             log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
             background.extend([start("events", writer.events.run()), start("conditions", writer.conditions.run())])
+            background.append(start("quota status", QuotaStatus(self._engine, client, writer.events).run()))
             start("observed binds", writer.binder.check_observed())
             await Loop(self._informers, writer, [writer.recorder.decided]).run()
 

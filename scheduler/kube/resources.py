@@ -58,6 +58,7 @@ NODE = _BY_KEY["Node"]
 CLAIM = _BY_KEY["PersistentVolumeClaim"]
 VOLUME = _BY_KEY["PersistentVolume"]
 DEVICE_CLAIM = _BY_KEY["ResourceClaim"]
+ELASTIC_QUOTA = _BY_KEY["ElasticQuota"]
 DEPLOYMENT = _BY_KEY["Deployment"]
 PRIORITY_CLASS = Resource("PriorityClass", "scheduling.k8s.io", "v1", "priorityclasses", namespaced=False)
 DAEMON_SET = Resource("DaemonSet", "apps", "v1", "daemonsets")

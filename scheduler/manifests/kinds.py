@@ -264,6 +264,12 @@ _ALL = (
         scheduling=record({"nodeSelector": text_map, "tolerations": pod.TOLERATIONS}),
     ),
     _kind("ResourceQuota", "v1", namespaced=True, spec=record(_QUOTA_SPEC), status=record({"used": quantities})),
+    _kind(
+        "ElasticQuota",
+        "scheduling.x-k8s.io/v1alpha1",
+        namespaced=True,
+        spec=record({"min": quantities, "max": quantities}),
+    ),
     _kind("DeviceClass", dra.API_VERSION, namespaced=False, spec=dra.CLASS_SPEC),
     _kind("ResourceSlice", dra.API_VERSION, namespaced=False, required=("spec",), spec=dra.SLICE_SPEC),
     _kind("ResourceClaim", dra.API_VERSION, namespaced=True, spec=dra.CLAIM_SPEC, status=dra.CLAIM_STATUS),

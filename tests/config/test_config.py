@@ -192,6 +192,18 @@ profiles:
         load("profiles: [{plugins: {score: {enabled: [{name: Peaks}]}}}]")
 
 
+def test_a_file_for_scheduler_plugins_quotas_is_accepted_and_still_preempts(load):
+    config = load("""
+profiles:
+- plugins:
+    multiPoint: {enabled: [{name: CapacityScheduling}]}
+    postFilter: {enabled: [{name: CapacityScheduling}], disabled: [{name: "*"}]}
+""")
+    (profile,), (notice,) = config.profiles, config.notices
+    assert (profile.filters, profile.preempts) == (FILTERS, True)
+    assert "CapacityScheduling is built in" in notice
+
+
 def test_everything_wrong_is_reported_at_once(load):
     with pytest.raises(InputError) as caught:
         load(

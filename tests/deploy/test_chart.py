@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from scheduler import __version__
-from scheduler.daemon import writer
+from scheduler.daemon import queues, writer
 from scheduler.kube import claim_writes
 from scheduler.kube.access import Need
 from scheduler.kube.lease import KubeLeaseStore
@@ -34,7 +34,7 @@ def test_the_chart_names_this_version():
 def test_the_roles_grant_what_berth_needs_and_no_more():
     granted = {
         (verb, group, resource, obj["metadata"].get("namespace", ""), name)
-        for obj in rendered().values()
+        for obj in rendered({"queues": {"enabled": True}}).values()
         for rule in obj.get("rules", ())
         for verb in rule["verbs"]
         for group in rule["apiGroups"]
@@ -48,12 +48,20 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
         *writer.NEEDS,
         *claim_writes.NEEDS,
         *optional,
+        *queues.NEEDS,
         *KubeLeaseStore(None, "berth", "berth").needs,
     ]
     assert granted == {
         (n.verb, n.resource.group, f"{n.resource.plural}/{n.subresource}".rstrip("/"), n.namespace, n.name)
         for n in needs
     }
+
+
+def test_quotas_are_read_only_on_request_and_never_by_the_extender():
+    assert "elasticquotas" not in json.dumps(list(rendered({"queues": None}).values()) + list(rendered().values()))
+    objects = rendered({"queues": {"enabled": True}, "extender": EXTENDER})
+    (binding,) = [obj for obj in objects.values() if obj.get("roleRef", {}).get("name") == "berth-queues"]
+    assert [subject["name"] for subject in binding["subjects"]] == ["berth"]
 
 
 def test_new_scheduler_names_roll_the_pods_and_keep_the_lease():

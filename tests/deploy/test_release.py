@@ -132,7 +132,7 @@ def test_berth_binds_preempts_and_binds_volumes_with_the_charts_permissions(box,
 def check_metric_names(served):
     """The dashboard, the alerts and the manual name only what is served, and the manual names all of it."""
     dashboard, alerts = ((CHART / "monitoring" / name).read_text() for name in ("dashboard.json", "alerts.yaml"))
-    series = {sample.name for sample in samples(served)}
+    series = {sample.name for sample in samples(served)} | set(re.findall(r"# TYPE (\S+) gauge", served))
     families = {re.sub("_(bucket|count|sum)$", "", name) for name in series}
     assert set(re.findall(METRIC, dashboard + alerts)) - series == set()
     documented = set(re.findall(METRIC, OPERATIONS))

@@ -59,6 +59,23 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.rule }} keeps pods pending for which no autoscaler will add a node."
+  - alert: BerthGuaranteeUnmet
+    # The operator's own label `namespace` renames the metric's to `exported_namespace`.
+    expr: |
+      berth_queue_unmet{job="berth"} > 0
+      and on (job, instance) leader_election_master_status{job="berth"} == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        Queue {{ or $labels.exported_namespace $labels.namespace }} waits for {{ $value }} {{ $labels.resource }}
+        that it is guaranteed.
+  - alert: BerthQuotaProblem
+    expr: max by (job) (berth_queue_problems{job="berth"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: An ElasticQuota is wrong, or the guarantees add up to more than the pool.
   - alert: BerthPlacedOverCap
     expr: sum by (job) (increase(berth_placement_warnings_total{job="berth"}[1h])) > 0
     labels: {severity: warning}

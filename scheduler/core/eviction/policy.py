@@ -1,11 +1,13 @@
 """Which pods a claimant may evict at all. Guards then protect some of them."""
 
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.findings import Cause
+
+Importance = Callable[[Pod], tuple[float, ...]]
 
 
 class VictimPolicy:
@@ -22,21 +24,29 @@ class VictimPolicy:
     def may_evict(self, claimant: Pod, pod: Pod) -> bool:
         return pod.priority < claimant.priority
 
-    def importance(self, pod: Pod) -> tuple[float, ...]:
-        """Sorts the pods that are most worth keeping first: by priority, then by how long they have run."""
-        return -pod.priority, _started(pod)
+    def importance(self, claimant: Pod) -> Importance:
+        """A key that sorts the pods that are most worth keeping first: by priority, then by how long they have run."""
+        return _importance
 
     def allows(self, claimant: Pod, victims: Collection[Pod]) -> bool:
         """Asked about all the victims of a unit together."""
         return True
 
-    def cost(self, victims: Sequence[Pod]) -> tuple[float, ...]:
+    def cost(self, claimant: Pod, victims: Sequence[Pod]) -> tuple[float, ...]:
         """Of one node's victims, given most important first. Lower is better."""
         total = sum(pod.priority + 2**31 for pod in victims)  # Shifted, so that more victims never cost less.
         return victims[0].priority, total, len(victims), -_started(victims[0])
 
     def cause(self, claimant: Pod, victims: Sequence[Pod]) -> Cause:
         return Cause("preempting to accommodate a higher priority pod", f"Preempted by pod {claimant.uid}")
+
+    def remark(self, claimant: Pod) -> str:
+        """What else a pod that neither fits nor finds victims should be told."""
+        return ""
+
+
+def _importance(pod: Pod) -> tuple[float, ...]:
+    return -pod.priority, _started(pod)
 
 
 def _started(pod: Pod) -> float:

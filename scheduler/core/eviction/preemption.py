@@ -86,7 +86,10 @@ class Preemption:
         size, potential = len(cluster.nodes), int(np.count_nonzero(resolvable))
         counts, has_victims = Counter({NOT_HELPFUL: size - potential}), self.policy.has_victims(pod, cluster)
         if not (potential and has_victims):
-            return NoCandidate(None, size, counts | Counter({NO_VICTIMS: potential}), none_evictable=not has_victims)
+            counts[NO_VICTIMS] = potential
+            return NoCandidate(
+                None, size, +counts, not has_victims, remark=self.policy.remark(pod) if potential else ""
+            )
         resolvable = yield from self._rule_out(verdict, resolvable, counts)
 
         protection = self.protection(pod, self._being_evicted, earlier)
@@ -120,7 +123,7 @@ class Preemption:
             if confirmed := candidate if cluster.versions.now == version else self._confirm(pod, candidate, earlier):
                 return confirmed
             counts[NO_VICTIMS] += 1
-        return NoCandidate(None, size, counts)
+        return NoCandidate(None, size, counts, remark=self.policy.remark(pod))
 
     def are_lawful(self, claimant: Pod, victims: Sequence[Pod], earlier: Sequence[Pod] = ()) -> bool:
         """Whether the policy and the guards allow these victims, given most important first, as things are now."""
@@ -142,13 +145,13 @@ class Preemption:
         if (reclaimable := self._reclaimables.get(key)) is None:
             if len(self._reclaimables) >= _MAX_RECLAIMABLES:
                 del self._reclaimables[next(iter(self._reclaimables))]
-            reclaimable = self._reclaimables[key] = Reclaimable(partial(self.policy.may_evict, claimant), self._cluster)
-        yield from reclaimable.refresh()
+            reclaimable = self._reclaimables[key] = Reclaimable(self._cluster)
+        yield from reclaimable.refresh(partial(self.policy.may_evict, claimant))
         return reclaimable
 
     def _potential_victims(self, claimant: Pod, row: int) -> list[Pod]:
         pods = [other for other in self._cluster.load.pods_on(row) if self.policy.may_evict(claimant, other)]
-        return sorted(pods, key=self.policy.importance)
+        return sorted(pods, key=self.policy.importance(claimant))
 
     def _confirm(self, pod: Pod, candidate: Candidate, earlier: Sequence[Pod]) -> Candidate | None:
         """Ask its node again, because the search was set aside and the cluster has changed."""
@@ -235,12 +238,13 @@ class Preemption:
             others = list(fewer.victims) if isinstance(fewer, Candidate) else [] if fewer == (NO_VICTIMS,) else others
         key = (*map(id, wholes), *(pod.uid for pod in others))
         if key not in protection.judged:
-            victims = sorted(chain(others, *(whole.values() for whole in wholes)), key=self.policy.importance)
+            everyone = chain(others, *(whole.values() for whole in wholes))
+            victims = sorted(everyone, key=self.policy.importance(claimant))
             is_lawful = all(self.policy.may_evict(claimant, pod) for pod in victims)
             protection.judged[key] = None
             if is_lawful and len(protection.evictable(victims)) == len(victims):
                 penalties = [guard.penalty(victims, guard.costly(victims)) for guard in protection.guards]
-                cost = (*penalties, *self.policy.cost(victims))
+                cost = (*penalties, *self.policy.cost(claimant, victims))
                 protection.judged[key] = Candidate("", tuple(victims), cost, is_whole=True)
         if (judged := protection.judged[key]) is None or not self.policy.allows(claimant, judged.victims):
             return None
@@ -273,6 +277,6 @@ class Preemption:
                         stack.enter_context(reprieve.pop_all())
         if not victims:
             return (NO_VICTIMS,)
-        victims.sort(key=self.policy.importance)
+        victims.sort(key=self.policy.importance(verdict.pod))
         penalties = [guard.penalty(victims, uids) for guard, uids in zip(guards, costly, strict=True)]
-        return Candidate(cluster.nodes[row].name, tuple(victims), (*penalties, *self.policy.cost(victims)))
+        return Candidate(cluster.nodes[row].name, tuple(victims), (*penalties, *self.policy.cost(verdict.pod, victims)))

@@ -14,18 +14,19 @@ _ROWS_PER_YIELD = 256
 
 
 class Reclaimable:
-    def __init__(self, may_evict: Callable[[Pod], bool], cluster: Snapshot) -> None:
-        self._may_evict, self._cluster = may_evict, cluster
+    def __init__(self, cluster: Snapshot) -> None:
+        self._cluster = cluster
         self._amounts = Resources()
         self._counted_at = -1
 
-    def refresh(self) -> Work[None]:
+    def refresh(self, may_evict: Callable[[Pod], bool]) -> Work[None]:
+        """`may_evict` must give the same answers each time, for the pods of the rows that have not changed."""
         cluster = self._cluster
         self._amounts.make_room(len(cluster.nodes))
         stale = cluster.versions.rows_since(self._counted_at, POD_CHANGED, len(cluster.nodes))
         self._amounts.clear_rows(stale)
         for done, row in enumerate(row_list(stale), 1):
-            shapes = Counter([pod.requests for pod in cluster.load.pods_on(row) if self._may_evict(pod)])
+            shapes = Counter([pod.requests for pod in cluster.load.pods_on(row) if may_evict(pod)])
             for requests, pods in shapes.items():
                 self._amounts["pods"][row] += pods
                 self._amounts.add(requests, row, pods)

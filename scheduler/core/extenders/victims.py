@@ -37,11 +37,11 @@ def _proved(name: str, answered: Victims, verdict: Verdict, parts: Parts) -> Can
     if (row := cluster.nodes.row_of(name)) is None:
         return None
     named = {victim.uid for victim in answered.pods}
-    victims = sorted((other for other in cluster.load.pods_on(row) if other.uid in named), key=policy.importance)
+    victims = sorted((other for other in cluster.load.pods_on(row) if other.uid in named), key=policy.importance(pod))
     protection = parts.preemption.protection(pod, parts.state.being_evicted)
     wholes = protection.wholes(victims)
     here, rest = victims, {uid: each for whole in wholes for uid, each in whole.items() if each not in victims}
-    victims = sorted([*here, *rest.values()], key=policy.importance)
+    victims = sorted([*here, *rest.values()], key=policy.importance(pod))
     allowed = protection.evictable([victim for victim in victims if policy.may_evict(pod, victim)])
     if not victims or len(allowed) < len(victims) or not policy.allows(pod, victims):
         return None
@@ -52,4 +52,4 @@ def _proved(name: str, answered: Victims, verdict: Verdict, parts: Parts) -> Can
         answered.budgets_violated if isinstance(guard, Budgets) else guard.penalty(victims, guard.costly(victims))
         for guard in protection.guards
     ]
-    return Candidate(name, tuple(victims), (*penalties, *policy.cost(victims)), bool(wholes))
+    return Candidate(name, tuple(victims), (*penalties, *policy.cost(pod, victims)), bool(wholes))

@@ -18,6 +18,7 @@ from predicates.snapshot.changes import NODE_CHANGED, Change
 from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Placement, Refuse, Work
 from scheduler.core.counting import most_that_fit
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
+from scheduler.core.gangs.grouping import GangGrouping
 from scheduler.core.gangs.guard import GangGuard
 from scheduler.core.gangs.membership import Gang, Gangs
 from scheduler.core.gangs.needs import gang_key
@@ -39,6 +40,7 @@ _SILENCE_PER_MEMBER_SECONDS = 0.05  # A new message is a write to every member.
 def add_gangs(parts: Parts) -> None:
     gangs = GangDecisions(parts)
     parts.deciders.append(gangs)
+    parts.grouping = GangGrouping(gangs.gangs, parts.state)
     parts.state.trackers.append(gangs)
     parts.preemption.guards.append(partial(GangGuard, gangs.gangs))
 
@@ -163,8 +165,11 @@ class GangDecisions:
         if gang.existing < size:
             return None, f"{status}."
         pods = [self._queue.entries[uid].pod for uid in gang.members[PENDING]]
+        for shortlist in self._parts.shortlists:
+            pods = shortlist(pods)
         plan = yield from GangTrial(self._parts, random).run(pods, size - gang.started, may_preempt=may_preempt)
-        return plan, f"{status} and {gang.started + plan.fitting} fit. {plan.obstacle}"
+        remark = "" if plan.complete or not pods else self._parts.preemption.policy.remark(pods[0])
+        return plan, f"{status} and {gang.started + plan.fitting} fit. {plan.obstacle}{remark and ' '}{remark}"
 
     def _members_changed(self, gang: Gang) -> None:
         """Check the gang again, and put it first if it is partly bound."""

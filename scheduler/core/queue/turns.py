@@ -44,6 +44,12 @@ class Turns:
         unit = turn.head
         heappush(self._lanes.setdefault(self.order.lane(unit), []), (not unit.urgent, unit.rank, turn.ticket, turn))
 
+    def reorder(self, order: Order) -> None:
+        items = [item for heap in self._lanes.values() for item in heap if item[2] == item[3].ticket]
+        self.order, self._lanes = order, {}
+        for item in items:
+            self.push(item[3])
+
     def pop(self, now: float) -> Turn | None:
         self.was_contest = False
         if not (self.share.clear_at or self._deferred or self.paused):
@@ -68,8 +74,9 @@ class Turns:
         return None
 
     def next_at(self, now: float) -> float | None:
-        if _trimmed(self._lanes):
-            return now
+        while self._lanes:
+            if self._head(next(iter(self._lanes))):
+                return now
         waits = [0.0 if account.work == ATTEMPTS else self.share.wait(account) for account in self._next_deferred()]
         return min((now + max(wait, _SHORTEST_WAIT_SECONDS) if wait else now for wait in waits), default=None)
 
@@ -88,9 +95,17 @@ class Turns:
     def _next_lane(self) -> list[_Item] | None:
         if len(self._lanes) == 1 and (heap := self._lanes.get(None)) and heap[0][2] == heap[0][3].ticket:
             return heap  # Nearly always so, under the default order.
-        if len(lanes := _trimmed(self._lanes)) > 1:
-            return lanes[self.order.pick({lane: each[0][3].head for lane, each in lanes.items()})]
-        return next(iter(lanes.values()), None)
+        return self._lanes.get(self.order.next_lane(self._lanes, self._head))
+
+    def _head(self, lane: Hashable) -> Unit | None:
+        """An empty lane is dropped."""
+        heap = self._lanes.get(lane)
+        while heap and heap[0][2] != heap[0][3].ticket:
+            heappop(heap)
+        if heap:
+            return heap[0][3].head
+        self._lanes.pop(lane, None)
+        return None
 
     def _next_deferred(self) -> Collection[Account]:
         """For each sort of work, the account with the least debt of those that have a turn deferred."""

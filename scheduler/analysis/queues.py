@@ -1,0 +1,74 @@
+"""Each team's guarantee, ceiling, use and waiting work, as plain JSON data."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from scheduler.core.engine import Engine
+from scheduler.core.quotas.feature import Quotas
+
+if TYPE_CHECKING:
+    from scheduler.core.quotas.standings import Standing, Standings, Waiting
+
+Json = dict[str, Any]
+
+
+def standings_of(engine: Engine) -> "Standings | None":
+    """None while there is no ElasticQuota."""
+    return quotas.standings if (quotas := engine.feature(Quotas)) else None
+
+
+def queues_report(engine: Engine, namespace: str | None = None) -> Json:
+    """What `berth queues -o json` prints. With no ElasticQuota, all of it is empty."""
+    if (standings := standings_of(engine)) is None:
+        return {"resources": {}, "queues": [], "problems": []}
+    (totals, guaranteed), teams = standings.totals(), standings.teams()
+    resources = {
+        name: {
+            "allocatable": in_units(name, total),
+            "guaranteed": in_units(name, guaranteed.get(name, 0)),
+            "used": in_units(name, sum(team.used.get(name, 0) for team in teams)),
+        }
+        for name, total in sorted(totals.items())
+    }
+    return {
+        "resources": resources,
+        "queues": [_queue(team) for team in teams if namespace in (None, team.namespace)],
+        "problems": [text for where, text in standings.problems() if namespace is None or where in (None, namespace)],
+    }
+
+
+def in_units(resource: str, amount: int) -> float:
+    """Cores for CPU, and bytes or whole units for the rest."""
+    return amount if resource != "cpu" else amount / 1000 if amount % 1000 else amount // 1000
+
+
+def _queue(team: "Standing") -> Json:
+    quota = team.quota
+    return {
+        "namespace": team.namespace,
+        "quota": quota and quota.name,
+        "weight": float(quota.weight) if quota else 1.0,
+        "minRuntimeSeconds": quota.min_runtime_seconds if quota else 0.0,
+        "min": _amounts(quota.min if quota else {}),
+        "max": _amounts(quota.max if quota else {}),
+        "used": _amounts(team.used),
+        "borrowed": _amounts(team.borrowed),
+        "share": team.share,
+        "problem": team.problem or None,
+        "waiting": [_unit(each) for each in team.waiting],
+    }
+
+
+def _unit(unit: "Waiting") -> Json:
+    return {
+        "kind": "gang" if unit.gang else "pod",
+        "name": unit.gang or unit.pods[0].name,
+        "pods": len(unit.pods),
+        "priority": max(pod.priority for pod in unit.pods),
+        "needs": _amounts(unit.needs),
+        "guaranteed": unit.is_guaranteed,
+    }
+
+
+def _amounts(amounts: Mapping[str, int]) -> dict[str, float]:
+    return {name: in_units(name, amount) for name, amount in sorted(amounts.items())}

@@ -1,0 +1,85 @@
+"""`berth queues`: each team's guarantee, ceiling, use and waiting work."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping
+
+from predicates.model.quantity import format_amount
+from scheduler.analysis.loading import fill
+from scheduler.analysis.queues import Json, queues_report
+from scheduler.cli import flags
+from scheduler.cli.output import Cell, Page, as_json, counted
+from scheduler.cli.policy import add_policy_flags
+from scheduler.cli.state import add_state_flags, check_namespace, load_state
+from scheduler.manifests.expansion import expand
+
+_MOST_WAITING = 5  # For each queue, unless one is asked for.
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_state_flags(parser)
+    scope = parser.add_mutually_exclusive_group().add_argument
+    scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="show only this queue, with all that waits")
+    scope("-A", "--all-namespaces", action="store_true", help="show every queue, which is the default")
+    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default: text")
+    add_policy_flags(parser)
+
+
+def run(args: Namespace) -> None:
+    state = load_state(args)
+    engine = state.engine()
+    fill(engine, expand(state.objects) if state.from_files else state.objects)
+    check_namespace(engine, args.namespace)
+    report = queues_report(engine, args.namespace)
+    if args.output == "json":
+        print(as_json(report))
+    else:
+        _show(Page(), report, None if args.namespace else _MOST_WAITING)
+
+
+def _show(page: Page, report: Json, most_waiting: int | None) -> None:
+    if not any(report.values()):
+        page.line("There is no ElasticQuota that can be read, so pods go by priority and age.")
+    for name, pool in report["resources"].items():
+        used, total, guaranteed = (_amount(name, pool[key]) for key in ("used", "allocatable", "guaranteed"))
+        page.line(f"{name}: {used} of {total} in use, {guaranteed} guaranteed", "bold")
+    for problem in report["problems"]:
+        page.line(f"Warning: {problem}", "red")
+    if report["queues"]:
+        page.line()
+        headers = ("QUEUE", "WEIGHT", "SHARE", "RESOURCE", "MIN", "MAX", "USED", "BORROWED", "WAITING")
+        rows = [row for queue in report["queues"] for row in _use_rows(queue)]
+        page.table(headers, rows, right={1, 2, 4, 5, 6, 7, 8}, indent=0)
+    if rows := [row for queue in report["queues"] for row in _waiting_rows(queue, most_waiting)]:
+        page.line()
+        page.table(("QUEUE", "WAITING, IN ORDER", "PRIORITY", "NEEDS", "GUARANTEED"), rows, right={2}, indent=0)
+
+
+def _use_rows(queue: Json) -> Iterator[list[Cell]]:
+    wanted: dict[str, float] = {}
+    for unit in queue["waiting"]:
+        for name, amount in unit["needs"].items():
+            wanted[name] = wanted.get(name, 0) + amount
+    head = [queue["namespace"], f"{queue['weight']:g}", f"{queue['share']:.1%}"]
+    for name in sorted({*queue["min"], *queue["max"], *queue["used"], *wanted}) or ["-"]:
+        limits = [_amount(name, queue[key][name]) if name in queue[key] else "-" for key in ("min", "max")]
+        use = [_amount(name, amounts.get(name, 0)) for amounts in (queue["used"], queue["borrowed"], wanted)]
+        yield [*head, name, *limits, *use]
+        head = ["", "", ""]
+
+
+def _waiting_rows(queue: Json, most: int | None) -> Iterator[list[Cell]]:
+    shown = queue["waiting"][:most]
+    for index, unit in enumerate(shown):
+        name = f"gang {unit['name']} ({counted(unit['pods'], 'pod')})" if unit["kind"] == "gang" else unit["name"]
+        guaranteed = ("yes", "green") if unit["guaranteed"] else "no"
+        yield ["" if index else queue["namespace"], name, str(unit["priority"]), _needs(unit["needs"]), guaranteed]
+    if rest := len(queue["waiting"]) - len(shown):
+        yield ["", (f"and {rest:,} more", "dim"), "", "", ""]
+
+
+def _needs(amounts: Mapping[str, float]) -> str:
+    return ", ".join(f"{_amount(name, amount)} {name}" for name, amount in amounts.items()) or "-"
+
+
+def _amount(resource: str, units: float) -> str:
+    return format_amount(resource, round(units * 1000) if resource == "cpu" else int(units))

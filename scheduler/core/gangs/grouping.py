@@ -1,0 +1,52 @@
+"""What other features may know of gangs."""
+
+from collections import Counter
+
+from predicates.model.pods import Pod
+from predicates.model.sharing import NONE
+from scheduler.core.gangs.membership import Gang, Gangs
+from scheduler.core.gangs.needs import Needs, task_of
+from scheduler.core.grouping import Grouping, Job
+from scheduler.core.state import PENDING, PLACED, ClusterState
+
+
+class GangGrouping(Grouping):
+    def __init__(self, gangs: Gangs, state: ClusterState) -> None:
+        self._gangs, self._cluster, self._entries = gangs, state.cluster, state.queue.entries
+
+    def job_of(self, pod: Pod) -> Job | None:
+        if (gang := self._gangs.of(pod.uid)) is None:
+            return None
+        if isinstance(needs := gang.needs(self._cluster), Needs):
+            return Job(gang.key, gang.key.name, needs.goes_whole, needs.group.resources)
+        return Job(gang.key, gang.key.name, False, NONE)
+
+    def unit_of(self, pod: Pod) -> list[Pod]:
+        gang = self._gangs.of(pod.uid)
+        if gang is None or pod.uid not in gang.members[PENDING]:
+            return [pod]
+        if isinstance(needs := gang.needs(self._cluster), Needs) and _has_started(gang, needs):
+            return [pod]
+        return [self._entries[uid].pod for uid in gang.members[PENDING]]
+
+    def essential(self, pods: list[Pod]) -> list[Pod]:
+        """Those for which room is held come first, then the highest priority, and then the oldest."""
+        gang = self._gangs.of(pods[0].uid)
+        if gang is None or not isinstance(needs := gang.needs(self._cluster), Needs):
+            return pods
+        node_of, present, chosen = self._cluster.nominees.node_of, _started(gang), dict[str, Pod]()
+        ranked = sorted(pods, key=lambda pod: (not node_of(pod.uid), -pod.priority, pod.created or 0))
+        for pod in ranked:
+            if present[task := task_of(pod)] < needs.tasks.get(task, 0):
+                present[task] += 1
+                chosen[pod.uid] = pod
+        rest = [pod for pod in ranked if pod.uid not in chosen]
+        return [*chosen.values(), *rest[: max(0, needs.size - present.total())]]
+
+
+def _has_started(gang: Gang, needs: Needs) -> bool:
+    return gang.started >= needs.size and (not needs.tasks or needs.are_met_by(_started(gang)))
+
+
+def _started(gang: Gang) -> Counter[str]:
+    return Counter(gang.members[PLACED].values()) + gang.succeeded()

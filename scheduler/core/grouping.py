@@ -1,0 +1,28 @@
+"""Which pods belong together, for the features that must know without knowing gangs."""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from predicates.model.pods import Pod
+
+
+class Job(NamedTuple):
+    key: Hashable
+    name: str
+    goes_whole: bool  # Whether it is evicted all together, once its extras have gone.
+    resources: Mapping[str, int]  # What it needs in all, with the pods that it has yet to create.
+
+
+class Grouping:
+    """By default every pod is alone."""
+
+    def job_of(self, pod: Pod) -> Job | None:
+        return None
+
+    def unit_of(self, pod: Pod) -> list[Pod]:
+        """The pending pods that are decided with this one, and itself."""
+        return [pod]
+
+    def essential(self, pods: list[Pod]) -> list[Pod]:
+        """As few of a unit's pods as it can start with."""
+        return pods

@@ -1,0 +1,101 @@
+"""A team at its limit makes way for a unit of higher priority, although the nodes may have room to spare."""
+
+from collections.abc import Callable, Iterable
+from random import Random
+
+from predicates.model.pods import Pod
+from scheduler.core.actions import Bind, Evict, Refuse, Work, in_one_go
+from scheduler.core.findings import Candidate
+from scheduler.core.parts import Decider, Parts, Plans, Room
+from scheduler.core.quotas.ledger import Ledger
+from scheduler.core.quotas.tally import Amounts
+from scheduler.core.quotas.teams import RUNNING, Request
+
+
+def make_way(
+    parts: Parts,
+    ledger: Ledger,
+    pods: list[Pod],
+    request: Request,
+    lacking: Callable[[Amounts], Amounts],
+    decider: Decider,
+) -> Work[Room]:
+    """Find nodes first, since their victims free quota too. Nobody goes unless the whole unit then fits."""
+
+    def lacking_without(victims: Iterable[Pod]) -> Amounts:
+        gone = [holder for pod in victims if (holder := request.team.holders[pod.uid]).standing == RUNNING]
+        return lacking(request.team.claimed.after(request.charges, [c for holder in gone for c in holder.charges]))
+
+    nodes, evictions = yield from in_one_go(_nodes_for(pods, decider))
+    if len(nodes) < len(pods):
+        return Room()
+    earlier = [pod for eviction in evictions for pod in eviction.victims if pod.uid in request.team.holders]
+    found = yield from _further_victims(parts, ledger, pods[0], earlier, lacking_without)
+    if found is None:
+        return Room()
+    if found.victims:
+        evictions.append(parts.preemption.eviction(pods[0], found))
+    with parts.trial() as trial:
+        trial.evict([pod for eviction in evictions for pod in eviction.victims])
+        for pod in pods:
+            verdict, row = parts.judge(pod), parts.state.cluster.nodes.row_of(nodes[pod.uid])
+            if row is None or verdict.refusal_at(row):
+                return Room()
+            trial.place(verdict, row)
+            yield None
+    return Room(nodes, tuple(evictions))
+
+
+def _nodes_for(pods: list[Pod], decider: Decider) -> Work[tuple[dict[str, str], list[Evict]]]:
+    nodes, evictions, random, plans = dict[str, str](), list[Evict](), Random(0), Plans()
+    for pod in pods:
+        first, *others = (yield from decider.dry_run(pod, random, plans)).actions
+        evictions = [each for each in others if isinstance(each, Evict)]  # The whole unit's, each time.
+        if isinstance(first, Bind):
+            nodes[pod.uid] = first.placements[0].node_name
+        elif isinstance(first, Refuse) and first.nominated_node:
+            nodes[pod.uid] = first.nominated_node
+    return nodes, evictions
+
+
+def _further_victims(
+    parts: Parts, ledger: Ledger, claimant: Pod, earlier: list[Pod], lacking_without: Callable[[Iterable[Pod]], Amounts]
+) -> Work[Candidate | None]:
+    preemption, cluster = parts.preemption, parts.state.cluster
+    importance = preemption.policy.importance(claimant)
+    protection = preemption.protection(claimant, parts.state.being_evicted)
+    holders = ledger.team(claimant.namespace).holders
+    running = [
+        cluster.placed[uid] for uid, each in holders.items() if each.standing == RUNNING and uid in cluster.placed
+    ]
+    lower = sorted((pod for pod in running if pod.priority < claimant.priority), key=importance)
+    costly = set[str]().union(*(guard.costly(lower) for guard in protection.guards))
+
+    def with_wholes(pods: list[Pod]) -> dict[str, Pod]:
+        victims = {pod.uid: pod for pod in (*earlier, *pods)}
+        for whole in protection.wholes(list(victims.values())):
+            victims.update(whole)
+        return victims
+
+    chosen: list[Pod] = []
+    victims = with_wholes(chosen)
+    lacks = lacking_without(victims.values())
+    lower.sort(key=lambda each: each.uid not in costly)
+    for pod in reversed(lower):
+        if not lacks:
+            break
+        if pod.uid not in victims and not lacks.keys().isdisjoint(holders[pod.uid].held):
+            more = with_wholes([*chosen, pod])
+            if preemption.are_lawful(claimant, sorted(more.values(), key=importance)):
+                chosen, victims, lacks = [*chosen, pod], more, lacking_without(more.values())
+            yield None
+    if lacks:
+        return None
+    for pod in reversed(chosen[:-1]):  # A large victim may have made smaller ones needless.
+        fewer = [each for each in chosen if each is not pod]
+        if not lacking_without((remaining := with_wholes(fewer)).values()):
+            chosen, victims = fewer, remaining
+        yield None
+    taken = {pod.uid for pod in earlier}
+    further = sorted((pod for uid, pod in victims.items() if uid not in taken), key=importance)
+    return Candidate("", tuple(further), (), is_whole=bool(protection.wholes(further)))

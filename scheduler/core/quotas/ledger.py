@@ -1,0 +1,262 @@
+"""What each team holds. It follows real changes only, so a trial on the snapshot does not move it.
+
+Changes to quotas, classes and nodes are only noted, since they come in bursts. Call `refresh` before reading.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from heapq import heapify, heappop, heappush
+
+from predicates.kinds import DEVICE_CLAIM, ELASTIC_QUOTA, Kind
+from predicates.model.pods import Pod
+from predicates.model.sharing import NONE, FrozenMap
+from predicates.snapshot.changes import POD_CHANGED
+from predicates.snapshot.stores import Key
+from scheduler.core.actions import Placement
+from scheduler.core.parts import Parts
+from scheduler.core.quotas.prices import Prices
+from scheduler.core.quotas.tally import Amounts, Charge, Tally
+from scheduler.core.quotas.teams import LEAVING, NOMINATED, RUNNING, Holder, Request, Team
+from scheduler.core.state import PLACED
+
+
+class Ledger:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._state, self._cluster = parts, parts.state, parts.state.cluster
+        self.store = self._cluster.workloads.elastic_quotas
+        self.teams: dict[str, Team] = {}
+        self.holders: dict[str, Holder] = {}
+        self.members: dict[Hashable, dict[str, Holder]] = {}  # The running pods of each job.
+        self.prices = Prices(self._cluster, frozenset(), parts.pool)
+        self.totals: Amounts = NONE
+        self.guaranteed: Counter[str] = Counter()  # The sum of the minimums.
+        self.version = 0  # It moves with every change here.
+        self.rules_version = 0  # It moves when a quota or a device class changes.
+        self.departures = 0
+        self.moved: set[str] = set()  # The teams whose shares may have changed, until the order clears it.
+        self.stopped_at = math.inf  # No pod grows older after this.
+        self._is_stale, self._classes_version = True, -1
+        self._changed_quotas = set(map(str, self.store.groups))
+        self._dependants: dict[Key, set[str]] = {}  # The holders that each claim or PodGroup is charged to.
+        self._young: list[tuple[float, str]] = []
+        self._borrowers: dict[str, tuple[float, Team]] = {}
+        self._unranked: set[str] = set()
+        self._ranking: list[tuple[float, Team]] = []
+        for pod in self._cluster.placed.values():
+            self.put(pod, PLACED)
+        for pod in self._cluster.nominees:
+            self.restate(pod.uid)
+
+    def team(self, namespace: str) -> Team:
+        """A team with neither a quota nor a pod is not kept."""
+        return self.teams.get(namespace) or Team(namespace)
+
+    def request(self, pods: list[Pod]) -> Request:
+        team, new, resources = self.team(pods[0].namespace), list[Charge](), set[str]()
+        for pod in pods:
+            holder = self.holders.get(pod.uid)
+            charges = holder.charges if holder else self.prices.charges(pod, self._parts.grouping.job_of(pod))
+            new += () if holder else charges
+            for charge in charges:
+                resources.update(charge.amounts, charge.floor)
+        return Request(team, new, resources, team.claimed.after(new))
+
+    def share_with(self, request: Request) -> float:
+        return 0.0 if request.is_guaranteed else request.team.share(request.after, self.totals)
+
+    def borrowers(self) -> list[tuple[float, Team]]:
+        """The teams that run more than their guarantees, with their shares, the highest first."""
+        if self._unranked:
+            for name in self._unranked:
+                self._borrowers.pop(name, None)
+                if (team := self.teams.get(name)) and (share := team.share(team.running.amounts, self.totals)):
+                    self._borrowers[name] = share, team
+            self._unranked.clear()
+            self._ranking = sorted(self._borrowers.values(), key=lambda each: -each[0])
+        return self._ranking
+
+    def age(self) -> None:
+        """Let the pods that have had their minimum run time be reclaimed, and have waiting pods told of the next."""
+        now = min(self._cluster.now, self.stopped_at)
+        while self._young and self._young[0][0] <= now:
+            if (holder := self.holders.get(heappop(self._young)[1])) and self._safe_until(holder) <= now:
+                holder.is_young = False
+                self._worth_changed(holder)
+        if self._young and self._young[0][0] <= self.stopped_at:
+            self._state.changes_due = min(self._state.changes_due, self._young[0][0])
+
+    # What the engine's state tells it.
+
+    def put(self, pod: Pod, standing: str) -> None:
+        if standing == PLACED:
+            self._hold(pod, LEAVING if pod.terminating or pod.uid in self._state.being_evicted else RUNNING)
+        elif (holder := self.holders.get(pod.uid)) and holder.standing != NOMINATED:
+            self.remove(pod.uid)
+
+    def remove(self, uid: str) -> None:
+        if holder := self.holders.get(uid):
+            self.departures += 1
+            self._leave(holder)
+
+    def uids(self) -> Iterable[str]:
+        return ()  # The state knows of them all.
+
+    def released(self, placement: Placement) -> None:
+        pass
+
+    def restate(self, uid: str) -> None:
+        """The pod's nomination has changed, or whether it is being evicted."""
+        if pod := self._cluster.placed.get(uid):
+            self.put(pod, PLACED)
+            self._worth_changed(self.holders[uid])
+        elif self._cluster.nominees.node_of(uid) and (entry := self._state.queue.entries.get(uid)):
+            self._hold(entry.pod, NOMINATED)
+        else:
+            self.remove(uid)
+
+    def note(self, kind: Kind, key: Key) -> None:
+        """An object other than a pod has changed."""
+        self._is_stale = True
+        if kind is ELASTIC_QUOTA:
+            self._changed_quotas.add(key[0])
+        elif kind is DEVICE_CLAIM or kind.kind == "PodGroup":
+            self._recharge([self.holders[uid] for uid in self._dependants.get(key, ())])
+
+    def refresh(self) -> None:
+        if not self._is_stale:
+            return
+        self._is_stale, classes = False, self._cluster.devices.classes
+        if self._changed_quotas or classes.version != self._classes_version:
+            changed = [self.teams.setdefault(name, Team(name)) for name in self._changed_quotas]
+            self._changed_quotas.clear()
+            changed = [team for team in changed if self._take_quota(team)]
+            if changed or classes.version != self._classes_version:
+                self._reprice(changed)
+        if (totals := self.prices.totals()) != self.totals:
+            self.totals = totals
+            for team in list(self.teams.values()):
+                self._moved(team)
+
+    def _take_quota(self, team: Team) -> bool:
+        before = team.quota, team.problem
+        team.take_quota(self.store.group(team.name))
+        self._moved(team)
+        return before != (team.quota, team.problem)
+
+    def _reprice(self, changed: list[Team]) -> None:
+        self.rules_version += 1
+        self.guaranteed = Counter()
+        for team in self.teams.values():
+            self.guaranteed.update(team.min)
+        governed = frozenset(self.guaranteed).union(*(team.max for team in self.teams.values()))
+        if (governed, self._cluster.devices.classes.version) != (self.prices.governed, self._classes_version):
+            self._classes_version = self._cluster.devices.classes.version
+            self.prices, changed = Prices(self._cluster, governed, self._parts.pool), list(self.teams.values())
+        self._recharge([holder for team in changed for holder in team.holders.values()])
+        for team in changed:
+            for tally in (team.used, team.claimed, team.running):
+                tally.amounts = {name: amount for name, amount in tally.amounts.items() if name in governed}
+
+    def _hold(self, pod: Pod, standing: str) -> None:
+        old = self.holders.get(pod.uid)
+        if old and old.standing == standing and _charged_alike(old.pod, pod):
+            old.pod = pod
+            return
+        was_bound = old is not None and old.standing != NOMINATED
+        holder = Holder(pod, standing, old.since if old and was_bound else pod.started or self._cluster.now)
+        if old:
+            self._leave(old)
+        team = self._enter(holder)
+        if standing == RUNNING and not was_bound and (old or self._began_to_borrow(team, holder)):
+            self._state.changes |= POD_CHANGED  # It may be a victim, or have made others so.
+
+    def _began_to_borrow(self, team: Team, holder: Holder) -> bool:
+        running = team.running.amounts
+        return any(
+            running[name] - amount <= team.min.get(name, 0) < running[name] for name, amount in holder.held.items()
+        )
+
+    def _recharge(self, holders: list[Holder]) -> None:
+        for holder in holders:
+            self._leave(holder)
+        for holder in holders:
+            self._enter(holder)
+
+    def _enter(self, holder: Holder) -> Team:
+        pod = holder.pod
+        team = self.teams.get(pod.namespace) or self.teams.setdefault(pod.namespace, Team(pod.namespace))
+        job = holder.job = self._parts.grouping.job_of(pod)
+        holder.charges = self.prices.charges(pod, job)
+        holder.actual = self.prices.charges(pod, None) if job and job.resources else holder.charges
+        holder.held = _sum(holder.actual)
+        self.holders[pod.uid] = team.holders[pod.uid] = holder
+        team.count(holder, 1)
+        if job or pod.device_claims:
+            for key in _depends_on(holder):
+                self._dependants.setdefault(key, set()).add(pod.uid)
+            if job and holder.standing == RUNNING:
+                self.members.setdefault(job.key, {})[pod.uid] = holder
+        holder.is_young = bool(team.quota and team.quota.min_runtime_seconds and holder.standing == RUNNING)
+        if holder.is_young:
+            self._watch_age(holder)
+        self._moved(team)
+        return team
+
+    def _leave(self, holder: Holder) -> None:
+        uid, team = holder.pod.uid, self.teams[holder.pod.namespace]
+        del self.holders[uid], team.holders[uid]
+        team.count(holder, -1)
+        if holder.job or holder.pod.device_claims:
+            for key in _depends_on(holder):
+                self._dependants[key].remove(uid)
+                if not self._dependants[key]:
+                    del self._dependants[key]
+            if holder.job and holder.standing == RUNNING:
+                del self.members[holder.job.key][uid]
+                if not self.members[holder.job.key]:
+                    del self.members[holder.job.key]
+        self._moved(team)
+
+    def _moved(self, team: Team) -> None:
+        self.version += 1
+        self.moved.add(team.name)
+        self._unranked.add(team.name)
+        if not (team.quota or team.holders):
+            self.teams.pop(team.name, None)
+
+    def _safe_until(self, holder: Holder) -> float:
+        quota = self.teams[holder.pod.namespace].quota
+        return holder.since + (quota.min_runtime_seconds if quota else 0.0)
+
+    def _watch_age(self, holder: Holder) -> None:
+        if (until := self._safe_until(holder)) <= min(self._cluster.now, self.stopped_at):
+            holder.is_young = False
+        elif len(self._young) < 2 * len(self.holders) + 256:
+            heappush(self._young, (until, holder.pod.uid))
+        else:  # Only a search for victims pops the heap.
+            self._young = [(self._safe_until(each), uid) for uid, each in self.holders.items() if each.is_young]
+            heapify(self._young)
+
+    def _worth_changed(self, holder: Holder) -> None:
+        """What is remembered of a node's victims lasts until its row changes."""
+        self.version += 1
+        if pod := self._cluster.placed.get(holder.pod.uid):
+            self._cluster.versions.bump(POD_CHANGED, self._cluster.nodes.row_of(pod.node_name))
+
+
+def _charged_alike(old: Pod, new: Pod) -> bool:
+    return (old.template, old.device_claims, old.labels, old.annotations) == (
+        (new.template, new.device_claims, new.labels, new.annotations)
+    )
+
+
+def _depends_on(holder: Holder) -> set[Key]:
+    names = [use.name for use in holder.pod.device_claims] + ([holder.job.name] if holder.job else [])
+    return {(holder.pod.namespace, name) for name in names}
+
+
+def _sum(charges: tuple[Charge, ...]) -> FrozenMap[int]:
+    if len(charges) == 1 and charges[0].key is None:
+        return charges[0].amounts
+    return FrozenMap(Tally().after(charges)) if charges else NONE

@@ -1,0 +1,108 @@
+"""What one unit may take from other teams, and whether a set of victims stays within that."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+from predicates.model.pods import Pod
+from scheduler.core.quotas.ledger import Ledger
+from scheduler.core.quotas.tally import Amounts, add
+from scheduler.core.quotas.teams import RUNNING, Holder, Request, Team
+
+
+class Lender(NamedTuple):
+    share: float
+    resources: frozenset[str]  # Those of the unit's that it runs more of than its guarantee.
+
+
+class Rights:
+    """True for as long as the ledger does not change."""
+
+    def __init__(self, ledger: Ledger, request: Request, *, may_reclaim: bool) -> None:
+        self._ledger, self.request, self.team = ledger, request, request.team
+        self.is_guaranteed, self.share = request.is_guaranteed, ledger.share_with(request)
+        self.lenders: dict[str, Lender] = {}
+        wanted = [name for name in request.resources if name in self.team.min or not self.is_guaranteed]
+        for share, other in ledger.borrowers() if may_reclaim and wanted else ():
+            if share <= self.share:
+                break
+            if not self.is_home(other):
+                running = other.running.amounts
+                resources = frozenset([name for name in wanted if running.get(name, 0) > other.min.get(name, 0)])
+                if resources and any(self._could_spare(other, resources, held) for held in other.shapes):
+                    self.lenders[other.name] = Lender(share, resources)
+
+    def is_home(self, team: Team) -> bool:
+        """Whether priority, and not quota, decides between the unit and that team's pods."""
+        return team.name == self.team.name or not (team.quota or self.team.quota)
+
+    def allow(self, victims: Iterable[Pod], *, in_part: bool = False) -> bool:
+        """With `in_part`, the other members of a victim's gang may yet be added."""
+        by_team: dict[str, list[Holder]] = {}
+        for pod in victims:
+            holder = self._ledger.holders.get(pod.uid)
+            if holder and holder.standing == RUNNING and not self.is_home(self._ledger.teams[pod.namespace]):
+                by_team.setdefault(pod.namespace, []).append(holder)
+        return all(
+            name in self.lenders and self._may_lose(self._ledger.teams[name], self._evictions(holders, in_part))
+            for name, holders in by_team.items()
+        )
+
+    def _could_spare(self, team: Team, resources: frozenset[str], held: Amounts) -> bool:
+        if resources.isdisjoint(held):
+            return False
+        add(left := team.running.amounts.copy(), held, -1)
+        return self.is_guaranteed or self.share <= team.share(left, self._ledger.totals)
+
+    def _evictions(self, holders: list[Holder], in_part: bool) -> list[Amounts]:
+        """What each eviction takes. A gang that goes whole is one eviction."""
+        taken: list[Amounts] = []
+        by_job: dict[Hashable, list[Holder]] = {}
+        for holder in holders:
+            if holder.job and holder.job.goes_whole:
+                by_job.setdefault(holder.job.key, []).append(holder)
+            else:
+                taken.append(holder.held)
+        for key, some in by_job.items():
+            everyone = self._ledger.members[key].values()
+            if len(some) == len(everyone) or in_part:
+                # A launcher holds no GPU, and goes only with the rest.
+                taken.append(_held_by(some) or _held_by(everyone))
+            else:
+                taken += [holder.held for holder in some]
+        return taken
+
+    def _may_lose(self, team: Team, evictions: list[Amounts]) -> bool:
+        """Whether there is an order in which the team is above its guarantee just before each eviction.
+
+        Going back from the end, any eviction that may come last will do, since that only helps the ones before it.
+        """
+        left, resources = team.running.amounts.copy(), self.lenders[team.name].resources
+        for held in evictions:
+            add(left, held, -1)
+        if not self.is_guaranteed and self.share > team.share(left, self._ledger.totals):
+            return False
+        while evictions:
+            earlier = []
+            for held in evictions:
+                add(before := left.copy(), held)
+                if _is_borrowed(team, held, before, resources):
+                    left = before
+                else:
+                    earlier.append(held)
+            if len(earlier) == len(evictions):
+                return False
+            evictions = earlier
+        return True
+
+
+def _is_borrowed(team: Team, held: Amounts, running: Mapping[str, int], resources: frozenset[str]) -> bool:
+    """A victim that its own guarantee covers would reclaim in its turn, for another resource, and so on for ever."""
+    is_above = any(running[name] > team.min.get(name, 0) for name in held if name in resources)
+    return is_above and not team.covers(held, running)
+
+
+def _held_by(holders: Collection[Holder]) -> Amounts:
+    total: dict[str, int] = {}
+    for holder in holders:
+        add(total, holder.held)
+    return total

@@ -1,0 +1,102 @@
+"""How each team stands, as plain values for reports, metrics and the quotas' status."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from predicates.model.elastic_quotas import ElasticQuota
+from predicates.model.pods import Pod
+from scheduler.core.parts import Parts
+from scheduler.core.queue.units import Unit
+from scheduler.core.quotas import messages
+from scheduler.core.quotas.admission import Limits
+from scheduler.core.quotas.ledger import Ledger
+from scheduler.core.quotas.tally import Amounts, Charge, Tally, add
+from scheduler.core.quotas.teams import Team
+
+
+@frozen
+class Waiting:
+    pods: tuple[Pod, ...]
+    gang: str | None
+    needs: Amounts
+    is_guaranteed: bool  # Along with the guaranteed units before it.
+
+
+@frozen
+class Standing:
+    namespace: str
+    quota: ElasticQuota | None
+    problem: str
+    used: Amounts
+    borrowed: Amounts
+    share: float
+    waiting: tuple[Waiting, ...]  # In order.
+
+    @property
+    def unmet(self) -> Amounts:
+        """What waits although the guarantee covers it."""
+        total: dict[str, int] = {}
+        for unit in self.waiting:
+            add(total, unit.needs, unit.is_guaranteed)
+        return total
+
+
+class Standings:
+    """Nothing here reads the snapshot's pods, so it may be asked in the middle of a trial."""
+
+    def __init__(self, parts: Parts, ledger: Ledger, limits: Limits) -> None:
+        self._parts, self._ledger, self._limits = parts, ledger, limits
+
+    def totals(self) -> tuple[Amounts, Amounts]:
+        """What the pool has of each governed resource, and what the guarantees add up to."""
+        self._ledger.refresh()
+        return self._ledger.totals, self._ledger.guaranteed
+
+    def problems(self) -> list[tuple[str | None, str]]:
+        self._ledger.refresh()
+        return list(messages.problems(self._ledger))
+
+    def used(self, namespace: str) -> Amounts:
+        self._ledger.refresh()
+        return self._ledger.team(namespace).used.amounts
+
+    def stop_ageing(self, now: float) -> None:
+        """For a simulation, whose clock jumps: a pod that is young now stays so."""
+        self._ledger.stopped_at = now
+
+    def teams(self) -> list[Standing]:
+        """Those with a quota, or that have or want a governed resource. Whoever has the next turn comes first."""
+        ledger, units = self._ledger, defaultdict[str, list[Unit]](list)
+        ledger.refresh()
+        for unit in sorted(self._parts.state.queue.units.values(), key=lambda each: (not each.urgent, each.rank)):
+            units[unit.first.pod.namespace].append(unit)
+        found = [self._standing(ledger.team(name), units.get(name, [])) for name in ledger.teams.keys() | units.keys()]
+
+        def turn(team: Standing) -> tuple[object, ...]:
+            if not team.waiting:
+                return True, team.namespace
+            first = units[team.namespace][0]
+            return False, not first.urgent, ledger.share_with(self._limits.starting(first.first.pod)[1]), first.rank
+
+        return sorted((t for t in found if t.quota or t.used or any(each.needs for each in t.waiting)), key=turn)
+
+    def _standing(self, team: Team, units: list[Unit]) -> Standing:
+        used = {name: amount for name, amount in team.used.amounts.items() if amount}
+        share, waiting = team.share(used, self._ledger.totals), tuple(self._waiting(team, units))
+        return Standing(team.name, team.quota, team.problem, used, team.borrowed(used), share, waiting)
+
+    def _waiting(self, team: Team, units: list[Unit]) -> Iterator[Waiting]:
+        ahead: dict[str, int] = {}
+        for unit in units:
+            pods, request = self._limits.starting(first := unit.first.pod)
+            job_of = self._parts.grouping.job_of
+            charges: list[Charge] = [c for pod in pods for c in self._ledger.prices.charges(pod, job_of(pod))]
+            add(after := dict(request.after), ahead)
+            if is_guaranteed := team.covers(request.resources, after):
+                add(ahead, request.after)
+                add(ahead, team.claimed.amounts, -1)
+            job = job_of(first) if unit.key != first.uid else None
+            needs = Tally().after(charges if job else self._ledger.prices.charges(first, None))
+            yield Waiting(tuple(unit.pods), job.name if job else None, needs, is_guaranteed)

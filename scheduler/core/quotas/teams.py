@@ -1,0 +1,104 @@
+"""One namespace's quota and use, and the two measures that the order and reclaim have in common."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from attrs import define, field
+
+from predicates.model.elastic_quotas import ElasticQuota
+from predicates.model.pods import Pod
+from predicates.model.sharing import NONE, FrozenMap
+from scheduler.core.grouping import Job
+from scheduler.core.quotas.tally import Amounts, Charge, Tally
+
+NOMINATED, RUNNING, LEAVING = "nominated", "running", "leaving"
+
+
+@define(eq=False)
+class Holder:
+    """A pod that counts against its namespace's quota."""
+
+    pod: Pod
+    standing: str
+    since: float  # When it was bound.
+    job: Job | None = None
+    charges: tuple[Charge, ...] = ()
+    actual: tuple[Charge, ...] = ()  # The same, without what is promised to its gang.
+    held: FrozenMap[int] = NONE  # The sum of those.
+    is_young: bool = False
+
+
+class Request(NamedTuple):
+    """What a unit asks of its team."""
+
+    team: "Team"
+    charges: list[Charge]  # Of its pods that do not count yet.
+    resources: Collection[str]  # The governed ones that any of its pods needs.
+    after: Amounts  # What the team would have with it, once the pods that are leaving have gone.
+
+    @property
+    def is_guaranteed(self) -> bool:
+        return self.team.covers(self.resources, self.after)
+
+
+@define(eq=False)
+class Team:
+    name: str
+    quota: ElasticQuota | None = None
+    problem: str = ""  # Why its pods must wait, whatever they ask for.
+    min: Amounts = NONE
+    max: Amounts = NONE
+    weight: tuple[int, int] = (1, 1)  # As a fraction.
+    holders: dict[str, Holder] = field(factory=dict)
+    used: Tally = field(factory=Tally)  # By every holder. It must stay within `max`.
+    claimed: Tally = field(factory=Tally)  # By those that are not leaving. It decides what more the team may have.
+    # By those that run. It decides what the team may lose, since room that is only promised cannot be taken back.
+    running: Tally = field(factory=Tally)
+    priorities: Counter[int] = field(factory=Counter)  # Of the pods that run.
+    shapes: Counter[FrozenMap[int]] = field(factory=Counter)  # What each of those holds.
+
+    def take_quota(self, quotas: Iterable[ElasticQuota]) -> None:
+        """Of several, the oldest goes on protecting the pods that run."""
+        by_age = sorted(quotas, key=lambda each: (each.created, each.name))
+        first = by_age[0] if by_age else None
+        self.quota, self.problem = first, ""
+        self.min, self.max = (first.min, first.max) if first else (NONE, NONE)
+        self.weight = first.weight.as_integer_ratio() if first else (1, 1)
+        if len(by_age) > 1:
+            names = ", ".join(each.name for each in by_age[:5])
+            self.problem = f"namespace {self.name} has {len(by_age)} ElasticQuotas ({names}), but may have only one"
+        elif first and first.problem:
+            self.problem = f"ElasticQuota {self.name}/{first.name} is invalid: {first.problem}"
+
+    def share(self, amounts: Amounts, totals: Amounts) -> float:
+        """The largest borrowed fraction of the pool, over the weight. One division, so equal shares compare equal."""
+        share, (over, under) = 0.0, self.weight
+        for name, amount in amounts.items():
+            if (borrowed := amount - self.min.get(name, 0)) > 0:
+                share = max(share, borrowed * under / ((totals[name] or 1) * over))
+        return share
+
+    def covers(self, resources: Iterable[str], amounts: Amounts) -> bool:
+        """Whether its guarantee names some of these resources, and these amounts are within it for all that it names.
+
+        So another team's quota for CPU does not void a guarantee of GPUs.
+        """
+        named = [name for name in resources if name in self.min]
+        return bool(named) and all(amounts.get(name, 0) <= self.min[name] for name in named)
+
+    def borrowed(self, amounts: Amounts) -> dict[str, int]:
+        return {name: over for name, amount in amounts.items() if (over := amount - self.min.get(name, 0)) > 0}
+
+    def count(self, holder: Holder, step: int) -> None:
+        self.used.add(holder.charges, step)
+        if holder.standing != LEAVING:
+            self.claimed.add(holder.charges, step)
+        if holder.standing == RUNNING:
+            self.running.add(holder.actual, step)
+            self.priorities[holder.pod.priority] += step
+            self.shapes[holder.held] += step
+            if not self.priorities[holder.pod.priority]:
+                del self.priorities[holder.pod.priority]
+            if not self.shapes[holder.held]:
+                del self.shapes[holder.held]

@@ -1,0 +1,106 @@
+"""Tell administrators how the queues stand: in each ElasticQuota's status, in events, and in metrics."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from predicates.model.elastic_quotas import ElasticQuota
+from predicates.model.quantity import exact_quantity
+from scheduler.analysis.queues import in_units, standings_of
+from scheduler.core.engine import Engine
+from scheduler.kube.access import Need
+from scheduler.kube.client import MERGE_PATCH, Client
+from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.events import Event, EventSink, Subject
+from scheduler.kube.resources import ELASTIC_QUOTA
+
+log = logging.getLogger(__name__)
+
+NEEDS = (Need("patch", ELASTIC_QUOTA, "status"),)  # Berth schedules without it.
+
+_PERIOD_SECONDS = 3.0
+_AFTER_FAILURE_SECONDS = 60.0
+_WRITE_SECONDS = 10.0
+_CONCURRENT = 4
+
+_AMOUNTS = {
+    "min": "A queue's guarantee.",
+    "max": "A queue's ceiling.",
+    "used": "What a queue's bound, assumed and nominated pods are charged.",
+    "borrowed": "What a queue uses beyond its guarantee.",
+    "unmet": "What waits although the queue's guarantee covers it.",
+}
+
+
+class QuotaStatus:
+    """A quota gets at most one write in each period, however many pods come and go."""
+
+    def __init__(self, engine: Engine, client: Client, events: EventSink) -> None:
+        self._engine, self._client, self._events = engine, client, events
+        self._store = engine.cluster.workloads.elastic_quotas
+        self._problems: set[tuple[str | None, str]] = set()
+        self._resting: dict[str, float] = {}  # Until when, by UID, after a write that failed.
+        self._slots = asyncio.Semaphore(_CONCURRENT)
+
+    async def run(self) -> None:
+        while True:
+            standings, now = standings_of(self._engine), asyncio.get_running_loop().time()
+            self._tell(set(standings.problems() if standings else ()))
+            self._resting = {uid: until for uid, until in self._resting.items() if until > now}
+            if standings and not self._store.problem:
+                async with asyncio.TaskGroup() as writes:
+                    for quota in self._store.items.values():
+                        amounts = standings.used(quota.namespace)
+                        used = {name: amounts.get(name, 0) for name in (*quota.min, *quota.max)}
+                        if used != quota.used and quota.uid not in self._resting:
+                            writes.create_task(self._write(quota, used), name="quota status")
+            await asyncio.sleep(_PERIOD_SECONDS)
+
+    def _tell(self, problems: set[tuple[str | None, str]]) -> None:
+        for namespace, text in problems - self._problems:
+            log.warning("Queues: %s", text)
+            for quota in self._store.group(namespace):
+                subject = Subject(ELASTIC_QUOTA.api_version, ELASTIC_QUOTA.kind, quota.namespace, quota.name, quota.uid)
+                controller = next(iter(self._engine.profiles))
+                self._events.emit(Event(subject, "Warning", "InvalidQuota", "Scheduling", text, controller))
+        self._problems = problems
+
+    async def _write(self, quota: ElasticQuota, used: dict[str, int]) -> None:
+        amounts = dict.fromkeys(quota.used) | {name: exact_quantity(name, amount) for name, amount in used.items()}
+        patch = {"metadata": {"uid": quota.uid}, "status": {"used": amounts}}
+        path = ELASTIC_QUOTA.path(quota.namespace, quota.name, "status")
+        try:
+            async with self._slots, asyncio.timeout(_WRITE_SECONDS):
+                await self._client.write("PATCH", path, patch, content_type=MERGE_PATCH)
+        except (ApiError, Unreachable, OutcomeUnknown, TimeoutError) as error:
+            log.warning("Cannot write the status of ElasticQuota %s/%s: %s", quota.namespace, quota.name, error)
+            self._resting[quota.uid] = asyncio.get_running_loop().time() + _AFTER_FAILURE_SECONDS
+
+
+class QueueMetrics(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        standings, by_resource = standings_of(self._engine), ["namespace", "resource"]
+        amounts = {
+            key: GaugeMetricFamily(f"berth_queue_{key}", text, labels=by_resource) for key, text in _AMOUNTS.items()
+        }
+        share = GaugeMetricFamily("berth_queue_share", "A queue's borrowed share of the pool.", labels=["namespace"])
+        waiting = GaugeMetricFamily("berth_queue_waiting_pods", "A queue's pending pods.", labels=["namespace"])
+        for team in standings.teams() if standings else ():
+            least, most = (team.quota.min, team.quota.max) if team.quota else ({}, {})
+            zeros = dict.fromkeys([*least, *most, *team.used], 0)
+            measured = {"used": team.used, "borrowed": team.borrowed, "unmet": team.unmet}
+            for key, values in ({"min": least, "max": most} | {k: {**zeros, **v} for k, v in measured.items()}).items():
+                for name, amount in values.items():
+                    amounts[key].add_metric([team.namespace, name], in_units(name, amount))
+            share.add_metric([team.namespace], team.share)
+            waiting.add_metric([team.namespace], sum(len(unit.pods) for unit in team.waiting))
+        yield from (*amounts.values(), share, waiting)
+        problems = len(standings.problems()) if standings else 0
+        yield GaugeMetricFamily("berth_queue_problems", "Faults in the ElasticQuotas.", problems)
