@@ -21,6 +21,11 @@ queues:
   enabled: false  # Grants the right to read them. Berth then enforces every ElasticQuota in the cluster.
   installCRD: false  # Leave it off if scheduler-plugins, or anything else, has installed the CRD.
 
+# Judge other schedulers' decisions and write nothing (--shadow): one replica, which may only list and watch.
+shadow:
+  enabled: false
+  schedulerNames: [default-scheduler]  # Each is judged by the profile of that name, or else by the first.
+
 # The `extenders` of a KubeSchedulerConfiguration, which Berth calls. Give a CA as `caData`, since no file is mounted.
 extenders: []
 
@@ -51,6 +56,7 @@ rules:
 logging:
   format: json
   verbosity: 0  # 2 logs each decision.
+  decisions: false  # A JSON line on stdout for each decision, with its scores (--decision-log).
 
 extraArgs: []  # For `berth run`.
 

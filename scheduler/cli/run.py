@@ -4,17 +4,26 @@ import asyncio
 import logging
 import time
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
+from attrs import evolve
+
+from predicates.evaluation.pipeline import Pipeline
 from scheduler.cli import flags
 from scheduler.cli.election import add_election_flags, check_lease, election_timing
 from scheduler.cli.policy import add_policy_flags, load_policy
-from scheduler.config.policy import SERVICE_RULE_SECONDS
+from scheduler.config.policy import SERVICE_RULE_SECONDS, Policy
 from scheduler.config.published import publish
 from scheduler.daemon.replica import Election, Settings, run_replica
 from scheduler.kube.credentials import connect
 from scheduler.service.process import run_service, unless_stopped
 
+if TYPE_CHECKING:
+    from scheduler.daemon.decision_log.lines import DecisionLog
+
 log = logging.getLogger(__name__)
+
+_DEFAULT_SCHEDULER = "default-scheduler"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,6 +32,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_listen_flag(parser, "127.0.0.1:10251")
     parser.add_argument("--kube-api-qps", type=flags.rate, metavar="N", help="writes per second (default: 500)")
     parser.add_argument("--kube-api-burst", type=flags.positive, metavar="N", help="default: 1000")
+    parser.add_argument(
+        "--shadow",
+        type=flags.boolean,
+        nargs="?",
+        const=True,
+        metavar="BOOL",
+        help="judge the decisions of another scheduler (default: default-scheduler), and write nothing",
+    )
+    parser.add_argument("--decision-log", metavar="PATH", help="append a JSON line for each decision; - is stdout")
     add = add_election_flags(parser, "the first scheduler name").add_argument
     for part in ("name", "namespace"):
         add(
@@ -34,8 +52,37 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    policy = load_policy(args, calls_extenders=True)
-    config, engine = policy.config, policy.engine(clock=time.perf_counter)
+    policy, command = load_policy(args, calls_extenders=not args.shadow), _shadow if args.shadow else _schedule
+    if args.decision_log is None:
+        command(args, policy, None)
+        return
+    from scheduler.daemon.decision_log.lines import DecisionLog
+    from scheduler.daemon.decision_log.output import LineWriter
+
+    with LineWriter(args.decision_log) as output:
+        command(args, policy, DecisionLog(output))
+
+
+def _shadow(args: Namespace, policy: Policy, records: "DecisionLog | None") -> None:
+    from scheduler.daemon.shadow import run_shadow
+
+    if not args.scheduler_name and all(each.name != _DEFAULT_SCHEDULER for each in policy.profiles):
+        # The pods that Berth would get are the default scheduler's today. In that one's file, a profile needs no name.
+        renamed = [evolve(each, name=_DEFAULT_SCHEDULER) if each.name == "berth" else each for each in policy.profiles]
+        policy = evolve(policy, profiles=tuple(renamed))
+    engine = policy.engine()
+
+    async def serve(stop: asyncio.Event) -> None:
+        login = connect(args.kubeconfig or policy.config.kubeconfig, args.context, args.master)
+        if connection := await unless_stopped(stop, login):
+            await run_shadow(engine, connection, args.listen_address, records, stop)
+
+    run_service(serve)
+
+
+def _schedule(args: Namespace, policy: Policy, records: "DecisionLog | None") -> None:
+    config = policy.config
+    engine = policy.engine(clock=time.perf_counter, pipeline=records.rankings.pipeline if records else Pipeline)
     timing = election_timing(args, config)
     for part in ("name", "namespace"):
         if getattr(args, f"lock_object_{part}"):
@@ -57,7 +104,15 @@ def run(args: Namespace) -> None:
         await run_replica(
             engine,
             connection,
-            Settings(args.listen_address, qps if qps > 0 else None, burst, election, config.extenders, publish(policy)),
+            Settings(
+                args.listen_address,
+                qps if qps > 0 else None,
+                burst,
+                election,
+                config.extenders,
+                publish(policy),
+                records,
+            ),
             stop,
         )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
+from predicates.evaluation.pipeline import Pipeline
 from predicates.evaluation.supervision import UNSUPERVISED
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
@@ -19,7 +20,7 @@ from scheduler.core.extenders.decisions import call_extenders
 from scheduler.core.extenders.gangs import deny_managed_gangs
 from scheduler.core.features import FEATURES
 from scheduler.core.meter import Clock
-from scheduler.core.profiles import RuleTypes
+from scheduler.core.profiles import MakePipeline, RuleTypes
 from scheduler.core.settings import ProfileSettings
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,12 @@ class Policy:
     calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.
 
     def engine(
-        self, *, serves: Callable[[Pod], bool] | None = None, seed: int | None = None, clock: Clock | None = None
+        self,
+        *,
+        serves: Callable[[Pod], bool] | None = None,
+        seed: int | None = None,
+        clock: Clock | None = None,
+        pipeline: MakePipeline = Pipeline,
     ) -> Engine:
         features = list(FEATURES)
         if extenders := self.config.extenders:
@@ -58,6 +64,7 @@ class Policy:
             features=features,
             seed=seed,
             clock=clock,
+            pipeline=pipeline,
         )
 
 
@@ -90,7 +97,8 @@ def warn_of_unused(policy: Policy) -> None:
     for extender in () if policy.calls_extenders else policy.config.extenders:
         pods = f"pods that need {' or '.join(sorted(extender.managed))}" if extender.managed else "pods"
         log.warning(
-            "Extender %s is left out, since only `berth run` calls one. It may refuse %s, or place them elsewhere",
+            "Extender %s is left out, since only a scheduling `berth run` calls one. "
+            "It may refuse %s, or place them elsewhere",
             extender.url,
             pods,
         )

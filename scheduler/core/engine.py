@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from attrs import evolve, frozen
 
 from predicates.evaluation.equivalence import EquivalenceCache
-from predicates.evaluation.pipeline import Verdict
+from predicates.evaluation.pipeline import Pipeline, Verdict
 from predicates.evaluation.supervision import UNSUPERVISED, Supervisor
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
@@ -29,7 +29,7 @@ from scheduler.core.messages import GATED
 from scheduler.core.meter import Clock, Meter
 from scheduler.core.parts import Decider, Denial, Feature, Parts, Plans, Room
 from scheduler.core.placement import occupy
-from scheduler.core.profiles import Profile, RuleTypes, build_profile
+from scheduler.core.profiles import MakePipeline, Profile, RuleTypes, build_profile
 from scheduler.core.queue.pending import SchedulingQueue
 from scheduler.core.queue.units import ACTIVE, BACKOFF, TAKEN, UNSCHEDULABLE, Group, Unit
 from scheduler.core.settings import ProfileSettings
@@ -73,13 +73,16 @@ class Engine:
         features: Sequence[Feature] = FEATURES,
         seed: int | None = None,
         clock: Clock | None = None,
+        pipeline: MakePipeline = Pipeline,
     ) -> None:
         """`serves` says which pods to decide: by default, those that name a profile. Others get the first profile.
 
         `clock` measures what work costs, in seconds. Without one no work is limited or set aside.
         """
         cache = self._cache = EquivalenceCache(enabled=equivalence_cache)
-        self.profiles = {each.name: build_profile(each, cache, user_rules, pool, supervisor) for each in profiles}
+        self.profiles = {
+            each.name: build_profile(each, cache, user_rules, pool, supervisor, pipeline) for each in profiles
+        }
         self._queue = SchedulingQueue(*backoff_seconds)
         self._state = ClusterState(
             self._queue, serves or (lambda pod: pod.scheduler_name in self.profiles), lambda pod: self._route(pod)[1]

@@ -6,8 +6,10 @@ import numpy as np
 
 from predicates.evaluation.diagnosis import Diagnosis
 from predicates.evaluation.pipeline import Verdict
+from predicates.evaluation.results import Result
 from predicates.rule import RuleError
 from predicates.snapshot.arrays import Rows, row_array, row_count, row_list
+from predicates.snapshot.cluster import Snapshot
 from scheduler.core.findings import Evidence, NodeRefusals
 
 _NEAREST_NODES = 3
@@ -60,8 +62,12 @@ def _detail(verdict: Verdict, diagnosis: Diagnosis, row: int) -> str | None:
         if result.stage is blamed:
             if result.refused is None or not result.refused[row]:
                 return f"is held for {', '.join(pod.key for pod in verdict.nominated_pods(row))}"
-            try:
-                return result.stage.rule.detail(result.want, verdict.cluster, row)
-            except Exception as error:
-                return str(RuleError(result.stage.rule, error))
+            return detail_of(result, verdict.cluster, row)
     return None
+
+
+def detail_of(result: Result, cluster: Snapshot, row: int) -> str | None:
+    try:
+        return result.stage.rule.detail(result.want, cluster, row)
+    except Exception as error:
+        return str(RuleError(result.stage.rule, error))

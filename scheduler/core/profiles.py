@@ -1,6 +1,6 @@
 """From a profile's settings to its pipeline of rules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from attrs import frozen
@@ -20,6 +20,7 @@ from scheduler.core.settings import ProfileSettings
 from scheduler.errors import InputError
 
 RuleTypes = Mapping[str, type[Rule[Any]]]
+MakePipeline = Callable[[list[Stage], EquivalenceCache], Pipeline]
 
 
 @frozen
@@ -39,6 +40,7 @@ def build_profile(
     user_rules: RuleTypes = NONE,
     pool: Selector | None = None,
     supervisor: Supervisor = UNSUPERVISED,
+    pipeline: MakePipeline = Pipeline,
 ) -> Profile:
     stages = [] if "DynamicResources" in settings.filters else [Stage(SupportedFeatures(), filters=True, weight=0)]
     if (pool := pool or settings.pool) is not None:
@@ -53,7 +55,7 @@ def build_profile(
     preemption = settings.args.get("DefaultPreemption", NONE)
     return Profile(
         settings.name,
-        Pipeline(stages, cache),
+        pipeline(stages, cache),
         settings.preempts,
         preemption.get("minCandidateNodesAbsolute", 100),
         preemption.get("minCandidateNodesPercentage", 10),

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from scheduler.core.actions import SCHEDULER_ERROR, Bind, Decision, Evict, Placement, Refuse
 from scheduler.core.engine import Engine
@@ -20,6 +21,7 @@ class Recorder:
 
     def __init__(self, engine: Engine, conditions: Conditions, events: EventSink, metrics: Metrics) -> None:
         self._engine, self._conditions, self._events, self._metrics = engine, conditions, events, metrics
+        self.on_bind_failed: Callable[[Placement, str], None] | None = None
 
     def decided(self, decision: Decision, started: float) -> None:
         for action in decision.actions:
@@ -45,6 +47,8 @@ class Recorder:
         metrics.pod_seconds(attempts).observe(now() - placement.queued_at)
 
     def bind_failed(self, placement: Placement, decided_at: float, problem: str) -> None:
+        if self.on_bind_failed:
+            self.on_bind_failed(placement, problem)
         if self._engine.unbound(placement.pod.uid):
             refusal = Refuse(placement.pod, SCHEDULER_ERROR, problem)
             self._refused(refusal, decided_at)

@@ -6,7 +6,7 @@ import socket
 import uuid
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 from attrs import frozen
@@ -16,7 +16,7 @@ from scheduler.core.engine import Engine
 from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.limits import log_limits
-from scheduler.daemon.loop import Loop
+from scheduler.daemon.loop import Listener, Loop
 from scheduler.daemon.metrics import Metrics
 from scheduler.daemon.queues import QueueMetrics, QuotaStatus
 from scheduler.daemon.writer import NEEDS as WRITE_NEEDS
@@ -34,6 +34,9 @@ from scheduler.service import informers as watches
 from scheduler.service.informers import Informers
 from scheduler.service.process import first_error
 from scheduler.service.server import add_health_routes, serving
+
+if TYPE_CHECKING:
+    from scheduler.daemon.decision_log.lines import DecisionLog
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,7 @@ class Settings:
     election: Election | None
     extenders: tuple[ExtenderSettings, ...] = ()
     published: object = None  # The configuration, for the Lease.
+    decision_log: "DecisionLog | None" = None
 
 
 class _Stopped(Exception):
@@ -146,6 +150,11 @@ class _Replica:
         self._metrics.read_gauge(
             "berth_binds_in_flight", "Binds whose outcome is not known.", lambda: writer.binder.in_flight
         )
+        listeners: list[Listener] = [writer.recorder.decided]
+        if records := self._settings.decision_log:
+            records.count_in(self._metrics)
+            listeners.append(records.decided)
+            writer.recorder.on_bind_failed = records.bind_failed
         background: list[asyncio.Task[None]] = []
 
         async def give_way(rivals: Rivals) -> None:
@@ -170,7 +179,7 @@ class _Replica:
             background.extend([start("events", writer.events.run()), start("conditions", writer.conditions.run())])
             background.append(start("quota status", QuotaStatus(self._engine, client, writer.events).run()))
             start("observed binds", writer.binder.check_observed())
-            await Loop(self._informers, writer, [writer.recorder.decided]).run()
+            await Loop(self._informers, writer, listeners).run()
 
         start("tidy", self._informers.every_few_minutes(self._engine.tidy))
         start("limits", log_limits(self._engine))

@@ -35,6 +35,7 @@ class Sandbox:
     `state` is a directory written by `save`, to start from a copy of.
     `version` is the Kubernetes version, and wins over BERTH_KUBERNETES_VERSION.
     `gates` are feature gates to switch on in the API server and in kube-scheduler.
+    `audit` is an audit Policy. The API server then logs to `audit.log` in `directory`.
     """
 
     api: Api
@@ -55,12 +56,14 @@ class Sandbox:
         state: Path | None = None,
         version: str | None = None,
         gates: Sequence[str] = (),
+        audit: Object | None = None,
     ) -> None:
         self._controllers = controllers
         self._kubelet = kubelet
         self._state = state
         self._version = version
         self._gates = [f"--feature-gates={gate}=true" for gate in gates]
+        self._audit = audit
         self._serial = itertools.count(1)
         self._guests: list[Process] = []
 
@@ -219,6 +222,10 @@ class Sandbox:
     def _spawn_api_server(self) -> Process:
         # The server makes this key for its own certificate. Signing tokens with it too saves a crypto library.
         key = self.directory / "apiserver.key"
+        audit = self._audit and [
+            f"--audit-policy-file={self._write('audit', self._audit)}",
+            f"--audit-log-path={self.directory / 'audit.log'}",
+        ]
         return self._spawn_tool(
             "kube-apiserver",
             f"--etcd-servers={self.etcd_url}",
@@ -236,6 +243,7 @@ class Sandbox:
             "--disable-admission-plugins=TaintNodesByCondition",
             "--feature-gates=APIServerIdentity=false",  # Its Lease renewals are the only writes of an idle cluster.
             *self._gates,
+            *(audit or ()),
             # With device taints on, kube-scheduler does not start until it can list the rules for them.
             *(["--runtime-config=resource.k8s.io/v1alpha3=true"] if "DRADeviceTaints" in "".join(self._gates) else []),
         )

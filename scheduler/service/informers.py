@@ -15,7 +15,7 @@ from predicates import kinds
 from predicates.kinds import KINDS, Kind
 from scheduler.core.actions import T, Work
 from scheduler.core.engine import Engine
-from scheduler.core.inputs import Outcome, Relisted, Unreadable
+from scheduler.core.inputs import Observation, Outcome, Relisted, Unreadable
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
 from scheduler.kube.errors import RequestError
@@ -56,7 +56,7 @@ class Signal:
 
 class _Sink:
     def __init__(self, informers: "Informers", kind: Kind) -> None:
-        self._informers, self._kind, self._observe = informers, kind, informers.engine.observe
+        self._informers, self._kind, self._observe = informers, kind, informers.observe
         self._activity = -1
         self.others: list[Sink] = []
 
@@ -87,8 +87,9 @@ class _Sink:
 class Informers:
     """The one way to change the engine. While a decision is under way, changes queue up behind it in order."""
 
-    def __init__(self, client: Client, engine: Engine) -> None:
-        self.engine, self._client = engine, client
+    def __init__(self, client: Client, engine: Engine, observe: Callable[[Observation], None] | None = None) -> None:
+        """`observe` gets the changes to objects in the engine's place, and must pass them on."""
+        self.engine, self._client, self.observe = engine, client, observe or engine.observe
         self.changed = Signal()
         self.on_pod: Callable[[dict[str, Any]], None] | None = None
         self.stale = [resource.plural for resource in WATCHED]

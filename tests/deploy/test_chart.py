@@ -64,6 +64,18 @@ def test_quotas_are_read_only_on_request_and_never_by_the_extender():
     assert [subject["name"] for subject in binding["subjects"]] == ["berth"]
 
 
+def test_a_shadow_may_only_list_and_watch():
+    objects = rendered({"shadow": {"enabled": True}, "logging": {"decisions": True}, "queues": {"enabled": True}})
+    verbs = {verb for obj in objects.values() for rule in obj.get("rules", ()) for verb in rule["verbs"]}
+    assert verbs == {"list", "watch"}
+    assert {obj["roleRef"]["name"] for obj in objects.values() if "roleRef" in obj} == {"berth-read", "berth-queues"}
+    assert not {"FlowSchema", "PriorityClass"} & {kind for kind, _ in objects}
+    spec = pods_of(objects)["spec"]
+    assert spec["containers"][0]["args"][-3:] == ["--shadow", "--scheduler-name=default-scheduler", "--decision-log=-"]
+    assert (objects["Deployment", "berth"]["spec"]["replicas"], "priorityClassName" in spec) == (1, False)
+    assert rendered({"shadow": None, "logging": {"decisions": None}}) == rendered()
+
+
 def test_new_scheduler_names_roll_the_pods_and_keep_the_lease():
     before, after = rendered(), rendered({"profiles": [{"schedulerName": "other"}], "extenders": [{"urlPrefix": "x"}]})
     old, new = (yaml.safe_load(objects["ConfigMap", "berth"]["data"]["berth.yaml"]) for objects in (before, after))
@@ -122,6 +134,7 @@ def test_monitoring_objects_find_this_release():
         ({"leaderElection": {"resourceName": "kube-scheduler"}}, "is the default scheduler's"),
         ({"profiles": [{"schedulerName": "default-scheduler"}]}, "would take every pod"),
         ({"extender": EXTENDER | {"schedulerName": "berth"}}, "a scheduler name of their own"),
+        ({"extender": EXTENDER, "shadow": {"enabled": True}}, "a shadow writes nothing"),
         ({"extender": {"enabled": True}}, "set extender.kubeSchedulerImage"),
         ({"rules": {"files": {"a.py": ""}, "existingConfigMap": "b"}}, "not both"),
     ],

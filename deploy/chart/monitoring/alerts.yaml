@@ -22,7 +22,7 @@ groups:
     annotations:
       summary: More than one replica of Berth leads, so nodes may be overfilled.
   - alert: BerthNoStandby
-    expr: count by (job) (berth_build_info{job="berth"}) == 1
+    expr: count by (job) (leader_election_master_status{job="berth"}) == 1  # A shadow has no such series.
     for: 15m
     labels: {severity: warning}
     annotations:

@@ -29,8 +29,16 @@ labels:
   {{- include "berth.labels" (first .) | nindent 2 }}
 {{- end }}
 
+{{/* Empty unless this release is a shadow. Values kept from an earlier release have no such key. */}}
+{{- define "berth.shadow" -}}
+{{- if (.Values.shadow | default dict).enabled }}true{{ end -}}
+{{- end }}
+
+{{/* A shadow gets no class of the chart's making, since it must preempt nothing. */}}
 {{- define "berth.priorityClass" -}}
+{{- if not (and .Values.priorityClass.create (include "berth.shadow" .)) -}}
 {{- .Values.priorityClass.name | default (.Values.priorityClass.create | ternary (include "berth.name" .) "") -}}
+{{- end -}}
 {{- end }}
 
 {{- define "berth.rulesConfigMap" -}}

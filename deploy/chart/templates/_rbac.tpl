@@ -1,4 +1,4 @@
-{{/* A ServiceAccount that may hold one Lease and no other. Takes (list $ SUFFIX LEASE). */}}
+{{/* A ServiceAccount that may hold one Lease and no other, or as a shadow none. Takes (list $ SUFFIX LEASE). */}}
 {{- define "berth.account" -}}
 {{- $root := first . -}}
 {{- $name := print (include "berth.name" $root) (index . 1) -}}
@@ -6,6 +6,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- $metadata }}
+{{- if not (include "berth.shadow" $root) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -30,6 +31,7 @@ metadata: {{- $metadata }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
 - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace | quote }}}
+{{- end }}
 {{- end }}
 
 {{/* Give an account a ClusterRole. Takes (list $ ACCOUNT_SUFFIX BINDING_SUFFIX ROLE). */}}

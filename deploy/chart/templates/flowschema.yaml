@@ -1,5 +1,5 @@
 {{- /* Values kept from a release that had no such key count as the default. */ -}}
-{{- if ne (toString (.Values.flowSchema | default dict).create) "false" -}}
+{{- if and (ne (toString (.Values.flowSchema | default dict).create) "false") (not (include "berth.shadow" .)) -}}
 # Only kube-system's accounts get this level by default. Without it, a renewal waits in one queue with the binds.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

@@ -11,9 +11,11 @@ rules:
 - apiGroups: [scheduling.x-k8s.io]
   resources: [elasticquotas]
   verbs: [list, watch]
+{{- if not (include "berth.shadow" .) }}
 - apiGroups: [scheduling.x-k8s.io]
   resources: [elasticquotas/status]
   verbs: [patch]
+{{- end }}
 ---
 {{ include "berth.grant" (list . "" "-queues" (print $name "-queues")) }}
 {{- end }}

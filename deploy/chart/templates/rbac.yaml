@@ -33,6 +33,7 @@ rules:
 - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
   resources: [podgroups]
   verbs: [list, watch]
+{{- if not (include "berth.shadow" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -59,7 +60,10 @@ rules:
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]
+{{- end }}
 ---
 {{ include "berth.grant" (list . "" "-read" (print $name "-read")) }}
+{{- if not (include "berth.shadow" .) }}
 ---
 {{ include "berth.grant" (list . "" "-schedule" (print $name "-schedule")) }}
+{{- end }}

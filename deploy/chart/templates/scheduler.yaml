@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   {{- include "berth.metadata" (list . "") | nindent 2 }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ include "berth.shadow" . | empty | ternary .Values.replicas (min 1 .Values.replicas) }}
   {{- include "berth.deployment" (list . "scheduler" "") | nindent 2 }}
       containers:
       - name: berth
@@ -11,6 +11,15 @@ spec:
         - --listen-address=:10251
         {{- with .Values.nodePool }}
         - {{ print "--node-selector=" . | quote }}
+        {{- end }}
+        {{- if include "berth.shadow" . }}
+        - --shadow
+        {{- range .Values.shadow.schedulerNames | default (list "default-scheduler") }}
+        - --scheduler-name={{ . }}
+        {{- end }}
+        {{- end }}
+        {{- if .Values.logging.decisions }}
+        - --decision-log=-
         {{- end }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
@@ -30,7 +39,7 @@ spec:
           timeoutSeconds: 5
 ---
 {{ include "berth.budget" (list . "scheduler" "") }}
-{{- if .Values.priorityClass.create }}
+{{- if and .Values.priorityClass.create (not (include "berth.shadow" .)) }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

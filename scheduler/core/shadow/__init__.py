@@ -1,0 +1,1 @@
+"""Judge what another scheduler decides, from the watches alone."""

@@ -1,0 +1,322 @@
+"""Compare another scheduler's binds and refusals with Berth's filters.
+
+The watches do not show what that scheduler saw. It sends binds concurrently, so they land out of order, and the cluster
+changes while they are on their way. So a decision that looks wrong is first only in doubt:
+
+    bind ── passes now, or in the cluster as it was, or ahead of some recent binds ──> agreed
+      └──> in doubt ── passes after later changes ──> agreed
+               └────── time is up ──> would_refuse
+
+    refusal ── no node now, or in the cluster as it was ──> agreed
+      └──> in doubt ── no node after later changes ──> agreed
+               ├────── the pod is bound or deleted ──> skipped
+               └────── time is up ──> would_place
+
+The engine is not told of a bind in doubt, and one moves ahead of others only if they still pass. So the binds that are
+agreed pass in one order together: of two that exclude each other, one is reported.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from attrs import Factory, define, frozen
+
+from predicates.kinds import NODE, POD
+from predicates.model.pods import Pod
+from predicates.rule import RuleError
+from predicates.snapshot.arrays import row_count
+from scheduler.core.actions import UNSCHEDULABLE, Bind, finish
+from scheduler.core.engine import Engine
+from scheduler.core.evidence import detail_of
+from scheduler.core.inputs import Delete, Observation, Put, Relisted
+from scheduler.core.parts import Plans
+from scheduler.core.shadow.history import Change, History, Standing, Subject
+
+AGREED, WOULD_REFUSE, WOULD_PLACE = "agreed", "would_refuse", "would_place"
+
+BIND_SECONDS = 3.0
+REFUSAL_SECONDS = 15.0  # Longer than kube-scheduler's back-off, after which it would have used any new room.
+VOLUME_SECONDS = 600.0  # How long kube-scheduler counts a pod on its node, unseen, while its volumes are bound.
+
+_REFUSAL_PERIOD_SECONDS = 1.0
+_MAX_UNDONE = 128
+_MAX_REORDERINGS = 4
+
+
+@frozen
+class Judgement:
+    pod: Pod  # With the node that the other scheduler gave it, if any.
+    result: str
+    rule: str = ""  # Which refuses that node.
+    reason: str = ""
+    node_name: str = ""  # Where Berth would place a pod that was refused.
+
+
+@frozen
+class _Objection:
+    rule: str
+    reason: str
+    spans_nodes: bool = False
+
+
+@define
+class _Doubt:
+    pod: Pod
+    pending_since: float
+    seen_at: float
+    looked_at: float = 0.0
+    objection: _Objection | None = None
+    held: list[Put | Delete] = Factory(list)  # A bind, and what has happened to its pod since.
+
+
+class Comparison:
+    """Stands between the watches and an engine that never steps. Times come from the snapshot."""
+
+    def __init__(self, engine: Engine, report: Callable[[Judgement], None], in_step: Callable[[], bool]) -> None:
+        """`in_step` says whether the watches are up to date. While they are not, nothing is judged."""
+        self._engine, self._cluster, self._report, self._in_step = engine, engine.cluster, report, in_step
+        self._history = History(engine.cluster)
+        self._pending_since: dict[str, float] = {}
+        self._binds: dict[str, _Doubt] = {}
+        self._refusals: dict[str, _Doubt] = {}
+        self._reviewed = -1  # The snapshot's version when binds in doubt were last tried.
+        self.skipped = 0
+
+    @property
+    def in_doubt(self) -> int:
+        return len(self._binds) + len(self._refusals)
+
+    def observe(self, change: Observation) -> None:
+        if not self._in_step():
+            self._skip_binds()
+        if isinstance(change, Put | Delete) and change.kind is POD:
+            self._observe_pod(change)
+        elif isinstance(change, Put | Delete) and change.kind is NODE:
+            self._apply(change)
+        else:
+            self._engine.observe(change)
+            if isinstance(change, Relisted) and change.kind is POD:
+                for uid in [uid for uid in self._pending_since if uid not in change.uids]:
+                    self._forget(uid)
+
+    def review(self) -> None:
+        """Look again at what is in doubt. Call it several times a second."""
+        if not self._in_step():
+            self._skip_binds()
+            for doubt in self._refusals.values():
+                doubt.seen_at = self._cluster.now
+            return
+        self._review_binds()
+        self._review_refusals()
+
+    def _observe_pod(self, change: Put | Delete) -> None:
+        uid, now = change.uid, self._cluster.now
+        if doubt := self._binds.get(uid):
+            doubt.held.append(change)
+            return
+        pod = change.value if isinstance(change, Put) and isinstance(change.value, Pod) else None
+        old = self._engine.unbound(uid)
+        if old and pod and pod.node_name:
+            doubt = _Doubt(pod, self._pending_since[uid], now, held=[change])
+            self._forget(uid)
+            self._judge_bind(doubt)
+            return
+        self._apply(change)
+        if not (pod := self._engine.unbound(uid)):
+            self._forget(uid)
+            return
+        since = self._pending_since.setdefault(uid, now)
+        is_refused = pod.unscheduled and pod.unscheduled[0] == UNSCHEDULABLE
+        if is_refused and uid not in self._refusals and not (old and old.unscheduled == pod.unscheduled):
+            if self._in_step() and self._had_no_node(pod):
+                self._report(Judgement(pod, AGREED))
+            else:
+                self._refusals[uid] = _Doubt(pod, since, now)
+
+    def _forget(self, uid: str) -> None:
+        self._pending_since.pop(uid, None)
+        self.skipped += self._refusals.pop(uid, None) is not None
+
+    def _apply(
+        self, change: Put | Delete, *, is_bind: bool = False, passes: bool = False, ahead_of: Change | None = None
+    ) -> None:
+        subject = Subject(True, change.key[1]) if change.kind is NODE else Subject(False, change.uid)
+        before = self._history.value(subject)
+        self._engine.observe(change)
+        if self._in_step():
+            after = self._history.value(subject)
+            self._history.add(Change(self._cluster.now, subject, before, after, is_bind, passes), ahead_of)
+
+    # Binds.
+
+    def _judge_bind(self, doubt: _Doubt) -> None:
+        # The claim that the other scheduler made for an extended resource would be taken for a second demand.
+        if not self._in_step() or doubt.pod.uid in self._cluster.devices.extended_by_owner:
+            self.skipped += 1
+            self._admit(doubt)
+        elif not (self._passes_now(doubt) or self._passed_earlier(doubt)):
+            self._binds[doubt.pod.uid] = doubt
+
+    def _review_binds(self) -> None:
+        while self._binds and self._reviewed != self._cluster.versions.now:
+            self._reviewed = self._cluster.versions.now
+            for doubt in list(self._binds.values()):
+                self._passes_now(doubt)
+        now = self._cluster.now
+        due = [each for each in self._binds.values() if now >= each.seen_at + BIND_SECONDS]
+        unseen = self._awaiting_volumes() if due else {}
+        for doubt in due:
+            if self._passes_now(doubt):
+                continue
+            objection, pod = doubt.objection, doubt.pod
+            assert objection
+            if objection.spans_nodes and unseen.get(pod.namespace, now) < doubt.seen_at:
+                continue
+            if not (self._passed_earlier(doubt) or self._passes_last(doubt)):
+                self._report(Judgement(pod, WOULD_REFUSE, objection.rule, self._detailed(pod, objection)))
+                self._admit(doubt)
+
+    def _awaiting_volumes(self) -> dict[str, float]:
+        """By namespace, since when some pod may have been counting on a node while its claims are bound."""
+        since: dict[str, float] = {}
+        for uid, moment in self._pending_since.items():
+            pod = self._engine.unbound(uid)
+            waits = pod and (pod.claims or pod.device_claims) and not pod.unscheduled
+            if pod and waits and self._cluster.now < moment + VOLUME_SECONDS:
+                since.setdefault(pod.namespace, moment)
+        return since
+
+    def _passes_now(self, doubt: _Doubt) -> bool:
+        doubt.objection = self._objection(doubt.pod)
+        return doubt.objection is None and self._agree(doubt, passes=True)
+
+    def _passes_last(self, doubt: _Doubt) -> bool:
+        """Whether it passes after all the others in doubt. Taking each bind as soon as it passes can miss an order."""
+        with self._history.supposing() as show:
+            for other in self._binds.values():
+                if other is not doubt and other.pod.namespace == doubt.pod.namespace:
+                    show(Subject(False, other.pod.uid), Standing(other.pod, False))
+            passes = self._objection(doubt.pod) is None
+        return passes and self._agree(doubt)
+
+    def _passed_earlier(self, doubt: _Doubt) -> bool:
+        pod, history = doubt.pod, self._history
+        matters = partial(_matters, pod, bool(doubt.objection and doubt.objection.spans_nodes))
+        # A bind can wait long for its scheduler's rate limit, behind those that were decided before it.
+        others = history.latest(
+            doubt.pending_since - BIND_SECONDS, lambda each: not each.is_bind and matters(each), _MAX_UNDONE
+        )
+        if self._held_before(others, lambda: self._objection(pod) is None):
+            return self._agree(doubt)
+        place = self._place_among(pod, history.latest(doubt.seen_at - BIND_SECONDS, matters, _MAX_UNDONE))
+        return place is not None and self._agree(doubt, passes=True, ahead_of=place)
+
+    def _place_among(self, pod: Pod, changes: list[Change]) -> Change | None:
+        """The latest of these that the bind can go ahead of, with the binds that it overtakes still passing."""
+        tries, passed = 0, False
+        with self._history.supposing() as show:
+            for index, change in enumerate(changes):
+                show(change.subject, change.before)
+                passed, passed_before = self._objection(pod) is None, passed
+                if passed and not passed_before:
+                    if self._still_pass(changes[index::-1], pod):
+                        return change
+                    if (tries := tries + 1) == _MAX_REORDERINGS:
+                        break
+        return None
+
+    def _still_pass(self, changes: list[Change], first: Pod) -> bool:
+        with self._history.supposing() as show:
+            show(Subject(False, first.uid), Standing(first, False))
+            for change in changes:
+                if change.passes and self._objection(change.pods[-1]):
+                    return False
+                show(change.subject, change.after)
+        return True
+
+    def _objection(self, pod: Pod) -> _Objection | None:
+        if (row := self._cluster.nodes.row_of(pod.node_name)) is None:
+            return _Objection("", "there is no such node")
+        try:
+            refusal = self._engine.judge(pod.placed_on("")).refusal_at(row)
+        except RuleError as error:
+            return _Objection("", str(error))
+        if refusal is None:
+            return None
+        stage, reasons = refusal
+        return _Objection(stage.rule.name, ", ".join(each.text for each in reasons), stage.spans_nodes)
+
+    def _detailed(self, pod: Pod, objection: _Objection) -> str:
+        """The reason, with the figures behind it."""
+        if objection.rule and (row := self._cluster.nodes.row_of(pod.node_name)) is not None:
+            verdict = self._engine.judge(pod.placed_on(""))
+            for result in () if verdict.rejection or verdict.nominated_pods(row) else verdict.filters:
+                if result.stage.rule.name == objection.rule and (detail := detail_of(result, self._cluster, row)):
+                    return f"{objection.reason} ({detail})"
+        return objection.reason
+
+    def _agree(self, doubt: _Doubt, *, passes: bool = False, ahead_of: Change | None = None) -> bool:
+        self._report(Judgement(doubt.pod, AGREED))
+        self._admit(doubt, passes=passes, ahead_of=ahead_of)
+        return True
+
+    def _admit(self, doubt: _Doubt, *, passes: bool = False, ahead_of: Change | None = None) -> None:
+        self._binds.pop(doubt.pod.uid, None)
+        self._apply(doubt.held[0], is_bind=True, passes=passes, ahead_of=ahead_of)
+        for change in doubt.held[1:]:
+            self._apply(change)
+
+    def _skip_binds(self) -> None:
+        for doubt in list(self._binds.values()):
+            self.skipped += 1
+            self._admit(doubt)
+
+    # Refusals.
+
+    def _review_refusals(self) -> None:
+        now = self._cluster.now
+        plans: Plans = {}
+        for uid, doubt in list(self._refusals.items()):
+            if now < doubt.looked_at + _REFUSAL_PERIOD_SECONDS or not (pod := self._engine.unbound(uid)):
+                continue
+            doubt.looked_at, node_name = now, ""
+            if not self._has_no_node(pod):
+                if now < doubt.seen_at + REFUSAL_SECONDS or pod.nominated_node:  # A nominee is being placed.
+                    continue
+                # Its gang or its quota may keep it waiting, although it fits.
+                actions = finish(self._engine.dry_run(pod, plans=plans)).actions
+                node_name = next((each.placements[0].node_name for each in actions if isinstance(each, Bind)), "")
+            del self._refusals[uid]
+            self._report(Judgement(pod, WOULD_PLACE if node_name else AGREED, node_name=node_name))
+
+    def _had_no_node(self, pod: Pod) -> bool:
+        """A preemptor's victims, for one, can be gone before its refusal is written."""
+        if self._has_no_node(pod):
+            return True
+        changes = self._history.latest(self._cluster.now - BIND_SECONDS, lambda each: not each.is_bind, _MAX_UNDONE)
+        return self._held_before(changes, partial(self._has_no_node, pod))
+
+    def _has_no_node(self, pod: Pod) -> bool:
+        try:
+            return not row_count(self._engine.judge(pod).feasible())
+        except RuleError:
+            return True
+
+    def _held_before(self, changes: list[Change], condition: Callable[[], bool]) -> bool:
+        with self._history.supposing() as show:
+            for change in changes:
+                show(change.subject, change.before)
+                if condition():
+                    return True
+        return False
+
+
+def _matters(pod: Pod, spans_nodes: bool, change: Change) -> bool:
+    """Whether the change could bear on a refusal of the pod's node."""
+    if change.subject.is_node:
+        return spans_nodes or change.subject.name == pod.node_name
+    return change.subject.name != pod.uid and any(
+        other.node_name == pod.node_name
+        or (spans_nodes and (other.namespace == pod.namespace or bool(pod.template.affinity_terms)))
+        for other in change.pods
+    )

@@ -1,0 +1,105 @@
+"""The latest changes to pods and nodes, so that the snapshot can be shown as it was a moment ago."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from attrs import define
+
+from predicates.model.nodes import Node
+from predicates.model.pods import Pod
+from predicates.snapshot.cluster import Snapshot, same_wants
+
+_MAX_CHANGES = 10_000
+
+
+class Subject(NamedTuple):
+    is_node: bool
+    name: str  # A pod's UID.
+
+
+class Standing(NamedTuple):
+    """How a pod counts in the snapshot."""
+
+    pod: Pod
+    is_nominee: bool
+
+
+Value = Node | Standing | None
+Show = Callable[[Subject, Value], None]
+
+
+@define(eq=False)
+class Change:
+    at: float
+    subject: Subject
+    before: Value
+    after: Value
+    is_bind: bool = False  # By the scheduler that is followed.
+    passes: bool = False  # A bind that passes the filters at its place in the history.
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [each.pod for each in (self.before, self.after) if isinstance(each, Standing)]
+
+
+class History:
+    def __init__(self, cluster: Snapshot) -> None:
+        self._cluster = cluster
+        self._changes: list[Change] = []
+
+    def value(self, subject: Subject) -> Value:
+        cluster, name = self._cluster, subject.name
+        if subject.is_node:
+            return None if (row := cluster.nodes.row_of(name)) is None else cluster.nodes[row]
+        if pod := cluster.placed.get(name):
+            return Standing(pod, False)
+        nominees = cluster.nominees.on(cluster.nominees.node_of(name))
+        return next((Standing(pod, True) for pod in nominees if pod.uid == name), None)
+
+    def add(self, change: Change, ahead_of: Change | None = None) -> None:
+        old, new = change.before, change.after
+        if isinstance(old, Standing) and isinstance(new, Standing):
+            if old.is_nominee == new.is_nominee and same_wants(old.pod, new.pod):
+                return
+        elif old == new:
+            return
+        if ahead_of:
+            change.at = ahead_of.at
+        self._changes.insert(self._changes.index(ahead_of) if ahead_of else len(self._changes), change)
+        if len(self._changes) > 2 * _MAX_CHANGES:
+            del self._changes[:_MAX_CHANGES]
+
+    def latest(self, since: float, matters: Callable[[Change], bool], most: int) -> list[Change]:
+        """The newest first."""
+        return list(islice(filter(matters, takewhile(lambda each: each.at >= since, reversed(self._changes))), most))
+
+    @contextmanager
+    def supposing(self) -> Iterator[Show]:
+        """Give pods and nodes other values in the snapshot, until the block ends."""
+        real: dict[Subject, Value] = {}
+
+        def show(subject: Subject, value: Value) -> None:
+            real.setdefault(subject, self.value(subject))
+            self._show(subject, value)
+
+        try:
+            yield show
+        finally:
+            for subject, value in real.items():
+                self._show(subject, value)
+
+    def _show(self, subject: Subject, value: Value) -> None:
+        cluster = self._cluster
+        if isinstance(value, Node):
+            cluster.put_node(value)
+        elif subject.is_node:
+            cluster.remove_node(subject.name)
+        else:
+            cluster.nominees.remove(subject.name)
+            cluster.remove_pod(subject.name)
+            if value and value.is_nominee:
+                cluster.nominees.put(value.pod, value.pod.node_name)
+            elif value:
+                cluster.put_pod(value.pod)

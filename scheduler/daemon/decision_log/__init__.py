@@ -1,0 +1,1 @@
+"""`--decision-log`: one JSON line for each pod in each decision."""

@@ -1,0 +1,27 @@
+import json
+
+from tests.builders import node
+from tests.calling.stubs import HEADER, Stubs, keeps, needing
+from tests.live import Service
+from tests.shadow.stream import run_stream
+
+
+def test_a_short_stream_beside_kube_scheduler(tmp_path):
+    figures = run_stream(200, tmp_path)
+    assert figures["binds"] > 100
+    assert figures["refusals"] > 0
+
+
+def test_it_calls_no_extender_and_makes_only_reads(box, proxy):
+    box.api.create_all(
+        [node("n", extra={"example.com/gpu": "1"}), needing("p", "gpu", schedulerName="default-scheduler")]
+    )
+    with Stubs() as stubs:
+        stubs.add("gpu", filter=keeps())
+        (config := box.directory / "shadow.json").write_text(json.dumps(HEADER | {"extenders": stubs.config}))
+        shadow = Service(box, "--shadow", "--config", config, "--node-selector=pool=x", kubeconfig=proxy.kubeconfig)
+        box.start_kube_scheduler()
+        shadow.wait_for_log("/p to n, which Berth would refuse: NodePool")
+        assert shadow.process.stop() == 0
+    assert "gpu/ is left out" in shadow.process.log()
+    assert (stubs.calls, {request.method for request in proxy.seen()}) == ([], {"GET"})
