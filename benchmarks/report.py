@@ -26,7 +26,7 @@ LABELS = {
     "pods_per_second": "pods/s",
     "last_event_seconds": "to last event, s",
     "cpu_ms_per_pod": "CPU per pod, ms",
-    "total_cpu_seconds": "CPU with start-up, s",
+    "total_cpu_ms_per_pod": "the same with start-up, ms",
     "peak_mib": "peak memory, MiB",
     "missing_events": "events missing",
     "median_ms": "median, ms",

@@ -6,6 +6,7 @@ import itertools
 import os
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,11 +30,11 @@ BLIND_BINDERS = 64
 def drain(start: Start, box: Sandbox, size: Size, *, from_first_write: bool = False) -> Figures:
     """Start the scheduler on a waiting backlog. Evictions precede binds, so preemption needs `from_first_write`."""
     last = latest(box.api.list("Pod"))
-    scheduler = start(box, False)
+    started, scheduler = time.monotonic(), start(box, False)
     with Observer(box, scheduler.process.pid) as observer:
         wait_for_pods(box.api, scheduler.process, "default", last)
         observer.wait_for_events("default")
-    return _figures(box, size, scheduler, observer, from_first_write)
+    return _figures(box, size, scheduler, observer, None if from_first_write else started)
 
 
 def stream(start: Start, box: Sandbox, size: Size) -> Figures:
@@ -52,7 +53,7 @@ def stream(start: Start, box: Sandbox, size: Size) -> Figures:
         with _node_churn(box, size):
             wait_for_pods(box.api, scheduler.process, "default", latest(box.api.create_all(pods)))
         observer.wait_for_events("default")
-    return _figures(box, size, scheduler, observer, from_first_write=True)
+    return _figures(box, size, scheduler, observer, started=None)
 
 
 @contextlib.contextmanager
@@ -79,7 +80,8 @@ def _node_churn(box: Sandbox, size: Size) -> Iterator[None]:
         churning.result()
 
 
-def _figures(box: Sandbox, size: Size, scheduler: Contender, observer: Observer, from_first_write: bool) -> Figures:
+def _figures(box: Sandbox, size: Size, scheduler: Contender, observer: Observer, started: float | None) -> Figures:
+    """With the time at which the scheduler `started`, rates run from its first bind; without, from its first write."""
     peak_mib = scheduler.peak_mib()
     dropped = scheduler.metric("berth_events_dropped_total") if isinstance(scheduler, Berth) else 0
     scheduler.process.end()
@@ -92,13 +94,14 @@ def _figures(box: Sandbox, size: Size, scheduler: Contender, observer: Observer,
 
     binds = sorted(revision_of(pod) for pod in pods if pod["metadata"]["namespace"] == "default")
     synced = observer.before_first_write()
-    began = synced if from_first_write else observer.at(binds[0])
+    began = synced if started is None else observer.at(binds[0])
     finished = observer.at(max([binds[-1], *map(revision_of, events)]))
-    return {
+    start_up = {} if started is None else {"first_bind_seconds": began.seconds - started}
+    return start_up | {
         "pods_per_second": (size.pods - 1) / (observer.at(binds[-1]).seconds - began.seconds),
         "last_event_seconds": finished.seconds - began.seconds,
         "cpu_ms_per_pod": 1000 * (finished.cpu_seconds - synced.cpu_seconds) / size.pods,
-        "total_cpu_seconds": finished.cpu_seconds,
+        "total_cpu_ms_per_pod": 1000 * finished.cpu_seconds / size.pods,
         "peak_mib": peak_mib,
         "missing_events": missing,
     }

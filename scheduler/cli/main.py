@@ -1,10 +1,12 @@
 """The entry point: choose a command, and turn its failure into one line and an exit status."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from scheduler import __version__
@@ -61,7 +63,7 @@ def _dispatch(argv: list[str]) -> int:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
         if argv[:1] == [name]:
-            module = import_module(f"scheduler.cli.{name}")
+            module = _import_command(name)
             module.add_arguments(command)
             command.add_argument("-v", "--v", type=int, default=0, metavar="LEVEL", help="2 or more logs each decision")
             command.add_argument("--logging-format", choices=("text", "json"), default="text")
@@ -71,3 +73,12 @@ def _dispatch(argv: list[str]) -> int:
     if not argv or not argv[0].startswith("-") or argv[0] in ("-h", "--help", "--version"):
         parser.parse_args(argv)  # It prints what was asked for, or fails.
     raise InputError(f"the command must come first, before {argv[0]} (see `berth --help`)")
+
+
+def _import_command(name: str) -> ModuleType:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and use none.
+    gc.disable()  # Importing makes many objects and no garbage.
+    try:
+        return import_module(f"scheduler.cli.{name}")
+    finally:
+        gc.enable()
