@@ -114,12 +114,14 @@ async def follow_leaders(
     """Lay `policy_of_flags` over the leaders' configuration. A command that watches calls this itself."""
     from scheduler.config.agreement import agree
     from scheduler.kube.client import Client
-    from scheduler.kube.leaders import find_leaders
+    from scheduler.kube.leaders import find_leaders, unread_kinds
 
     leaders = None
     if args.leader != "none":
         async with Client(connection) as client:
             leaders = await find_leaders(client, args.leader)
+            if policy:
+                policy = evolve(policy, unread_kinds=await unread_kinds(client, leaders))
     if policy:
         if leaders:
             policy = agree(policy, leaders, has_config=bool(args.config), names=args.scheduler_name)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from predicates.evaluation.pipeline import Pipeline
 from predicates.evaluation.supervision import UNSUPERVISED
@@ -36,6 +36,7 @@ class Policy:
     profiles: tuple[ProfileSettings, ...]
     user_rules: RuleTypes
     pool: Selector | None
+    unread_kinds: frozenset[str] = field(default=frozenset(), kw_only=True)  # Those that the leader may not read.
     equivalence_cache: bool
     rule_seconds: float
     calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.
@@ -58,6 +59,7 @@ class Policy:
             user_rules=self.user_rules,
             supervisor=RuleTimer(self.rule_seconds) if self.user_rules else UNSUPERVISED,
             pool=self.pool,
+            unread_kinds=self.unread_kinds,
             equivalence_cache=self.equivalence_cache,
             backoff_seconds=(self.config.initial_backoff, self.config.max_backoff),
             serves=serves,

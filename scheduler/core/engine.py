@@ -67,6 +67,7 @@ class Engine:
         user_rules: RuleTypes = NONE,
         supervisor: Supervisor = UNSUPERVISED,
         pool: Selector | None = None,
+        unread_kinds: Collection[str] = (),
         equivalence_cache: bool = True,
         backoff_seconds: tuple[float, float] = (1.0, 10.0),
         serves: Callable[[Pod], bool] | None = None,
@@ -78,7 +79,9 @@ class Engine:
         """`serves` says which pods to decide: by default, those that name a profile. Others get the first profile.
 
         `clock` measures what work costs, in seconds. Without one no work is limited or set aside.
+        `unread_kinds` has the keys of kinds whose objects are passed over.
         """
+        self._unread_kinds = unread_kinds
         cache = self._cache = EquivalenceCache(enabled=equivalence_cache)
         self.profiles = {
             each.name: build_profile(each, cache, user_rules, pool, supervisor, pipeline) for each in profiles
@@ -101,7 +104,8 @@ class Engine:
         return next((each for each in self._features if isinstance(each, kind)), None)
 
     def observe(self, change: Observation) -> None:
-        self._state.observe(change)
+        if not self._unread_kinds or change.kind.key not in self._unread_kinds:
+            self._state.observe(change)
 
     def follow(self, release: int) -> None:
         """Give this Kubernetes release's scores and messages. Its totals hold for pods that are read from now on."""

@@ -6,6 +6,7 @@ import socket
 import uuid
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
@@ -14,6 +15,7 @@ from attrs import frozen
 from leaderelection import Elector, LeadershipLost, Timing
 from scheduler.core.engine import Engine
 from scheduler.core.extenders.settings import ExtenderSettings
+from scheduler.daemon.announcement import announce
 from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.limits import log_limits
 from scheduler.daemon.loop import Listener, Loop
@@ -26,7 +28,6 @@ from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
 from scheduler.kube.events import Event, Subject
-from scheduler.kube.leaders import CONFIGURATION, statement
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE
 from scheduler.kube.rivals import Rivals
@@ -111,7 +112,7 @@ class _Replica:
         self._extenders: Extenders | None = None
         if election := settings.election:
             store = KubeLeaseStore(lease_client, election.namespace, election.name)
-            store.annotations[CONFIGURATION] = statement(self._identity, list(engine.profiles), settings.published)
+            self._announce = partial(announce, store, self._identity, settings.published, self._informers)
             self._needs += store.needs
             self.elector = Elector(store, self._identity, election.timing, self._on_new_holder)
             self._rivals = Rivals(lease_client, store, self.elector, engine.profiles, election.timing.retry_period)
@@ -169,6 +170,7 @@ class _Replica:
             log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
             # Only now, so that a replica which cannot decide yet never holds the Lease.
             if self.elector and self._rivals:
+                start("announcement", self._announce())  # First, so that the first claim carries it.
                 start("election", self.elector.run())
                 await self.elector.acquired()
                 await self._rivals.wait_for_turn()

@@ -5,15 +5,20 @@ while that replica is the holder.
 """
 
 import json
+import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from attrs import frozen
 
+from predicates.model.sharing import NONE
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, Unreachable
-from scheduler.kube.resources import LEASE
+from scheduler.kube.resources import LEASE, WATCHED
 from scheduler.kube.rivals import SERVING, STATE, Lease, written_at
+
+log = logging.getLogger(__name__)
 
 CONFIGURATION = "berth/configuration"
 
@@ -28,6 +33,7 @@ class Leader:
     lease: str  # As namespace/name.
     names: tuple[str, ...]
     configuration: object  # As published, and not yet checked. None if it was too large to publish.
+    may_read: Mapping[str, bool]  # By the key of an optional kind. Those known not to be installed are left out.
 
 
 @frozen
@@ -57,9 +63,9 @@ class Leaders:
         return [each for each in self.serving if scheduler_name in each.names]
 
 
-def statement(identity: str, names: list[str], configuration: object) -> str:
+def statement(identity: str, names: list[str], configuration: object, may_read: Mapping[str, bool] = NONE) -> str:
     """The value of the annotation."""
-    head = {"holder": identity, "schedulerNames": names}
+    head = {"holder": identity, "schedulerNames": names, "mayRead": dict(may_read)}
     whole = json.dumps(head | {"configuration": configuration}, separators=(",", ":"))
     return whole if len(whole) <= _MAX_BYTES else json.dumps(head)
 
@@ -83,13 +89,41 @@ async def find_leaders(client: Client, only: tuple[str, str] | None = None) -> L
             continue
         if said := _said_by_holder(lease):
             if state == SERVING:
-                serving.append(Leader(key, tuple(said["schedulerNames"]), said.get("configuration")))
+                may_read = rights if isinstance(rights := said.get("mayRead"), dict) else {}
+                serving.append(Leader(key, tuple(said["schedulerNames"]), said.get("configuration"), may_read))
         elif state or only or key.endswith((f"/{_USUAL_NAME}", f"-{_USUAL_NAME}")):
             silent.append(key)
         else:
             others.append(key)
     serving.sort(key=lambda each: (_USUAL_NAME not in each.names, each.lease))
     return Leaders(tuple(serving), tuple(silent), tuple(others), problem)
+
+
+async def unread_kinds(client: Client, leaders: Leaders) -> frozenset[str]:
+    """The keys of the kinds that the leaders may not read, and so treat as empty. Warns where our rights differ."""
+    serving = [each for each in leaders.serving if any(map(leaders.of, each.names))]
+    unread = set()
+    for resource in (each for each in WATCHED if each.optional):
+        rights = [leader.may_read.get(resource.key) for leader in serving]
+        allowed, forbidden = True in rights, False in rights
+        if forbidden and not allowed:
+            unread.add(resource.key)
+        try:
+            page = (
+                await client.get(resource.path(), {"limit": 1}, timeout=_TIMEOUT_SECONDS)
+                if allowed or forbidden
+                else {}
+            )
+        except (ApiError, Unreachable) as error:
+            if allowed and isinstance(error, ApiError) and error.status == 403:
+                log.warning("The answer may differ from the daemon's: it reads %s, and you may not", resource)
+            continue
+        if forbidden and page.get("items"):
+            if allowed:
+                log.warning("The answer may differ from the daemon's: some leaders may not read %s", resource)
+            else:
+                log.warning("Leaving out %s, which the leader may not read; --leader none includes them", resource)
+    return frozenset(unread)
 
 
 async def _list(client: Client) -> tuple[list[Lease], str]:

@@ -81,6 +81,11 @@ class Reflector:
         self._cutoff: asyncio.Timeout | None = None
         self._yield_at = 0.0
 
+    @property
+    def allowed(self) -> bool | None:
+        """Whether we may read the resource, or None if it is not installed."""
+        return True if not self._absent else None if self._forbidden_since is None else False
+
     async def run(self) -> None:
         """Run until cancelled, or until the sink raises."""
         while True:

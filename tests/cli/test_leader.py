@@ -12,7 +12,8 @@ from scheduler.config.published import publish, read_published
 from scheduler.kube.leaders import CONFIGURATION, statement
 from scheduler.sandbox import wait_until
 from tests.builders import node, obj, pod
-from tests.live import Service, grant, wait_pending
+from tests.live import Service, grant, install_crd, wait_bound, wait_pending
+from tests.quotas.support import quota
 
 RULE = """
 from predicates import node_filter
@@ -139,6 +140,33 @@ def test_without_the_right_to_read_leases(box, berth):
     result = berth("explain", "--kubeconfig", box.kubeconfig_for(token=token))
     assert "The answer may differ from the daemon's: you may not list Leases" in result.err
     assert result.lines[-1].startswith("Cannot tell which leader serves schedulerName berth")
+
+
+def test_quotas_count_only_if_the_leader_may_read_them(box, live, berth):
+    install_crd(box, "scheduling.x-k8s.io", "v1alpha1", "ElasticQuota")
+    box.api.create_all([quota(box.namespace, most={"cpu": 1}), pod("p", cpu=2)])
+    groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "events.k8s.io"]
+    limited = box.kubeconfig_for(
+        token=grant(box, "limited", [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}])
+    )
+
+    daemon = Service(box)
+    recorded = wait_pending(box, "p")
+    assert (recorded["reason"], live("explain", "-o=json").json["pods"][0]["message"]) == (
+        "OverQuota",
+        recorded["message"],
+    )
+    assert (
+        "it reads elasticquotas.scheduling.x-k8s.io, and you may not" in berth("explain", "--kubeconfig", limited).err
+    )
+    assert daemon.process.stop() == 0
+
+    Service(box, kubeconfig=limited)
+    wait_bound(box, "p")
+    result = live("explain", "p", "-o=json")
+    assert result.json["pods"][0]["node"]
+    assert "Leaving out elasticquotas.scheduling.x-k8s.io, which the leader may not read" in result.err
+    assert live("explain", "p", "--leader=none", "-o=json").json["pods"][0]["node"] is None
 
 
 def test_secrets_are_not_published_and_the_rest_reads_back(tmp_path):

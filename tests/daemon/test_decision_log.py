@@ -13,6 +13,7 @@ from scheduler.sandbox import wait_until
 from tests.builders import node, pod
 from tests.live import Service, berth, placements, wait_bound
 from tests.offline import Offline
+from tests.quotas.support import gpu_node, job, quota
 
 
 class Logged(Offline):
@@ -69,6 +70,20 @@ def test_a_preemption_has_its_victims_and_cause_and_then_its_placement():
     logged.delete("low")
     (placed,) = logged.lines()
     assert (placed["node"], placed["cause"]) == ("n", "room was made, held or planned for it there")
+
+
+def test_a_reclaim_and_a_quotas_denial_have_their_causes():
+    teams = [quota("a", 4, 4), quota("b", 4)]
+    logged = Logged(
+        gpu_node("n"), *teams, job("b", 8, name="low", on="n"), job("a", 4, name="p"), job("a", 5, name="q")
+    )
+    lines = {line["pod"]: line for line in logged.lines()}
+    assert (lines["a/p"]["cause"], lines["a/p"]["victims"][0]["pod"]) == (
+        "reclaiming borrowed room for queue a",
+        "b/low",
+    )
+    assert lines["a/p"]["causeDetail"].startswith("Queue a stays within its guarantee")
+    assert (lines["a/q"]["result"], lines["a/q"]["reason"]) == ("refused", "OverQuota")
 
 
 def test_each_member_of_a_gang_has_a_line():

@@ -35,7 +35,7 @@ class DecisionLog:
         for action in decision.actions:
             if isinstance(action, Evict):
                 line = lines.setdefault(action.claimant.uid, _about(action.claimant, "evicting"))
-                line["result"], line["cause"] = "evicting", action.cause.condition
+                line |= {"result": "evicting", "cause": action.cause.condition, "causeDetail": action.cause.event}
                 line.setdefault("victims", []).extend(map(_victim, action.victims))
         for line in lines.values():
             self._write(line | {"gang": decision.unit_status and decision.unit_status.strip()})
