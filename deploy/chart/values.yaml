@@ -33,6 +33,10 @@ extenders: []
 # It does not apply to the extender.
 nodePool: ""
 
+# How long a gang or a large pod waits before nodes are held for it as they empty, such as `10m` (--hold-after).
+# Default: never.
+holdAfter: ""
+
 leaderElection:
   # The Lease. Default: the release's full name. Never change it on a running release: old and new pods would both lead.
   resourceName: ""

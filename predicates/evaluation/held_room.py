@@ -9,6 +9,7 @@ from predicates.model.pods import Pod
 from predicates.rule import Reason
 from predicates.snapshot.arrays import Ints, Mask, Rows, any_of
 from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.nominees import Hold
 
 Refusal = tuple[Stage, list[Reason]]
 
@@ -18,7 +19,8 @@ def held_room(
 ) -> dict[Stage, dict[Reason, Mask]]:
     """Requests are judged in columns. `ask` runs a what-if, on the nodes where a nominee matters in another way."""
     nodes, nominees = cluster.nodes, cluster.nominees
-    amounts = nominees.held_against(pod.priority)
+    passes_hold = nominees.passes_hold(pod)
+    amounts = nominees.held_against(pod.priority, passes_hold=passes_hold)
 
     def requested(resource: str, rows: Rows) -> Ints:
         return cluster.load.requested(resource, rows) + amounts[resource][rows]
@@ -42,4 +44,19 @@ def held_room(
                 if reason not in masks:
                     masks[reason] = np.zeros(len(nodes), bool)
                 masks[reason][row] = True
+    if nominees.hold and not passes_hold:
+        beside = nominees.held_against(pod.priority, passes_hold=True)
+        _name_hold(held, hold_reason(nominees.hold), amounts["pods"][nodes.rows] > beside["pods"][nodes.rows])
     return {stage: {reason: mask for reason, mask in masks.items() if any_of(mask)} for stage, masks in held.items()}
+
+
+def hold_reason(hold: Hold) -> Reason:
+    return Reason(f"node(s) were held for {hold.holder}", preemption_may_help=True)
+
+
+def _name_hold(held: dict[Stage, dict[Reason, Mask]], reason: Reason, is_held: Mask) -> None:
+    """A node that looks empty and refuses a pod must say why."""
+    for stage, masks in held.items():
+        if masks:
+            refused = np.logical_or.reduce(list(masks.values()))
+            held[stage] = {each: mask & ~is_held for each, mask in masks.items()} | {reason: refused & is_held}

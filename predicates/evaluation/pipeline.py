@@ -48,7 +48,7 @@ class Verdict:
         varying = tuple([(result.stage, result.want) for result in self.results if result.stage.sees_labels])
         # Another pod can get such a claim allocated, and so change the verdict for this one alone.
         shared = tuple([use for use in self.pod.device_claims if not use.from_template])
-        return self._pipeline, self._class_key, self.pod.priority, varying, shared, self.rejection
+        return self._pipeline, self._class_key, self.pod.priority, self.pod.max_seconds, varying, shared, self.rejection
 
     def work_ahead(self) -> Iterator[None]:
         """Do the long part of `feasible`, if there is any, in pieces between which other work may run."""

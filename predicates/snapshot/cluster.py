@@ -54,7 +54,7 @@ class Snapshot:
         self._dense = DenseCounts(self.nodes)
         self.load = Load(self._dense)
         self.pods = PodIndex(self._dense)
-        self.nominees = Nominees(self.versions, self._dense)
+        self.nominees = Nominees(self.versions, self._dense, lambda: self.now)
         self.reservations = Reservations()
         self.storage = Storage()
         self.devices = Devices(self.versions, self.nodes)

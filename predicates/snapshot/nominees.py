@@ -1,9 +1,11 @@
-"""Holds: pending pods for which room is kept on a node. They bar only pods of no higher priority.
+"""Pending pods for which room is kept on a node. They bar only pods of no higher priority.
 
 What they request is summed in columns, one set for each priority that has asked lately.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from attrs import define
 
 from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
@@ -14,18 +16,33 @@ from predicates.snapshot.resources import Resources
 
 _MAX_PRIORITIES = 16
 
+_Rank = tuple[int, bool]  # A pod's priority, and whether it passes the hold.
+
+
+@define(eq=False)
+class Hold:
+    """The nominees of a long-waiting unit, which wait for pods to end by themselves."""
+
+    holder: str  # Such as "gang team-a/train".
+    pod: Pod  # One of the unit's.
+    nodes: Mapping[str, str]  # By pod UID.
+    until: float  # A pod that is sure to have ended by then need leave them no room.
+    waived: set[str]  # Nor need the pods with these UIDs, which include the unit's own.
+
 
 class Nominees:
     """Each nominee is kept as it would be once placed, with its node name set."""
 
-    def __init__(self, versions: Versions, dense: DenseCounts) -> None:
-        self._versions, self._nodes = versions, dense.nodes
+    def __init__(self, versions: Versions, dense: DenseCounts, now: Callable[[], float]) -> None:
+        self._versions, self._nodes, self._now = versions, dense.nodes, now
+        self.hold: Hold | None = None
+        self.outranks: Callable[[Pod, Hold], bool] = lambda pod, hold: False  # By anything but its nominees' priority.
         self._by_uid: dict[str, Pod] = {}
         self.by_node: dict[str, dict[str, Pod]] = {}
         self.by_term: dict[AffinityTerm, dict[str, Pod]] = {}
         self._index = PodIndex(dense)  # Only to select by labels, so every pod is given row 0.
         self._placed: set[str] = set()  # Those that a trial has put on a node, and which count there instead.
-        self._held: dict[int, Resources] = {}
+        self._held: dict[_Rank, Resources] = {}
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self._by_uid.values())
@@ -39,21 +56,39 @@ class Nominees:
     def matching(self, query: PodQuery, besides_uid: str = "") -> list[Pod]:
         return [pod for pod in self._index.select(query) if pod.uid != besides_uid] if self._by_uid else []
 
+    def held_for(self, uid: str) -> str:
+        """The pod's node under the hold. It is the pod's nomination whenever it has no other."""
+        return self.hold.nodes.get(uid, "") if self.hold else ""
+
+    def passes_hold(self, pod: Pod) -> bool:
+        if (hold := self.hold) is None:
+            return False
+        ends_first = pod.max_seconds is not None and self._now() + pod.max_seconds <= hold.until
+        return ends_first or pod.uid in hold.waived or self.outranks(pod, hold)
+
     def bars(self, nominee: Pod, pod: Pod) -> bool:
         """Whether the pod must leave room for the nominee."""
+        if self.held_for(nominee.uid) and self.passes_hold(pod):
+            return False
         return nominee.priority >= pod.priority and nominee.uid != pod.uid and nominee.uid not in self._placed
 
-    def held_against(self, priority: int) -> Resources:
+    def held_against(self, priority: int, *, passes_hold: bool = False) -> Resources:
         """What is requested, by resource and row, by the nominees that a pod of this priority must leave room for."""
-        if (held := self._held.get(priority)) is None:
+        if (held := self._held.get((priority, passes_hold))) is None:
             if len(self._held) >= _MAX_PRIORITIES:
                 self._held.clear()
-            held = self._held[priority] = Resources()
+            held = self._held[priority, passes_hold] = Resources()
             held.make_room(len(self._nodes))
             for nominee in self:
                 if nominee.uid not in self._placed:
-                    self._charge(nominee, 1, {priority: held})
+                    self._charge(nominee, 1, {(priority, passes_hold): held})
         return held
+
+    def put_hold(self, hold: Hold | None) -> None:
+        if hold or self.hold:
+            self.hold = hold
+            self._held.clear()
+            self._versions.bump(int(Change.ALL_PODS))
 
     def put(self, pod: Pod, node_name: str) -> None:
         self.remove(pod.uid)
@@ -91,9 +126,9 @@ class Nominees:
         """They follow the nodes' rows, so none outlives a node's coming or going."""
         self._held.clear()
 
-    def _charge(self, nominee: Pod, step: int, columns: dict[int, Resources]) -> None:
+    def _charge(self, nominee: Pod, step: int, columns: dict[_Rank, Resources]) -> None:
         row = self._nodes.row_of(nominee.node_name)
-        for priority, held in columns.items():
-            if row is not None and nominee.priority >= priority:
+        for (priority, passes_hold), held in columns.items():
+            if row is not None and nominee.priority >= priority and not (passes_hold and self.held_for(nominee.uid)):
                 held["pods"][row] += step
                 held.add(nominee.requests, row, step)

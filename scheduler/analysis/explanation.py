@@ -98,6 +98,7 @@ def explanation_json(explanation: Explanation, cluster: Snapshot) -> dict[str, A
         "preemption": found and {"node": found.node_name, "victims": [pod.key for pod in found.victims]},
         "boundTo": explanation.pod.node_name or None,
         "gang": explanation.gang,
+        "hold": explanation.decision.hold,
         "warnings": explanation.warnings,
         "lastRefusal": recorded and {"reason": recorded[0], "message": recorded[1]},
     }

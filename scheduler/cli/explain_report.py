@@ -109,6 +109,8 @@ def _in_full(page: Page, engine: Engine, explanation: Explanation, others: list[
         page.line(f"{counted(len(others), 'more pod')} like it: {listed([each.name for each in others])}", indent=2)
     if explanation.gang:
         page.line(f"Its {explanation.gang}", indent=2)
+    if explanation.decision.hold:
+        page.line(explanation.decision.hold, indent=2)
     if explanation.node_name and explanation.node_name == engine.cluster.nominees.node_of(pod.uid):
         page.line("Room was made for it there, which outranks any score.", indent=2)
     for warning in explanation.warnings:

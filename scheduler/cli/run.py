@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING
 
 from attrs import evolve
@@ -30,6 +30,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_cluster_flags(parser)
     add_policy_flags(parser, SERVICE_RULE_SECONDS)
     flags.add_listen_flag(parser, "127.0.0.1:10251")
+    parser.add_argument(
+        "--hold-after",
+        type=_hold_after,
+        default=0.0,
+        metavar="DURATION",
+        help="how long a pod or gang waits before nodes are held for it (default: 0, never)",
+    )
     parser.add_argument("--kube-api-qps", type=flags.rate, metavar="N", help="writes per second (default: 500)")
     parser.add_argument("--kube-api-burst", type=flags.positive, metavar="N", help="default: 1000")
     parser.add_argument(
@@ -49,6 +56,12 @@ def add_arguments(parser: ArgumentParser) -> None:
             metavar="NAME",
             help=f"deprecated: --leader-elect-resource-{part}",
         )
+
+
+def _hold_after(text: str) -> float:
+    if (seconds := flags.duration(text)) < 0:
+        raise ArgumentTypeError(f"{text!r} is negative: give a wait such as 10m, or 0 for never")
+    return seconds
 
 
 def run(args: Namespace) -> None:
@@ -81,7 +94,7 @@ def _shadow(args: Namespace, policy: Policy, records: "DecisionLog | None") -> N
 
 
 def _schedule(args: Namespace, policy: Policy, records: "DecisionLog | None") -> None:
-    config = policy.config
+    config, policy = policy.config, evolve(policy, hold_after_seconds=args.hold_after)
     engine = policy.engine(clock=time.perf_counter, pipeline=records.rankings.pipeline if records else Pipeline)
     timing = election_timing(args, config)
     for part in ("name", "namespace"):

@@ -34,7 +34,8 @@ def agree(policy: Policy, leaders: Leaders, *, has_config: bool, names: Sequence
         profiles = named(usable or profiles, names)
         config = evolve(config, extenders=next(iter(said.values())).extenders)
     profiles = tuple(evolve(each, pool=theirs[each.name][1].pool) if each.name in theirs else each for each in profiles)
-    agreed = evolve(policy, profiles=profiles, config=config)
+    hold_after = max(each.hold_after_seconds for each in said.values())
+    agreed = evolve(policy, profiles=profiles, config=config, hold_after_seconds=hold_after)
     for lease, each in said.items():
         served = [profile for owner, profile in theirs.values() if owner == lease]
         if differences := list(dict.fromkeys(_differences(agreed, each, served, names))):

@@ -19,6 +19,8 @@ from scheduler.core.engine import Engine
 from scheduler.core.extenders.decisions import call_extenders
 from scheduler.core.extenders.gangs import deny_managed_gangs
 from scheduler.core.features import FEATURES
+from scheduler.core.holds.following import Following
+from scheduler.core.holds.keeper import Holds
 from scheduler.core.meter import Clock
 from scheduler.core.profiles import MakePipeline, RuleTypes
 from scheduler.core.settings import ProfileSettings
@@ -40,6 +42,7 @@ class Policy:
     equivalence_cache: bool
     rule_seconds: float
     calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.
+    hold_after_seconds: float = 0.0  # The daemon's. With 0 it holds no nodes.
 
     def engine(
         self,
@@ -49,7 +52,12 @@ class Policy:
         clock: Clock | None = None,
         pipeline: MakePipeline = Pipeline,
     ) -> Engine:
+        """An engine that is given `serves` is not the daemon's, so it holds no nodes, and heeds those that are held."""
         features = list(FEATURES)
+        if serves:
+            features.append(partial(Following, leader_holds=self.hold_after_seconds > 0))
+        elif self.hold_after_seconds:
+            features.append(partial(Holds, self.hold_after_seconds))
         if extenders := self.config.extenders:
             features.append(partial(deny_managed_gangs, extenders))
             if self.calls_extenders:

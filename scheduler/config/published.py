@@ -18,7 +18,7 @@ from scheduler.config.arguments import ARGUMENTS
 from scheduler.config.policy import Policy
 from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.core.settings import ProfileSettings
-from scheduler.documents.checks import boolean, fail, integer, list_of, map_of, record, text, texts
+from scheduler.documents.checks import boolean, fail, integer, list_of, map_of, number, record, text, texts
 
 _STEPS = ("filter", "prioritize", "preempt", "bind")
 
@@ -30,6 +30,7 @@ class Published:
     rules: dict[str, str]  # A digest of each of the user's rules, by name.
     withheld: dict[str, list[str]]  # By profile, the rules whose arguments were left out.
     extenders: tuple[ExtenderSettings, ...]  # Enough to say which pods they manage, and not to call them.
+    hold_after_seconds: float = 0.0
 
 
 def publish(policy: Policy) -> dict[str, Any]:
@@ -47,6 +48,7 @@ def publish(policy: Policy) -> dict[str, Any]:
             for profile in policy.profiles
         ],
         "nodeSelector": policy.pool and str(policy.pool),
+        "holdAfterSeconds": policy.hold_after_seconds,
         "rules": {name: digest(rule) for name, rule in policy.user_rules.items()},
         "extenders": [
             {
@@ -89,6 +91,7 @@ def read_published(value: object) -> Published:
         checked.get("rules", {}),
         {each["name"]: each["withheld"] for each in profiles},
         tuple(map(_extender, checked.get("extenders", ()))),
+        checked.get("holdAfterSeconds", 0.0),
     )
 
 
@@ -118,6 +121,7 @@ _SHAPE = record(
         "version": text,
         "profiles": list_of(record(_PROFILE, required=tuple(_PROFILE))),
         "nodeSelector": _selector,
+        "holdAfterSeconds": number,
         "rules": map_of(text, empty=""),
         "extenders": list_of(record(_EXTENDER, required=tuple(_EXTENDER))),
     },

@@ -78,10 +78,12 @@ class Refuse:
     # Set when a node passes all of kube-scheduler's rules, so that an autoscaler will see no need to act.
     own_rule: str | None = None
     release: int = releases.DEFAULT  # Whose words the message has.
+    remark: str = ""  # It ends the message.
 
     @property
     def message(self) -> str:
-        return pod_message(self.summary, self.preemption, self.release)
+        message = pod_message(self.summary, self.preemption, self.release)
+        return f"{message.rstrip()} {self.remark}" if self.remark else message
 
 
 @frozen
@@ -105,3 +107,4 @@ class Decision:
     unit_status: str | None = None  # For pods that start together: how far they got.
     evidence: Evidence | None = None  # Gathered only on request.
     withdrawals: tuple[Withdrawal, ...] = ()  # For pods that were refused.
+    hold: str | None = None  # In a dry run: how held nodes bear on the pod, or how they could help it.

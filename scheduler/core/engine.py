@@ -196,7 +196,10 @@ class Engine:
                     decision = Decision((refusal, *room.evictions))
                 else:
                     # Chance starts afresh, so that an answer does not depend on which other pods were asked about.
-                    decision = yield from decider.dry_run(pending, Random(0), {} if plans is None else plans)
+                    work = decider.dry_run(pending, Random(0), plans := {} if plans is None else plans)
+                    for dry_run in self._parts.dry_runs:
+                        work = dry_run(pending, unit, decider, plans, work)
+                    decision = yield from work
                 return evolve(decision, evidence=gather(self.judge(pending))) if evidence else decision
         except RuleError as error:
             return Decision((Refuse(pending, SCHEDULER_ERROR, str(error)),))
@@ -292,7 +295,10 @@ class Engine:
             return None
         if self._parts.admissions and (denial := self._denial(unit.pods)):
             return self._deny(unit, denial, (yield from denial.remedy(decider)) if denial.remedy else Room())
-        return (yield from decider.decide(unit))
+        work = decider.decide(unit)
+        for attempt in self._parts.attempts:
+            work = attempt(unit, decider, work)
+        return (yield from work)
 
     def _check(self, group: Group) -> Work[None]:
         unit = group.head

@@ -58,6 +58,9 @@ class Denial:
 
 
 Admission = Callable[[list[Pod]], Denial | None]
+# Each is given a decider's work, not yet begun, and returns the work to do instead.
+Attempt = Callable[[Unit, Decider, Work[Decision | None]], Work[Decision | None]]
+DryRun = Callable[[Pod, Unit | None, Decider, Plans, Work[Decision]], Work[Decision]]
 
 
 @define
@@ -74,6 +77,8 @@ class Parts:
     deciders: list[Decider] = Factory(list)  # Asked in turn. A pod that none takes is decided alone.
     admissions: list[Admission] = Factory(list)
     shortlists: list[Callable[[list[Pod]], list[Pod]]] = Factory(list)  # Which of a unit's pods to try together.
+    attempts: list[Attempt] = Factory(list)  # For the units that were admitted.
+    dry_runs: list[DryRun] = Factory(list)
     after_step: list[Callable[[], None]] = Factory(list)  # Called whenever a unit has had its turn.
     listeners: dict[type, Callable[[Any], None]] = Factory(dict)  # For a feature's own outcomes, by their type.
     waiting: dict[str, Callable[[], int]] = Factory(dict)  # Counts of the pods that a feature keeps out of the queue.

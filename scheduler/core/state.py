@@ -101,6 +101,8 @@ class ClusterState:
             nominees.remove(pod.uid)
             if nominated != placement.node_name:
                 self.changes |= POD_CHANGED  # The room that was held for it is free again.
+        if nominees.by_node:
+            self._disturb(each for each in nominees.on(placement.node_name) if not nominees.bars(each, pod))
         self._track(pod, PLACED)
         self.changes |= _POD_ADDED
 
@@ -127,6 +129,7 @@ class ClusterState:
 
     def nominate(self, pod: Pod, node_name: str) -> None:
         """Hold room for a pod, or stop holding it with an empty name."""
+        node_name = node_name or self.cluster.nominees.held_for(pod.uid)
         held = self.cluster.nominees.node_of(pod.uid)
         if held != node_name:
             self.changes |= POD_CHANGED if held else int(Change.ALL_PODS)
@@ -153,6 +156,7 @@ class ClusterState:
             entry = entries.get(nominee.uid)
             if entry and entry.unit and entry.unit is not own_unit and not nominees.bars(nominee, claimant):
                 self.nominate(entry.pod, "")
+                entry.unit.disturbed.add(nominee.uid)
                 self.queue.activate(entry.unit, "NominationCleared")
 
     def _put(self, change: Put) -> None:
@@ -162,7 +166,9 @@ class ClusterState:
         elif kind is not POD:
             self._uids.setdefault(kind, {})[key] = uid
             if isinstance(value, Node):
-                self.changes |= NODE_CHANGED if self.cluster.put_node(value) else 0
+                if self.cluster.put_node(value):
+                    self.changes |= NODE_CHANGED
+                    self._disturb(self.cluster.nominees.on(value.name))
             elif kind.store and value is not None:
                 self.changes |= self.cluster.put_object(kind.store(self.cluster), key, value, kind.change)
             self._tell_of_object(kind, key)
@@ -201,6 +207,7 @@ class ClusterState:
         self.cluster.put_pod(pod)
         self._track(pod, PLACED)
         if old is None:
+            self._disturb(self.cluster.nominees.on(pod.node_name))
             # A member that is Ready may be what its quorum lacked to spare a victim.
             self.changes |= POD_CHANGED if pod.ready else _POD_ADDED
         elif old.ready != pod.ready or not same_wants(old, pod):
@@ -254,6 +261,14 @@ class ClusterState:
         except RuleError as error:
             log.error("While releasing %s: %s", placement.pod.key, error)
 
+    def _disturb(self, nominees: Iterable[Pod]) -> None:
+        """Their node has changed, or has a pod that did not leave them room, so they may have to plan again."""
+        for nominee in nominees:
+            if (entry := self.queue.entries.get(nominee.uid)) and (unit := entry.unit):
+                unit.disturbed.add(nominee.uid)
+                if unit.state == UNSCHEDULABLE:
+                    self.queue.activate(unit, "NominatedNodeChanged", is_retry=True)
+
     def _wake_nominees(self, node_name: str) -> None:
         """Their turn has come once the last victim has gone, whatever their back-off."""
         nominees, row = self.cluster.nominees.on(node_name), self.cluster.nodes.row_of(node_name)
@@ -261,6 +276,8 @@ class ClusterState:
             pod.uid in self.being_evicted for pod in (() if row is None else self.cluster.load.pods_on(row))
         ):
             for nominee in nominees:
+                if self.cluster.nominees.held_for(nominee.uid):  # It had no victims.
+                    continue
                 if (entry := self.queue.entries.get(nominee.uid)) and entry.unit and entry.unit.state != TAKEN:
                     self.queue.activate(entry.unit, "AssignedPodDelete")
 
@@ -269,7 +286,7 @@ class ClusterState:
         if kind is NODE:
             self.cluster.remove_node(key[1])
             self.changes |= NODE_CHANGED
-            self._wake_nominees(key[1])
+            self._disturb(self.cluster.nominees.on(key[1]))
         elif kind.store:
             self.changes |= self.cluster.put_object(kind.store(self.cluster), key, None, kind.change)
         self._tell_of_object(kind, key)

@@ -131,6 +131,10 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "berth_view_stale", "1 while no decision is made for want of a watch.", bool(self._informers.stale)
         )
+        hold = self._informers.engine.cluster.nominees.hold
+        yield GaugeMetricFamily(
+            "berth_held_nodes", "Nodes held for a long-waiting unit.", len(set(hold.nodes.values())) if hold else 0
+        )
         yield CounterMetricFamily("berth_equivalence_cache_hits", "Pods whose class was known.", status.cache_hits)
         yield CounterMetricFamily("berth_equivalence_cache_misses", "Pods whose class was new.", status.cache_misses)
         yield from (reading() for reading in self._readings)

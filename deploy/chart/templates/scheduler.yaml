@@ -21,6 +21,9 @@ spec:
         {{- if .Values.logging.decisions }}
         - --decision-log=-
         {{- end }}
+        {{- with .Values.holdAfter }}
+        - {{ print "--hold-after=" . | quote }}
+        {{- end }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}

@@ -43,6 +43,7 @@ class Unit:
     attempted_at: int = 0  # By the queue's count of changes.
     set_aside: "Closable | None" = None  # Its unfinished attempt.
     group: "Group | None" = None
+    disturbed: set[str] = field(factory=set)  # Its nominees whose nodes may no longer take them.
     outdated: NoCandidate | None = None  # A failed search that it is to repeat, and so may not share.
 
     @property

@@ -60,6 +60,7 @@ class Quotas:
         self._add(parts.preemption.guards, partial(Lenders, policy.rights))
         self._set(parts.preemption, "policy", policy)
         self._set(state, "as_nominee", _above_other_teams)
+        self._set(state.cluster.nominees, "outranks", policy.outranks)
         self._set(self, "_note", ledger.note)
         self._set(self, "standings", Standings(parts, ledger, limits))
         self._start_afresh()

@@ -5,6 +5,7 @@ from functools import partial
 
 from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.nominees import Hold
 from scheduler.core.eviction.policy import Importance, VictimPolicy
 from scheduler.core.eviction.protection import Claim, Guard
 from scheduler.core.findings import Cause
@@ -102,6 +103,13 @@ class Reclaim(VictimPolicy):
             and any(holder.is_young for holder in team.holders.values())
         ]
         return messages.standing(rights, young)
+
+    def outranks(self, pod: Pod, hold: Hold) -> bool:
+        """At home by priority. Otherwise only a guarantee does, and only where the holder would borrow."""
+        rights, team = self.rights(pod), self._ledger.team(hold.pod.namespace)
+        if rights.is_home(team):
+            return pod.priority > hold.pod.priority
+        return rights.is_guaranteed and team.share(team.claimed.amounts, self._ledger.totals) > 0
 
     def is_leaving(self, pod: Pod) -> bool:
         return (holder := self._ledger.holders.get(pod.uid)) is not None and holder.standing == LEAVING

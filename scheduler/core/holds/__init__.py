@@ -1,0 +1,1 @@
+"""Keep nodes for the unit that has waited longest, as they empty."""

@@ -1,0 +1,83 @@
+"""The pods that stand between a unit and the nodes that are held for it."""
+
+import math
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from functools import partial
+
+from predicates.model.pods import Pod
+from scheduler.core.actions import MAY_SET_ASIDE, Work
+from scheduler.core.nominations import is_lasting, objections
+from scheduler.core.parts import Parts
+
+_KEEP_ALIVE = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node"})
+
+
+def can_end(pod: Pod) -> bool:
+    return pod.terminating or pod.owner is None or pod.owner.kind not in _KEEP_ALIVE
+
+
+def ends_by(pod: Pod, now: float) -> float:
+    if pod.terminating:
+        return now
+    return math.inf if pod.max_seconds is None else (pod.started or now) + pod.max_seconds
+
+
+class Blockers:
+    def __init__(self, pods: Iterable[Pod], now: float) -> None:
+        known = {pod.uid: end if (end := ends_by(pod, now)) < math.inf else 0.0 for pod in pods}
+        self.ends = dict(sorted(known.items(), key=lambda item: item[1]))
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    @property
+    def last_deadline(self) -> float:
+        """A pod with no deadline may end at any moment, so it gives others no time to use."""
+        return next(reversed(self.ends.values()), 0.0)
+
+
+def find_blockers(parts: Parts, members: Collection[Pod]) -> Work[Blockers]:
+    """`members` have their nodes' names. Of the pods that could make way for them, those that end first are counted."""
+    cluster, found = parts.state.cluster, list[Pod]()
+    by_node: dict[str, list[Pod]] = {}
+    for member in members:
+        by_node.setdefault(member.node_name, []).append(member)
+    for name, here in by_node.items():
+        for member in {each.template: each for each in here}.values():
+            if (row := cluster.nodes.row_of(name)) is not None:
+                found += _blocking(parts, member, [each for each in here if each is not member], row)
+            yield MAY_SET_ASIDE
+    return Blockers(found, cluster.now)
+
+
+def is_lost(parts: Parts, member: Pod, row: int) -> bool:
+    """Whether the node would refuse the member even once every pod there had ended that can."""
+    cluster, verdict = parts.state.cluster, parts.judge(member)
+    others = [pod for pod in cluster.nominees.on(cluster.nodes[row].name) if pod.priority >= member.priority]
+    others = [pod for pod in others if pod.uid != member.uid]
+    with cluster.what_if(row, add=others, remove=_may_go(parts, member, row)):
+        return bool(verdict.rejection) or any(is_lasting(*each) for each in objections(verdict, row))
+
+
+def _may_go(parts: Parts, member: Pod, row: int) -> list[Pod]:
+    is_victim = partial(parts.preemption.policy.may_evict, member)
+    preempts = parts.preemption.is_possible(member)
+    return [pod for pod in parts.state.cluster.load.pods_on(row) if can_end(pod) or (preempts and is_victim(pod))]
+
+
+def _blocking(parts: Parts, member: Pod, others: list[Pod], row: int) -> list[Pod]:
+    """Take away every pod that may go, and put back as many as make no difference, the longest-lived first."""
+    cluster, verdict, blocking = parts.state.cluster, parts.judge(member.placed_on("")), []
+    leaving = _may_go(parts, member, row)
+    with ExitStack() as stack:
+        stack.enter_context(cluster.what_if(row, add=others, remove=leaving))
+        anyway = objections(verdict, row)
+        for pod in sorted(filter(can_end, leaving), key=lambda each: -ends_by(each, cluster.now)):
+            with ExitStack() as stay:
+                stay.enter_context(cluster.what_if(row, add=[pod]))
+                if objections(verdict, row) <= anyway:
+                    stack.enter_context(stay.pop_all())
+                else:
+                    blocking.append(pod)
+    return blocking

@@ -1,0 +1,308 @@
+"""One unit at a time holds nodes, so holds cannot deadlock.
+
+    waits -> first in line, and overdue -> planned -+-> holds -+-> starts, preempts, or is denied: the hold ends
+                                                    |          +-> no progress: it passes to another namespace
+                                                    '-> could never start: it rests, and the next is called
+
+All planning is part of the unit's own attempt, so its namespace pays for the time, and it can be set aside.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+from weakref import WeakKeyDictionary
+
+from attrs import define, evolve
+
+from predicates.model.pods import Pod
+from predicates.snapshot.changes import POD_CHANGED
+from predicates.snapshot.nominees import Hold
+from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Evict, Placement, Refuse, Work
+from scheduler.core.holds.blockers import is_lost
+from scheduler.core.holds.line import Line, waiting_since
+from scheduler.core.holds.planning import Plan, Planner
+from scheduler.core.holds.words import HOLDING, name_of
+from scheduler.core.parts import Decider, Parts
+from scheduler.core.queue import units
+from scheduler.core.queue.units import Unit
+from scheduler.core.state import PENDING
+
+REVIEW_SECONDS = 60.0  # Longer than a gang's longest cool-down.
+PATIENCE = 10  # For how many times --hold-after a hold may make no progress.
+
+_MAX_DOUBLINGS = 3
+_REST_PER_LOOK_SECONDS = 0.0005
+_HOPELESS_SECONDS = 30.0
+_IDLE = (units.UNSCHEDULABLE, units.BACKOFF)
+
+
+@define(eq=False)
+class _Holder:
+    unit: Unit
+    hold: Hold
+    plan: Plan
+    patience_seconds: float
+    review_at: float
+    fewest_blockers: float = math.inf
+    stalls_at: float = math.inf
+    has_lost_a_node: bool = True  # Since its latest plan.
+    is_ready: bool = False  # Its latest plan had nothing in its way.
+
+
+class Holds:
+    def __init__(self, after_seconds: float, parts: Parts) -> None:
+        self._after_seconds, self._parts, self._state = after_seconds, parts, parts.state
+        self._cluster, self._queue = parts.state.cluster, parts.state.queue
+        self._line, self._planner = Line(after_seconds), Planner(parts)
+        self._holder: _Holder | None = None
+        self._called: tuple[Unit, float] | None = None  # The unit that is to plan next, and when.
+        self._rests_until = 0.0
+        self._seen: WeakKeyDictionary[Unit, int] = WeakKeyDictionary()  # The latest attempt of those two units.
+        self._losses: WeakKeyDictionary[Unit, int] = WeakKeyDictionary()
+        self._unpublished: WeakKeyDictionary[Unit, set[str]] = WeakKeyDictionary()  # Pods whose node has changed.
+        parts.attempts.append(self.attempt)
+        parts.after_step.append(self._move_on)
+        parts.state.trackers.append(self)
+
+    def attempt(self, unit: Unit, decider: Decider, work: Work[Decision | None]) -> Work[Decision | None]:
+        if self._holder and self._holder.unit is unit:
+            yield from self._review(self._holder, decider)
+        elif self._has_turn(unit):
+            yield from self._begin(unit, decider)
+        decision = yield from work
+        if unit.entries or self._holder:
+            return self._attempted(unit, decision)
+        return decision
+
+    # As a tracker.
+
+    def put(self, pod: Pod, standing: str) -> None:
+        if standing != PENDING and (self._called or self._holder):
+            self._member_left(pod.uid)
+
+    def remove(self, uid: str) -> None:
+        self._member_left(uid)
+        if (holder := self._holder) and (pod := self._cluster.placed.get(uid)):
+            if holder.plan.blockers.ends.pop(uid, None) is not None:
+                holder.hold.until = min(holder.hold.until, holder.plan.blockers.last_deadline)
+                self._note_progress(holder)
+                if not holder.plan.blockers and holder.unit.state in _IDLE:
+                    self._queue.activate(holder.unit, "AssignedPodDelete")
+            elif self._cluster.now >= self._rests_until and self._frees_a_place(holder, pod):
+                self._review_now(holder)  # Before a younger pod takes it.
+
+    def uids(self) -> Iterable[str]:
+        return ()
+
+    def released(self, placement: Placement) -> None:
+        pass
+
+    def _has_turn(self, unit: Unit) -> bool:
+        now = self._cluster.now
+        if self._called and self._called[0] is unit and now >= self._called[1]:
+            if not any(map(self._is_inherited, self._cluster.nominees)):
+                return True
+            self._called = unit, now + 1  # The last leader's hold may be among them.
+            return False
+        if self._holder or unit.attempts or not self._cluster.nominees.by_node:
+            return False
+        return any(map(self._is_inherited, unit.pods)) and now >= waiting_since(unit) + self._after_seconds
+
+    def _is_inherited(self, pod: Pod) -> bool:
+        """Whether the pod came to us with a nomination, and has yet to be tried."""
+        entry = self._queue.entries.get(pod.uid)
+        return bool(entry and entry.unit and not entry.attempts and self._cluster.nominees.node_of(pod.uid))
+
+    def _begin(self, unit: Unit, decider: Decider) -> Work[None]:
+        if any(map(self._parts.preemption.is_waiting, unit.pods)):
+            self._line.remove(unit)
+            self._call_next()
+            return
+        stalled, uids = self._holder, set(unit.entries)
+        waived = stalled.hold.waived if stalled else set()
+        waived |= uids
+        try:
+            plan = yield from self._plan(unit, decider)
+        finally:
+            waived -= uids
+        now = self._cluster.now
+        if self._holder and now < self._holder.stalls_at:  # While this attempt was set aside.
+            pass
+        elif plan is None or not (plan.blockers or stalled):
+            self._line.remove(unit, now + max(self._after_seconds, _HOPELESS_SECONDS))
+        else:
+            if loser := self._holder:
+                self._losses[loser.unit] = self._losses.get(loser.unit, 0) + 1
+                self._line.rest(loser.hold.pod.namespace, now + loser.patience_seconds)
+                self._release(loser)
+            patience = max(PATIENCE * self._after_seconds, REVIEW_SECONDS)
+            patience *= 2 ** min(self._losses.get(unit, 0), _MAX_DOUBLINGS)
+            hold = Hold(name_of(unit, self._parts.grouping), unit.first.pod, {}, 0.0, set())
+            self._holder = _Holder(unit, hold, plan, patience, now)
+            self._seen[unit] = unit.attempted_at
+            unit.disturbed.clear()
+            self._follow(self._holder, plan)
+        self._call_next()
+
+    def _review(self, holder: _Holder, decider: Decider) -> Work[None]:
+        unit, row_of = holder.unit, self._cluster.nodes.row_of
+        while unit.disturbed:
+            entry = unit.entries.get(uid := unit.disturbed.pop())
+            row = row_of(holder.hold.nodes.get(uid, ""))
+            if entry and (row is None or is_lost(self._parts, entry.pod, row)):
+                holder.review_at, holder.has_lost_a_node = 0.0, True
+                unit.disturbed.clear()
+            yield None
+        if self._cluster.now < holder.review_at:
+            return
+        was_ready = holder.is_ready and holder.review_at > 0
+        plan = yield from self._plan(unit, decider)
+        if self._holder is not holder:
+            return
+        if plan is None or (was_ready and not plan.blockers):  # Then it is not room that the unit lacks.
+            self._line.remove(unit, self._cluster.now + max(self._after_seconds, _HOPELESS_SECONDS))
+            self._release(holder)
+            self._call_next()
+        else:
+            self._follow(holder, plan)
+
+    def _plan(self, unit: Unit, decider: Decider) -> Work[Plan | None]:
+        looks = self._planner.looks
+        plan = yield from self._planner.plan(unit, decider)
+        rest = min((self._planner.looks - looks) * _REST_PER_LOOK_SECONDS, REVIEW_SECONDS)
+        self._rests_until = self._cluster.now + rest
+        return plan
+
+    def _follow(self, holder: _Holder, plan: Plan) -> None:
+        old, unit, until = holder.hold, holder.unit, plan.blockers.last_deadline
+        if not holder.has_lost_a_node:  # Or the pods that are let in could put the unit off for ever.
+            until = min(until, old.until)
+        holder.plan, holder.is_ready, holder.has_lost_a_node = plan, not plan.blockers, False
+        holder.review_at = self._cluster.now + REVIEW_SECONDS
+        holder.hold = evolve(old, nodes=plan.nodes, until=until, waived=set(unit.entries))
+        self._replace(unit, old, holder.hold)
+        self._note_progress(holder)
+
+    def _release(self, holder: _Holder, *, keeps_nominations: bool = False) -> None:
+        self._holder = None
+        if keeps_nominations:
+            self._cluster.nominees.put_hold(None)
+            self._state.changes |= POD_CHANGED
+            return
+        self._replace(holder.unit, holder.hold, None)
+        if holder.unit.entries and holder.unit.state in _IDLE:
+            self._queue.activate(holder.unit, "NominationCleared")
+
+    def _replace(self, unit: Unit, old: Hold, new: Hold | None) -> None:
+        self._cluster.nominees.put_hold(new)
+        nodes = new.nodes if new else {}
+        if nodes != old.nodes or (new and new.until > old.until):
+            self._state.changes |= POD_CHANGED
+        for uid in old.nodes.keys() | nodes.keys():
+            entry = self._queue.entries.get(uid)
+            if entry and entry.unit and nodes.get(uid) != old.nodes.get(uid):
+                self._state.nominate(entry.pod, "")
+                self._unpublished.setdefault(unit, set()).add(uid)
+
+    def _note_progress(self, holder: _Holder) -> None:
+        if len(holder.plan.blockers) < holder.fewest_blockers:
+            holder.fewest_blockers = len(holder.plan.blockers)
+            holder.stalls_at = self._cluster.now + holder.patience_seconds
+            if self._called:
+                self._called = self._called[0], max(self._called[1], holder.stalls_at)
+
+    def _attempted(self, unit: Unit, decision: Decision | None) -> Decision | None:
+        now, holder = self._cluster.now, self._holder
+        actions = decision.actions if decision else ()
+        if holder and holder.unit is unit:
+            if any(isinstance(action, Bind | Evict) for action in actions):
+                self._hand_back(holder, actions)
+            else:
+                self._hasten(unit, holder.review_at)
+        if not unit.entries:
+            return decision
+        group = unit.group
+        lacks_room = group and group.reads & POD_CHANGED and not any(isinstance(each, Evict) for each in actions)
+        if group and lacks_room and self._line.add(unit, group.key, now):
+            self._call_next()
+        elif self._called and self._called[0] is unit:
+            self._hasten(*self._called)
+        if decision and (unit in self._unpublished or (self._holder and self._holder.unit is unit)):
+            return self._published(unit, decision)
+        return decision
+
+    def _hand_back(self, holder: _Holder, actions: Collection[Action]) -> None:
+        """The unit has started or is preempting. Only the nominations that its decider has just made are kept."""
+        named = {each.pod.uid: each.nominated_node for each in actions if isinstance(each, Refuse)}
+        self._line.remove(holder.unit)
+        self._release(holder, keeps_nominations=True)
+        for pod in holder.unit.pods:
+            if pod.uid in holder.hold.nodes and not named.get(pod.uid):
+                self._state.nominate(pod, "")
+                self._unpublished.setdefault(holder.unit, set()).add(pod.uid)
+        self._call_next()
+
+    def _published(self, unit: Unit, decision: Decision) -> Decision:
+        """Have the holder's refusals tell of the hold, and add one for each pod whose node has changed."""
+        refusals = {action.pod.uid: action for action in decision.actions if isinstance(action, Refuse)}
+        others = [action for action in decision.actions if not isinstance(action, Refuse)]
+        if any(isinstance(action, Bind) for action in others):  # Those that are left over have turns of their own.
+            self._unpublished.pop(unit, None)
+        elif refusals or decision.unit_status:
+            for uid in self._unpublished.pop(unit, set()) & unit.entries.keys() - refusals.keys():
+                refusals[uid] = Refuse(unit.entries[uid].pod, UNSCHEDULABLE, decision.unit_status or "")
+        held_for = self._cluster.nominees.held_for
+        worded = [
+            evolve(refusal, nominated_node=node_name, remark=HOLDING) if (node_name := held_for(uid)) else refusal
+            for uid, refusal in refusals.items()
+        ]
+        return evolve(decision, actions=(*worded, *others))
+
+    def _call_next(self) -> None:
+        holder, self._called = self._holder, None
+        if turn := self._line.first(self._cluster.now, holder.hold.pod.namespace if holder else None):
+            self._called = turn[0], max(turn[1], self._rests_until, holder.stalls_at if holder else 0.0)
+            self._hasten(*self._called)
+
+    def _hasten(self, unit: Unit, when: float) -> None:
+        """A unit that is not idle has an attempt coming, after which it is hastened again."""
+        self._seen[unit] = unit.attempted_at
+        if unit.state in _IDLE:
+            self._queue.hasten(unit, when)
+
+    def _review_now(self, holder: _Holder) -> None:
+        holder.review_at = 0.0
+        if holder.unit.state in _IDLE:
+            self._queue.activate(holder.unit, "HoldChanged", is_retry=True)
+
+    def _member_left(self, uid: str) -> None:
+        if (holder := self._holder) and uid in holder.hold.nodes and holder.unit.state != units.TAKEN:
+            self._review_now(holder)
+        self._move_on()
+
+    def _move_on(self) -> None:
+        """After the holder or the unit that was called has gone, or has been refused before it came to its decider."""
+        if (holder := self._holder) and self._has_dropped_out(holder.unit):
+            self._line.remove(holder.unit)
+            self._release(holder)
+            self._call_next()
+        elif self._called and self._has_dropped_out(self._called[0]):
+            self._line.remove(self._called[0])
+            self._call_next()
+
+    def _has_dropped_out(self, unit: Unit) -> bool:
+        return not unit.entries or (unit.state in _IDLE and unit.attempted_at != self._seen.get(unit))
+
+    def _frees_a_place(self, holder: _Holder, leaving: Pod) -> bool:
+        """Whether, by its requests, a member fits on a node that is not held once this pod has left it."""
+        cluster, row = self._cluster, self._cluster.nodes.row_of(leaving.node_name)
+        if row is None or leaving.node_name not in holder.plan.usable or cluster.nominees.on(leaving.node_name):
+            return False
+        rows = slice(row, row + 1)
+
+        def free(name: str) -> int:
+            return int(cluster.nodes.allocatable(name, rows)[0] - cluster.load.requested(name, rows)[0])
+
+        return any(
+            all(free(name) + leaving.requests.get(name, 0) >= amount for name, amount in shape.items())
+            for shape in holder.plan.shapes
+        )

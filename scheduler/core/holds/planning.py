@@ -1,0 +1,172 @@
+"""Choose the nodes on which a unit could start soonest.
+
+The departures that would help it are put in order of time. Its own decider is then asked, in trials, for the fewest of
+them after which it starts, so a hold obeys whatever a placement does.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from itertools import accumulate
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+from attrs import frozen
+
+from predicates.model.pods import Pod
+from predicates.snapshot.arrays import Mask
+from scheduler.core.actions import MAY_SET_ASIDE, Bind, Refuse, Work
+from scheduler.core.eviction.reclaimable import Reclaimable
+from scheduler.core.holds.blockers import Blockers, can_end, ends_by, find_blockers
+from scheduler.core.parts import Decider, Parts, Plans
+from scheduler.core.queue.units import Unit
+
+_MAX_SHAPES = 4  # That are counted. The trials heed them all.
+_MAX_DEPARTURES = 20_000  # In one trial, which cannot yield while it is rolled back.
+
+
+class _Step(NamedTuple):
+    """Pods of one node whose ending, after that of its earlier steps, makes room for more members."""
+
+    is_guess: bool  # It frees nothing that is counted, but perhaps a port or a device.
+    at: float
+    depth: int  # How many pods must have ended there.
+    is_new: bool  # The node is not held for the unit already.
+    gain: int
+    pods: list[Pod]
+
+
+@frozen
+class Plan:
+    nodes: Mapping[str, str]  # By pod UID.
+    blockers: Blockers
+    usable: Collection[str]  # The nodes that could take some member, once they had emptied.
+    shapes: list[Mapping[str, int]]  # What its members request.
+    is_overtaken: bool  # Pods that are younger than the unit are running on the usable nodes.
+
+
+class Planner:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._cluster = parts, parts.state.cluster
+        self._ending = Reclaimable(self._cluster)
+        self.looks = 0  # A measure of all the work done.
+
+    def plan(self, unit: Unit, decider: Decider) -> Work[Plan | None]:
+        """None if the unit could not start even once every pod had ended that can."""
+        cluster, pods, job_of = self._cluster, unit.pods, self._parts.grouping.job_of
+        job = job_of(pods[0])
+        usable = yield from self._usable(pods)
+        sizes = Counter[Mapping[str, int]](pod.requests for pod in pods)
+        shapes = [shape for shape, _ in sizes.most_common(_MAX_SHAPES)]
+        held, steps, room = {cluster.nominees.node_of(pod.uid) for pod in pods}, list[_Step](), 0
+        for name in usable:
+            if (row := cluster.nodes.row_of(name)) is not None:
+                node = _Node(self._parts, row, shapes, len(pods))
+                room += node.copies()
+                here = [pod for pod in cluster.load.pods_on(row) if can_end(pod)]
+                if job:  # It would have more members to place, were its own to end.
+                    here = [pod for pod in here if pod.namespace != pods[0].namespace or job_of(pod) != job]
+                steps += node.steps(here, cluster.now, is_new=name not in held)
+                self.looks += 1 + len(here)
+                yield MAY_SET_ASIDE
+        steps.sort(key=lambda step: step[:4])
+        del steps[bisect_left(list(accumulate(len(step.pods) for step in steps)), _MAX_DEPARTURES) :]
+        needed = len(self._parts.grouping.essential(pods))
+        guess = bisect_left(list(accumulate((step.gain for step in steps), initial=room)), needed)
+        if not usable or not (nodes := (yield from self._soonest(unit, decider, steps, min(guess, len(steps))))):
+            return None
+        members = [pod.placed_on(nodes[pod.uid]) for pod in unit.pods if pod.uid in nodes]
+        blockers = yield from find_blockers(self._parts, members)
+        since = min((pod.created or 0.0 for pod in pods), default=0.0)
+        is_overtaken = any((pod.created or math.inf) >= since for step in steps for pod in step.pods)
+        return Plan(nodes, blockers, frozenset(usable), shapes, is_overtaken)
+
+    def _usable(self, pods: list[Pod]) -> Work[list[str]]:
+        examples = {(pod.template, pod.claims, pod.scheduler_name): pod for pod in pods}
+        yield from self._ending.refresh(can_end)
+        usable = np.zeros(len(self._cluster.nodes), bool)
+        for pod in examples.values():
+            usable |= self._could_take(pod)
+            self.looks += 1
+            yield None
+        return [self._cluster.nodes[row].name for row in np.flatnonzero(usable).tolist()]
+
+    def _could_take(self, pod: Pod) -> Mask:
+        cluster, preempts, verdict = self._cluster, self._parts.preemption.is_possible(pod), self._parts.judge(pod)
+        allowed = np.full(len(cluster.nodes), not verdict.rejection)
+        verdict.feasible()
+        for result in () if verdict.rejection else verdict.filters:
+            stage = result.stage
+            refusals = stage.rule.filter_amounts(result.want, cluster, cluster.nodes.rows, self._ending.remaining)
+            if refusals is None:
+                refusals = {} if stage.reads_pods else result.refusals
+            for reason, mask in refusals.items():
+                if not (preempts and reason.preemption_may_help):
+                    allowed &= ~mask
+        return allowed
+
+    def _soonest(self, unit: Unit, decider: Decider, steps: list[_Step], guess: int) -> Work[dict[str, str]]:
+        """Search outwards from the guess, which is usually right, and then by halves."""
+        best: dict[str, str] = {}
+        too_few, enough, count, stride = -1, len(steps) + 1, guess, 1
+        while enough - too_few > 1:
+            if nodes := (yield from self._nodes_after(unit, decider, steps[:count])):
+                best, enough, count = nodes, count, count - stride
+            else:
+                too_few, count = count, min(count + stride, len(steps))
+            stride *= 4
+            if not too_few < count < enough:
+                count = (too_few + enough) // 2
+        return best
+
+    def _nodes_after(self, unit: Unit, decider: Decider, steps: list[_Step]) -> Work[dict[str, str]]:
+        nodes, plans, random = {}, Plans(), Random(0)
+        with self._parts.trial() as trial:
+            for step in steps:
+                trial.evict(step.pods)
+                self.looks += len(step.pods)
+                yield None
+            for pod in unit.pods:
+                answer = (yield from decider.dry_run(pod, random, plans)).actions[0]
+                if isinstance(answer, Bind):
+                    nodes[pod.uid] = answer.placements[0].node_name
+                elif isinstance(answer, Refuse) and answer.nominated_node:
+                    nodes[pod.uid] = answer.nominated_node
+                self.looks += 1
+                yield None
+        yield MAY_SET_ASIDE
+        return nodes
+
+
+class _Node:
+    """What is free on one node, of the resources that a unit's members request."""
+
+    def __init__(self, parts: Parts, row: int, shapes: list[Mapping[str, int]], most: int) -> None:
+        cluster, rows, self._most = parts.state.cluster, slice(row, row + 1), most
+        self._shapes = [{name: amount for name, amount in shape.items() if amount} | {"pods": 1} for shape in shapes]
+        self._free = {
+            name: int(cluster.nodes.allocatable(name, rows)[0] - cluster.load.requested(name, rows)[0])
+            for shape in self._shapes
+            for name in shape
+        }
+
+    def copies(self) -> int:
+        fitting = (min(self._free[name] // amount for name, amount in shape.items()) for shape in self._shapes)
+        return sum(min(max(count, 0), self._most) for count in fitting)
+
+    def steps(self, pods: list[Pod], now: float, *, is_new: bool) -> Iterator[_Step]:
+        lacking = {name: n for shape in self._shapes for name, n in shape.items() if self._free[name] < n}
+
+        def order(pod: Pod) -> tuple[float, float]:
+            return ends_by(pod, now), -sum(pod.requests.get(name, 0) / amount for name, amount in lacking.items())
+
+        leaving, before = [], self.copies()
+        for depth, pod in enumerate(sorted(pods, key=order), 1):
+            leaving.append(pod)
+            for name in self._free:
+                self._free[name] += 1 if name == "pods" else pod.requests.get(name, 0)
+            if (gain := self.copies() - before) or depth == len(pods):
+                yield _Step(not gain, ends_by(pod, now), depth, is_new, gain, leaving)
+                leaving, before = [], before + gain

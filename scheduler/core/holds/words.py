@@ -1,0 +1,34 @@
+"""What is said of a hold."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+from predicates.snapshot.nominees import Hold
+from scheduler.core.grouping import Grouping
+from scheduler.core.queue.units import Unit
+
+# It ends the message of each pod that a node is held for. Read-only commands know a hold by it, so it must not change.
+HOLDING = "Berth holds the nominated node for it as that empties."
+
+STARVED = (
+    "Younger pods take the room that it needs as soon as any is free. "
+    "Run Berth with --hold-after (the chart's holdAfter) to hold nodes for it as they empty."
+)
+NEXT = "Nodes will be held for it once it is the longest-waiting unit and has waited for --hold-after."
+
+_MOST_NAMED = 6
+
+
+def name_of(unit: Unit, grouping: Grouping) -> str:
+    job = grouping.job_of(pod := unit.first.pod)
+    return f"gang {pod.namespace}/{job.name}" if job and job.key == unit.key else f"pod {pod.key}"
+
+
+def describe(hold: Hold, blockers: Collection[object], now: float) -> str:
+    names = sorted(set(hold.nodes.values()))
+    listed = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED))
+    text = f"Held for {hold.holder}: {listed}. {len(blockers):,} pod(s) there must end before it can start."
+    if hold.until <= now:
+        return text
+    moment = datetime.fromtimestamp(hold.until, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return f"{text} A pod whose activeDeadlineSeconds and grace period end by {moment} may run there meanwhile."
