@@ -139,6 +139,15 @@ def test_a_refusal_may_count_pods_that_have_gone_or_are_yet_to_be_seen():
     assert shadow.after(1) == dict.fromkeys("pqr", "agreed")
 
 
+def test_a_refusal_may_count_a_pod_whose_volumes_are_being_bound():
+    shadow = Shadow(node("n"), claim("data"), pod("slow", cpu=4, claims=["data"]), pod("p", cpu=4))
+    shadow.after(1)
+    shadow.refuse("p")
+    assert shadow.after(60) == {}
+    shadow.bind(slow="n")
+    assert shadow.after(1)["p"] == "agreed"
+
+
 def test_nothing_is_judged_while_a_watch_is_broken():
     shadow = Shadow(node("n", cpu=1), pod("p", cpu=2), pod("q", cpu=2))
     shadow.bind(p="n")

@@ -16,8 +16,10 @@ The engine is not told of a bind in doubt, and one moves ahead of others only if
 agreed pass in one order together: of two that exclude each other, one is reported.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 
 from attrs import Factory, define, frozen
 
@@ -64,7 +66,6 @@ class _Doubt:
     pod: Pod
     pending_since: float
     seen_at: float
-    looked_at: float = 0.0
     objection: _Objection | None = None
     held: list[Put | Delete] = Factory(list)  # A bind, and what has happened to its pod since.
 
@@ -80,6 +81,7 @@ class Comparison:
         self._binds: dict[str, _Doubt] = {}
         self._refusals: dict[str, _Doubt] = {}
         self._reviewed = -1  # The snapshot's version when binds in doubt were last tried.
+        self._refusals_due = 0.0
         self.skipped = 0
 
     @property
@@ -117,7 +119,7 @@ class Comparison:
         pod = change.value if isinstance(change, Put) and isinstance(change.value, Pod) else None
         old = self._engine.unbound(uid)
         if old and pod and pod.node_name:
-            doubt = _Doubt(pod, self._pending_since[uid], now, held=[change])
+            doubt = _Doubt(pod, self._pending_since.get(uid, now), now, held=[change])
             self._forget(uid)
             self._judge_bind(doubt)
             return
@@ -191,13 +193,21 @@ class Comparison:
         return doubt.objection is None and self._agree(doubt, passes=True)
 
     def _passes_last(self, doubt: _Doubt) -> bool:
-        """Whether it passes after all the others in doubt. Taking each bind as soon as it passes can miss an order."""
-        with self._history.supposing() as show:
-            for other in self._binds.values():
-                if other is not doubt and other.pod.namespace == doubt.pod.namespace:
-                    show(Subject(False, other.pod.uid), Standing(other.pod, False))
+        """Whether it passes after the others in doubt. Taking each bind as soon as it passes can miss an order."""
+        if not (doubt.objection and doubt.objection.spans_nodes):
+            return False
+        others = (each.pod for each in self._binds.values() if each is not doubt)
+        peers = islice((pod for pod in others if pod.namespace == doubt.pod.namespace), _MAX_UNDONE)
+        with self._with_bound(peers):
             passes = self._objection(doubt.pod) is None
         return passes and self._agree(doubt)
+
+    @contextmanager
+    def _with_bound(self, pods: Iterable[Pod]) -> Iterator[None]:
+        with self._history.supposing() as show:
+            for pod in pods:
+                show(Subject(False, pod.uid), Standing(pod, False))
+            yield
 
     def _passed_earlier(self, doubt: _Doubt) -> bool:
         pod, history = doubt.pod, self._history
@@ -275,19 +285,23 @@ class Comparison:
 
     def _review_refusals(self) -> None:
         now = self._cluster.now
+        if not self._refusals or now < self._refusals_due:
+            return
+        self._refusals_due = now + _REFUSAL_PERIOD_SECONDS
+        unseen_since = min(self._awaiting_volumes().values(), default=now)
         plans: Plans = {}
-        for uid, doubt in list(self._refusals.items()):
-            if now < doubt.looked_at + _REFUSAL_PERIOD_SECONDS or not (pod := self._engine.unbound(uid)):
-                continue
-            doubt.looked_at, node_name = now, ""
-            if not self._has_no_node(pod):
-                if now < doubt.seen_at + REFUSAL_SECONDS or pod.nominated_node:  # A nominee is being placed.
-                    continue
-                # Its gang or its quota may keep it waiting, although it fits.
-                actions = finish(self._engine.dry_run(pod, plans=plans)).actions
-                node_name = next((each.placements[0].node_name for each in actions if isinstance(each, Bind)), "")
-            del self._refusals[uid]
-            self._report(Judgement(pod, WOULD_PLACE if node_name else AGREED, node_name=node_name))
+        with self._with_bound(each.pod for each in self._binds.values()):  # Right or wrong, they take up room.
+            for uid, doubt in list(self._refusals.items()):
+                pod, node_name = self._engine.unbound(uid) or doubt.pod, ""
+                if not self._has_no_node(pod):
+                    is_being_placed = bool(pod.nominated_node)
+                    if now < doubt.seen_at + REFUSAL_SECONDS or unseen_since < doubt.seen_at or is_being_placed:
+                        continue
+                    # Its gang or its quota may keep it waiting, although it fits.
+                    actions = finish(self._engine.dry_run(pod, plans=plans)).actions
+                    node_name = next((each.placements[0].node_name for each in actions if isinstance(each, Bind)), "")
+                del self._refusals[uid]
+                self._report(Judgement(pod, WOULD_PLACE if node_name else AGREED, node_name=node_name))
 
     def _had_no_node(self, pod: Pod) -> bool:
         """A preemptor's victims, for one, can be gone before its refusal is written."""
