@@ -13,7 +13,7 @@ from rich.console import Console
 
 from benchmarks.chart import chart
 from benchmarks.clusters import REPLICA_SETS, ZONES, Size
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, Berth
 from benchmarks.decisions import DECISIONS, measure
 from benchmarks.report import Results, decisions_table, describe_machine, number, table
 from benchmarks.states import States
@@ -64,7 +64,8 @@ def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[Sandbox
                 yield CEILING, CEILING, bind_blindly
             elif name != DECISIONS and (WORKLOADS[name].repeats or round_number == 0):
                 for contender in [args.only] if args.only else CONTENDERS:
-                    yield name, contender, partial(WORKLOADS[name].run, CONTENDERS[contender])
+                    if contender == Berth.name or not WORKLOADS[name].berth_only:
+                        yield name, contender, partial(WORKLOADS[name].run, CONTENDERS[contender])
 
 
 def main() -> int:
@@ -99,7 +100,7 @@ def main() -> int:
         args.json.write_text(json.dumps(results, indent=1) + "\n")
     if args.svg:
         args.svg.write_text(chart(results))
-    console = Console(width=None if sys.stdout.isatty() else 130, markup=False)
+    console = Console(width=None if sys.stdout.isatty() else 170, markup=False)
     if results[DECISIONS]:
         console.print(decisions_table(results))
     if results["runs"]:

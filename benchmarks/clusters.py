@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from attrs import frozen
 
-from scheduler.sandbox import Api, Object, stand_in_node
+from scheduler.sandbox import Api, Object, Sandbox, stand_in_node
+from scheduler.sandbox.custom_kinds import install_crd
 
 SCHEDULER_NAME = "berth"
 HOST = "kubernetes.io/hostname"
@@ -12,6 +13,7 @@ ZONE = "topology.kubernetes.io/zone"
 ZONES = 3
 NODE_CPUS = 32
 REPLICA_SETS = 10
+GANG_SIZE = 8
 DRIVER = "disk.example.com"
 
 # The pods being timed are in the default namespace, and these hold the others.
@@ -29,10 +31,6 @@ class Size:
     @property
     def full_nodes(self) -> int:
         return min(self.nodes, 500)
-
-    @property
-    def residents(self) -> int:
-        return 30 * self.nodes
 
 
 def node_name(index: int, prefix: str = "node") -> str:
@@ -108,6 +106,30 @@ def load_nodes(api: Api, size: Size) -> None:
 
 def load_replicas(rules: Rules, api: Api, size: Size) -> None:
     api.create_all(replicas(api, size.pods, rules))
+
+
+def load_gangs(api: Api, size: Size) -> None:
+    """The plain replicas, in gangs."""
+    pods = replicas(api, size.pods)
+    for index, each in enumerate(pods):
+        gang = index // GANG_SIZE
+        each["metadata"]["labels"] = each["metadata"]["labels"] | {"scheduling.x-k8s.io/pod-group": f"gang-{gang}"}
+        each["metadata"]["annotations"] = {"berth/gang-size": str(min(GANG_SIZE, len(pods) - gang * GANG_SIZE))}
+    api.create_all(pods)
+
+
+def load_queues(box: Sandbox, size: Size) -> None:
+    """The plain replicas, of a team that borrows half of what it uses from nine others."""
+    install_crd(box, "scheduling.x-k8s.io", "v1alpha1", "ElasticQuota")
+    others = [f"team-{index}" for index in range(9)]
+    for name in others:
+        add_namespace(box.api, name)
+    spec = {"min": {"cpu": f"{50 * size.pods}m"}, "max": {"cpu": f"{200 * size.pods}m"}}
+    box.api.create_all(
+        {"kind": "ElasticQuota", "metadata": {"name": "quota", "namespace": name}, "spec": spec}
+        for name in ("default", *others)
+    )
+    load_replicas(no_rules, box.api, size)
 
 
 def different_pod(index: int) -> Object:

@@ -49,11 +49,23 @@ def describe_machine() -> str:
     )
 
 
+def _values(results: Results, workload: str, contender: str, figure: str) -> list[float]:
+    """The contender may also be the ceiling, or another workload of Berth's."""
+    if contender == CEILING:
+        workload = CEILING
+    elif contender in WORKLOADS:
+        workload, contender = contender, Berth.name
+    return [run[figure] for run in results["runs"].get(workload, {}).get(contender, []) if figure in run]
+
+
 def figure_of(results: Results, workload: str, contender: str, figure: str) -> float | None:
-    """The median over the runs. The ceiling is the same for every workload."""
-    runs = results["runs"].get(CEILING if contender == CEILING else workload, {}).get(contender, [])
-    values = [run[figure] for run in runs if figure in run]
+    values = _values(results, workload, contender, figure)
     return float(median(values)) if values else None
+
+
+def _with_range(values: list[float]) -> str:
+    spread = f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+    return number(median(values)) + spread if values else ""
 
 
 def ratio_of(results: Results, workload: str, figure: str, versus: str = KUBE) -> float | None:
@@ -80,18 +92,18 @@ def judge(results: Results, workload: str, target: Target) -> str:
         aim += "x" if target.versus == KUBE else f"x {target.versus}"
     if value is None or any(line.startswith(f"{workload}, ") for line in results["failures"]):
         return f"{aim}: not judged"
-    shown = f" ({number(value)}x)" if target.versus == CEILING else ""
+    shown = f" ({number(value)}x)" if target.versus not in (None, KUBE) else ""
     return f"{aim}: {'met' if met else 'MISSED'}{shown}"
 
 
 def table(results: Results) -> Table:
     caption = f"{results['nodes']:,} nodes, {results['pods']:,} pods. {results['machine']}"
-    found = Table("workload", "median of the runs", box=box.SIMPLE_HEAD, caption=caption)
+    found = Table("workload", "median (range)", box=box.SIMPLE_HEAD, caption=caption)
     for heading in ("Berth", KUBE, "ratio"):
         found.add_column(heading, justify="right")
     found.add_column("target")
-    if (ceiling := figure_of(results, CEILING, CEILING, "pods_per_second")) is not None:
-        found.add_row("ceiling: binding blindly", "pods/s", number(ceiling), end_section=True)
+    if ceiling := _values(results, CEILING, CEILING, "pods_per_second"):
+        found.add_row("ceiling: binding blindly", "pods/s", _with_range(ceiling), end_section=True)
     for name, workload in WORKLOADS.items():
         for index, row in enumerate(_rows(results, name)):
             found.add_row("" if index else workload.title, *row)
@@ -115,7 +127,7 @@ def decisions_table(results: Results) -> Table:
 
 def _rows(results: Results, workload: str) -> Iterator[list[str]]:
     for figure, label in LABELS.items():
-        values = [figure_of(results, workload, contender, figure) for contender in (Berth.name, KUBE)]
-        if values != [None, None]:
+        values = [_values(results, workload, contender, figure) for contender in (Berth.name, KUBE)]
+        if any(values):
             verdicts = [judge(results, workload, each) for each in WORKLOADS[workload].targets if each.figure == figure]
-            yield [label, *map(number, [*values, ratio_of(results, workload, figure)]), "\n".join(verdicts)]
+            yield [label, *map(_with_range, values), number(ratio_of(results, workload, figure)), "\n".join(verdicts)]

@@ -22,10 +22,11 @@ PUTS_PER_TRANSACTION = 100  # etcd allows 128 operations and 1.5 MiB.
 STARTED = "2025-01-01T00:00:00Z"
 
 
-def load_residents(box: Sandbox, size: Size) -> None:
+def load_residents(box: Sandbox, size: Size, per_node: int = 30) -> None:
     """Leaves the API server stopped."""
     clusters.add_namespace(box.api, RESIDENTS)
-    starts = range(0, size.residents, REPLICAS)
+    total = per_node * size.nodes
+    starts = range(0, total, REPLICAS)
     originals = concurrently(lambda start: _create_original(box, size, start), starts)
     box.kill_api_server()
     with urllib3.connection_from_url(box.etcd_url, retries=False, timeout=120) as etcd:
@@ -38,7 +39,9 @@ def load_residents(box: Sandbox, size: Size) -> None:
 
         for start, original in zip(starts, originals, strict=True):
             (stored,) = call("range", {"key": _key(original["metadata"]["name"])})["kvs"]
-            puts = _copies(original, base64.b64decode(stored["value"]), start, size)
+            puts = _copies(
+                original, base64.b64decode(stored["value"]), range(start + 1, min(start + REPLICAS, total)), size
+            )
             while batch := list(islice(puts, PUTS_PER_TRANSACTION)):
                 call("txn", {"success": batch})
 
@@ -51,8 +54,8 @@ def _pod_name(index: int) -> str:
     return f"service-{index // REPLICAS:05}-{index:07}"
 
 
-def _copies(original: Object, stored: bytes, start: int, size: Size) -> Iterator[Object]:
-    for index in range(start + 1, min(start + REPLICAS, size.residents)):
+def _copies(original: Object, stored: bytes, indexes: range, size: Size) -> Iterator[Object]:
+    for index in indexes:
         value = stored
         for old, new in (
             (original["metadata"]["name"], _pod_name(index)),

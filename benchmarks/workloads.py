@@ -11,7 +11,7 @@ from benchmarks.contenders import KubeScheduler, Start
 from benchmarks.devices import load_devices
 from benchmarks.latency import handover, lone_pods
 from benchmarks.residents import load_residents
-from benchmarks.scale import scale
+from benchmarks.scale import first_bind, scale
 from benchmarks.throughput import Figures, drain, stream
 from scheduler.sandbox import Api, Sandbox
 
@@ -21,7 +21,10 @@ KUBE = KubeScheduler.name
 
 @frozen
 class Target:
-    """A bound on Berth's figure: on its ratio to that of `versus`, or with no `versus` on the figure itself."""
+    """A bound on Berth's figure: on its ratio to that of `versus`, or with no `versus` on the figure itself.
+
+    `versus` is kube-scheduler, the ceiling, or another workload of Berth's.
+    """
 
     figure: str
     at_least: float | None = None
@@ -37,6 +40,7 @@ class Workload:
     load: Callable[[Sandbox, Size], None] | None = None  # What it adds to the nodes.
     own_nodes: bool = False
     repeats: bool = True
+    berth_only: bool = False
 
 
 def _through_api(load: Callable[[Api, Size], None]) -> Callable[[Sandbox, Size], None]:
@@ -52,17 +56,31 @@ def _faster(times: float) -> Target:
 
 
 HALF_THE_CPU = Target("cpu_ms_per_pod", at_most=0.5, versus=KUBE)
-PLAIN_TARGETS = (_faster(2), Target("pods_per_second", at_least=0.6, versus=CEILING), HALF_THE_CPU)
+NEAR_THE_CEILING = Target("pods_per_second", at_least=0.85, versus=CEILING)
+NEAR_PLAIN = Target("pods_per_second", at_least=0.8, versus="plain")
+NO_LATER = Target("first_bind_seconds", at_most=1, versus=KUBE)
+PLAIN_TARGETS = (_faster(2), NEAR_THE_CEILING, HALF_THE_CPU)
+TOPOLOGY_TARGETS = (_faster(5), NEAR_THE_CEILING, HALF_THE_CPU)
 
 WORKLOADS = {
-    "plain": Workload("plain replicas", drain, PLAIN_TARGETS, _replicas(clusters.no_rules)),
-    "different": Workload("all different, no owner", drain, PLAIN_TARGETS, _through_api(clusters.load_different)),
-    "spread": Workload("zone and host spread", drain, (_faster(5), HALF_THE_CPU), _replicas(clusters.spread)),
-    "anti-affinity": Workload(
-        "host anti-affinity", drain, (_faster(5), HALF_THE_CPU), _replicas(clusters.anti_affinity)
+    "plain": Workload(
+        "plain replicas",
+        drain,
+        (*PLAIN_TARGETS, Target("first_bind_seconds", at_most=1.5)),
+        _replicas(clusters.no_rules),
     ),
+    "different": Workload(
+        "all different, no owner",
+        drain,
+        (*PLAIN_TARGETS, Target("total_cpu_ms_per_pod", at_most=0.5, versus=KUBE)),
+        _through_api(clusters.load_different),
+    ),
+    "spread": Workload("zone and host spread", drain, TOPOLOGY_TARGETS, _replicas(clusters.spread)),
+    "anti-affinity": Workload("host anti-affinity", drain, TOPOLOGY_TARGETS, _replicas(clusters.anti_affinity)),
     "volumes": Workload("bound volumes", drain, (_faster(1.5),), _through_api(clusters.load_volumes)),
     "devices": Workload("a device claim each", drain, (_faster(5),), _through_api(load_devices), own_nodes=True),
+    "gangs": Workload("in gangs of 8", drain, (NEAR_PLAIN,), _through_api(clusters.load_gangs), berth_only=True),
+    "queues": Workload("under a quota", drain, (NEAR_PLAIN,), clusters.load_queues, berth_only=True),
     "preemption": Workload(
         "preemption on full nodes",
         partial(drain, from_first_write=True),
@@ -81,12 +99,14 @@ WORKLOADS = {
         handover,
         (Target("sigterm_seconds", at_most=1), Target("sigkill_seconds", at_most=16)),
     ),
+    "start": Workload("4 realistic pods a node", first_bind, (NO_LATER,), partial(load_residents, per_node=4)),
     "scale": Workload(
         "30 realistic pods a node",
         scale,
         (
             Target("peak_mib", at_most=1, versus=KUBE),
-            Target("peak_mib", at_most=1024),
+            Target("peak_mib", at_most=350),
+            NO_LATER,
             Target("longest_stall_ms", at_most=500),
             Target("lease_kept", at_least=1),
         ),

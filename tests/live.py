@@ -9,7 +9,7 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 
 from scheduler.sandbox import wait_until
-from scheduler.sandbox.api import ignoring
+from scheduler.sandbox.custom_kinds import install_crd as install_crd
 
 BERTH = [sys.executable, "-m", "scheduler"]
 LOG_TAIL_LINES = 60
@@ -73,28 +73,6 @@ def grant(box, name, rules):
         {"kind": "ClusterRoleBinding", "metadata": {"name": role}, "subjects": subjects, "roleRef": reference}
     )
     return box.service_account_token(name)
-
-
-def install_crd(box, group, version, kind):
-    """A namespaced kind that takes any fields. Returns once it is served."""
-    plural = f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": plural},
-        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-    }
-    metadata = {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
-    box.api.create({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
-
-    def is_served():
-        # The list of groups and the group's own list are updated separately, and a client needs both.
-        with ignoring(404):
-            is_listed = any(each["name"] == group for each in box.api.request("GET", "/apis")["groups"])
-            return is_listed and box.api.request("GET", f"/apis/{group}/{version}")["resources"]
-
-    wait_until(is_served, f"{plural} to be served")
 
 
 def placements(box, **selection):

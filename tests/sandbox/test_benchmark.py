@@ -67,13 +67,17 @@ def results(failures=()):
         return [{"pods_per_second": value} for value in values]
 
     plain = {"berth": rates(100, 500, 9000), "kube-scheduler": rates(250, 250, 250)}
-    runs = {"plain": plain, "ceiling": {"ceiling": rates(1000)}}
+    runs = {"plain": plain, "gangs": {"berth": rates(450)}, "ceiling": {"ceiling": rates(1000)}}
     return {"nodes": 3, "pods": 9, "machine": "<2 cores>", "runs": runs, "failures": list(failures)}
 
 
 def test_targets_are_judged_on_medians():
     verdicts = [judge(results(), "plain", target) for target in WORKLOADS["plain"].targets]
-    assert verdicts == [">= 2x: met", ">= 0.6x ceiling: MISSED (0.5x)", "<= 0.5x: not judged"]
+    assert verdicts == [">= 2x: met", ">= 0.85x ceiling: MISSED (0.5x)", "<= 0.5x: not judged", "<= 1.5: not judged"]
+
+
+def test_a_workload_may_be_judged_against_another():
+    assert judge(results(), "gangs", WORKLOADS["gangs"].targets[0]) == ">= 0.8x plain: met (0.9x)"
 
 
 def test_a_workload_with_a_failed_run_meets_no_target():
