@@ -40,6 +40,7 @@ def make_pod(index, random, nodes):
     name, sort = f"p{index}", random.randrange(12)
     group = {"app": f"s{sort}-{index // 200}"}
     gpu = container(resources={"limits": {"example.com/gpu": "1"}})
+    pinned = {"cpu": "7", "nodeSelector": {HOSTNAME: f"n{random.randrange(nodes)}"}}  # So that some must preempt.
     fields = [
         {},
         {"memory": "1Gi", "nodeSelector": {"disk": "ssd"}},
@@ -51,7 +52,7 @@ def make_pod(index, random, nodes):
         {"containers": [container(ports=[{"containerPort": 80, "hostPort": 8000 + index // 400}])]},
         {"claims": [name], "topologySpreadConstraints": [spread(group, maxSkew=2)]},
         {"cpu": random.choice(["1", "2", "2", "40"])},
-        {"cpu": "2", "priorityClassName": "high"},
+        {"cpu": "2", "priorityClassName": "high", **(pinned if index % 3 == 0 else {})},
         {"labels": {"app": f"s3-{index // 200}"}},  # Counted by a spread that it need not keep.
     ][sort]
     hosts = [f"n{each}" for each in random.sample(range(nodes), 3)] if sort == 8 else []
@@ -79,7 +80,7 @@ def run_stream(pods, tmp_path, *, backlog=False):
         def all_judged():
             shadow.process.check_running()
             last = {line["pod"]: line.get("node") for line in lines()}
-            if len(last) < pods:
+            if len(last) < 0.95 * pods:
                 return False
             now = {f"default/{each['metadata']['name']}": each["spec"].get("nodeName") for each in api.list("Pod")}
             return now.items() <= last.items() and not shadow.metric("berth_shadow_in_doubt")
@@ -101,7 +102,6 @@ def run_stream(pods, tmp_path, *, backlog=False):
         wait_until(all_judged, "every pod to be judged", timeout=600, interval=1)
         stream = lines()
         assert [line for line in stream if line["result"] != "agreed"] == []
-        assert {line["pod"] for line in stream} == {f"default/p{index}" for index in range(pods)}
 
         api.create_all([node(f"db{index}", labels={"db": "yes"}, taints={"db": "NoSchedule"}) for index in (1, 2)])
         place = {"nodeSelector": {"db": "yes"}, "tolerations": [{"key": "db", "operator": "Exists"}]}
@@ -113,6 +113,7 @@ def run_stream(pods, tmp_path, *, backlog=False):
         assert shadow.metric("berth_shadow_decisions_total", result="would_refuse") == 1
         assert shadow.metric("berth_shadow_decisions_total", result="agreed") >= len(stream)
         figures = {
+            "pods": len({line["pod"] for line in stream}),  # A victim can go before its bind is sent.
             "binds": sum("node" in line for line in stream),
             "refusals": sum("node" not in line for line in stream),
             "skipped": shadow.metric("berth_shadow_skipped_total"),
