@@ -11,6 +11,7 @@ from predicates.evaluation.equivalence import EquivalenceCache
 from predicates.evaluation.pipeline import Pipeline, Verdict
 from predicates.evaluation.results import Stage
 from predicates.model.pods import Pod
+from predicates.rule import Note
 from predicates.snapshot.arrays import Ints, Rows, row_array, row_count
 from predicates.snapshot.cluster import Snapshot
 
@@ -74,6 +75,11 @@ class _RankingVerdict(Verdict):
         for rule, kept in self.narrowings(feasible):
             self._passed_over[rule], feasible = row_count(feasible) - row_count(kept), kept
         return feasible
+
+    def reserve(self, row: int) -> list[Note]:
+        if self.cluster.nominees.node_of(self.pod.uid) == self.cluster.nodes[row].name:
+            self._rankings.take(self.pod)  # Its nomination decided. Any ranking is from a trial of long ago.
+        return super().reserve(row)
 
     def scores(self, feasible: Rows, *, deciding_only: bool = False) -> dict[str, Ints]:
         self._scores = super().scores(feasible)  # All of them, so that the totals are those that `explain` shows.

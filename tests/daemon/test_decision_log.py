@@ -4,8 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 from scheduler.core.actions import finish
+from scheduler.core.features import FEATURES
+from scheduler.core.holds.keeper import Holds
+from scheduler.core.holds.words import HOLDING
 from scheduler.daemon.decision_log import output
 from scheduler.daemon.decision_log.lines import DecisionLog
 from scheduler.daemon.decision_log.output import LineWriter
@@ -84,6 +88,19 @@ def test_a_reclaim_and_a_quotas_denial_have_their_causes():
     )
     assert lines["a/p"]["causeDetail"].startswith("Queue a stays within its guarantee")
     assert (lines["a/q"]["result"], lines["a/q"]["reason"]) == ("refused", "OverQuota")
+
+
+def test_a_hold_shows_in_the_lines_of_its_holder_and_of_the_pods_that_it_keeps_out():
+    features = (*FEATURES, partial(Holds, 60))
+    logged = Logged(node("n"), pod("busy", on="n", cpu=2), pod("big", cpu=4), features=features)
+    logged.lines()
+    (holder,) = logged.lines(after=60)
+    assert (holder["nominatedNode"], holder["message"].endswith(HOLDING)) == ("n", True)
+    logged.apply(pod("small", cpu=1))
+    assert list(logged.lines()[0]["refusals"]) == ["node(s) were held for pod default/big"]
+    logged.delete("busy")
+    placed = logged.lines()[0]
+    assert (placed["pod"], placed["cause"]) == ("default/big", "room was made, held or planned for it there")
 
 
 def test_each_member_of_a_gang_has_a_line():
