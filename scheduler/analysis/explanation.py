@@ -1,7 +1,7 @@
 """What the engine would decide for one pod, with nothing changed."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
@@ -12,6 +12,9 @@ from scheduler.core.actions import Bind, Decision, Evict, Placement, Refuse, fin
 from scheduler.core.engine import Engine
 from scheduler.core.findings import Candidate, Evidence
 from scheduler.core.parts import Plans
+
+if TYPE_CHECKING:
+    from scheduler.kube.leaders import Leaders
 
 
 @frozen
@@ -102,3 +105,13 @@ def explanation_json(explanation: Explanation, cluster: Snapshot) -> dict[str, A
         "warnings": explanation.warnings,
         "lastRefusal": recorded and {"reason": recorded[0], "message": recorded[1]},
     }
+
+
+def unserved(name: str, leaders: "Leaders | None") -> str:
+    if not leaders or leaders.of(name):
+        return ""
+    if doubt := leaders.doubt(name):
+        return f"Cannot tell which leader serves schedulerName {name}: {doubt}."
+    served = sorted({each for leader in leaders.serving for each in leader.names})
+    others = f"Berth serves {', '.join(served)}" if served else "No Berth holds a Lease"
+    return f"No Berth leader serves schedulerName {name}. {others}."

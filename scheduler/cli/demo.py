@@ -125,6 +125,7 @@ def _stay(box: Sandbox, leader: Replica) -> None:
         f'export PATH={shlex.quote(str(tool("kubectl").parent))}:"$PATH"',
         "kubectl get pods -o wide",
         shlex.join([*program, "explain", "too-big"]),
+        shlex.join([*program, "ui"]),
         f"curl {leader.url}/metrics",
         f"tail -f {shlex.quote(str(leader.process.log_path))}",
     ]

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from typing import TYPE_CHECKING
 
 from predicates.model.pods import Pod
-from scheduler.analysis.explanation import Explanation, explain_each, group_key
+from scheduler.analysis.explanation import Explanation, explain_each, group_key, unserved
 from scheduler.cli.output import Cell, Page, counted, listed, workload_of
 from scheduler.core.engine import Engine
 from scheduler.core.findings import Evidence, NoCandidate
@@ -39,25 +39,15 @@ def report(
     elif max(len(groups), ownerless) > _MOST_IN_FULL and not named:
         _overview(page, engine, groups)
         for name, count in Counter(pod.scheduler_name for pod in pods).items():
-            if words := _unserved(name, leaders):
+            if words := unserved(name, leaders):
                 page.line(f"{words} That concerns {count:,} of these pods.", "yellow")
     else:
         for index, explanation in enumerate(explain_each(engine, [group[0] for group in groups])):
             if index:
                 page.line()
             _in_full(page, engine, explanation, groups[index][1:], is_missing=explanation.pod.uid in missing)
-            if words := _unserved(explanation.pod.scheduler_name, leaders):
+            if words := unserved(explanation.pod.scheduler_name, leaders):
                 page.line(words, "yellow", indent=2)
-
-
-def _unserved(name: str, leaders: "Leaders | None") -> str:
-    if not leaders or leaders.of(name):
-        return ""
-    if doubt := leaders.doubt(name):
-        return f"Cannot tell which leader serves schedulerName {name}: {doubt}."
-    served = sorted({each for leader in leaders.serving for each in leader.names})
-    others = f"Berth serves {listed(served, 80)}" if served else "No Berth holds a Lease"
-    return f"No Berth leader serves schedulerName {name}. {others}."
 
 
 def _result(explanation: Explanation) -> str:

@@ -21,6 +21,7 @@ _COMMANDS = {
     "simulate": "place pending pods and workloads, and write nothing",
     "audit": "find the workloads that would lose their majority with one node or zone",
     "queues": "show each team's guarantee, use and waiting work",
+    "ui": "show the cluster as a read-only page",
     "extender": "serve Berth's own rules to a kube-scheduler",
     "plan": "split replicas over clusters",
     "federate": "keep replicas spread over clusters",

@@ -129,17 +129,22 @@ async def follow_leaders(
     return policy, leaders
 
 
-async def _read_live(args: Namespace, quotas: bool) -> tuple[list[Object], "Connection", int]:
+async def log_in(args: Namespace) -> "Connection":
     from scheduler.kube.credentials import connect
-    from scheduler.kube.live import read_cluster
-    from scheduler.kube.version import release_of
 
     try:
-        connection = await connect(args.kubeconfig, args.context, args.master)
+        return await connect(args.kubeconfig, args.context, args.master)
     except InputError as error:
         if args.filename or args.kubeconfig or args.context or args.master:
             raise
         raise InputError(f"{error}; to work without a cluster, give -f FILE") from error
+
+
+async def _read_live(args: Namespace, quotas: bool) -> tuple[list[Object], "Connection", int]:
+    from scheduler.kube.live import read_cluster
+    from scheduler.kube.version import release_of
+
+    connection = await log_in(args)
     return await read_cluster(connection, quotas=quotas), connection, await release_of(connection)
 
 

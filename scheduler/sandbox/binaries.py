@@ -25,7 +25,7 @@ def kubernetes_version() -> str:
 
 
 def tool(name: str, version: str | None = None) -> Path:
-    """The path of etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl or helm.
+    """The path of etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, helm, firefox or geckodriver.
 
     KUBEBUILDER_ASSETS is looked at first. It usually holds only etcd, kube-apiserver and kubectl,
     so whatever it lacks still comes from the cache.
@@ -44,6 +44,9 @@ def tool(name: str, version: str | None = None) -> Path:
             prefix = _installed(f"client-{minor}", [f"kubernetes-client {minor}.*"])
         case "helm":
             prefix = _installed("helm", ["kubernetes-helm"])
+        case "firefox" | "geckodriver":
+            libraries = ["gtk3", "alsa-lib", "dbus", "xorg-libxtst", "fonts-conda-forge"]
+            prefix = _installed("browser", ["firefox", "geckodriver", *libraries])
         case _:
             raise InputError(f"the sandbox has no program called {name!r}")
     return prefix / "bin" / name

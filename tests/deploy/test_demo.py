@@ -55,6 +55,7 @@ def test_keep_says_how_to_reach_the_cluster_and_ends_on_ctrl_c(from_wheel, tmp_p
         output = subprocess.check_output(["sh", "-ec", read_until(process, "explain")], text=True, cwd=tmp_path)
         assert re.search(r"too-big +0/1 +Pending", output)
         assert "Insufficient cpu" in output
+        assert process.stdout.readline().endswith("berth ui\n")
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
 

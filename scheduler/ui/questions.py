@@ -1,0 +1,49 @@
+"""What the page can ask, and all of it asked at once for an export."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from attrs import asdict
+
+from scheduler.analysis.audit import audit, audit_json, unenforced
+from scheduler.analysis.queues import queues_report
+from scheduler.ui import nodes, pending
+from scheduler.ui.sources import Source
+
+Question = Callable[[Source, Mapping[str, str]], Any]
+
+MOST_EXPORTED_EXPLANATIONS = 200  # Each names every node.
+
+
+def _audit(source: Source, query: Mapping[str, str]) -> dict[str, Any]:
+    engine = source.engine_of(missing_pods=False)
+    cluster, waiting = engine.cluster, engine.pending()
+    pods = [*cluster.placed.values(), *waiting]
+    ignored = unenforced(cluster, pods, lambda name: name in engine.profiles or "berth" in name)
+    return audit_json(audit(cluster, waiting, source.unready)) | {"unenforced": [*map(asdict, ignored)]}
+
+
+QUESTIONS: dict[str, Question] = {
+    "nodes": lambda source, _: nodes.overview(source.engine.cluster),
+    "node": lambda source, query: nodes.detail(source.engine.cluster, query.get("name", ""), source.unready),
+    "pending": lambda source, _: pending.by_cause(source.engine),
+    "explain": lambda source, query: pending.explanation(source, query.get("name", "")),
+    "queues": lambda source, _: queues_report(source.engine_of(missing_pods=True)),
+    "audit": _audit,
+}
+SLOW: set[Question] = set()
+
+
+def every_answer(source: Source) -> dict[str, Any]:
+    """By question, and then by the name that was asked about, if any."""
+    answers = {name: {"": ask(source, {})} for name, ask in QUESTIONS.items() if name not in ("node", "explain")}
+    causes = [cause["workloads"] for cause in answers["pending"][""]["causes"]]
+    # Each cause's first workloads go first, so that one cause cannot use up the limit.
+    ranked = sorted((rank, each["pods"][0]) for workloads in causes for rank, each in enumerate(workloads))
+    subjects = {
+        "node": [node.name for node in source.engine.cluster.nodes],
+        "explain": [key for _, key in ranked[:MOST_EXPORTED_EXPLANATIONS]],
+    }
+    for name, each in subjects.items():
+        answers[name] = {subject: QUESTIONS[name](source, {"name": subject}) for subject in each}
+    return answers | {"status": source.status()}

@@ -1,0 +1,93 @@
+"""Who may ask the page's server, and what a slow question costs the others."""
+
+import http.client
+import json
+from contextlib import closing
+
+import psutil
+import pytest
+
+from scheduler.cli.main import main
+from scheduler.sandbox import wait_until
+from tests import builders as build
+from tests.ui.browser import served
+
+SLOW_RULE = """
+import time
+
+from predicates import node_filter
+
+
+@node_filter(want=lambda pod: pod.name, reason="node(s) took their time")
+def Slow(name, node):
+    time.sleep(25)
+    return True
+"""
+PROFILE = {
+    "apiVersion": "kubescheduler.config.k8s.io/v1",
+    "kind": "KubeSchedulerConfiguration",
+    "profiles": [{"schedulerName": "berth", "plugins": {"multiPoint": {"enabled": [{"name": "Slow"}]}}}],
+}
+
+
+@pytest.fixture(scope="module")
+def ui(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ui")
+    (folder / "slow.py").write_text(SLOW_RULE)
+    (folder / "config.json").write_text(json.dumps(PROFILE))
+    objects = [build.node("n1"), build.node("n2"), build.pod("web", on="n1")]
+    with served(folder, objects, "--plugins-dir", folder, "--config", folder / "config.json") as process:
+        yield process
+
+
+def send(ui, path, method="GET", headers=None):
+    connection = http.client.HTTPConnection(ui.url.removeprefix("http://"), timeout=20)
+    connection.request(method, path, headers=headers or {})
+    return closing(connection)
+
+
+def status(ui, *request, **options):
+    with send(ui, *request, **options) as connection, connection.getresponse() as reply:
+        return reply.status
+
+
+@pytest.mark.parametrize("path", ["/", "/api/nodes"])
+def test_only_a_loopback_host_is_answered(ui, path):
+    expected = dict.fromkeys(["localhost:1", "LOCALHOST", "127.0.0.1:10280", "[::1]:80"], 200)
+    expected |= dict.fromkeys(["example.com", "localhost.example.com", "127.0.0.1.example.com:80", "[", ""], 403)
+    assert {host: status(ui, path, headers={"Host": host}) for host in expected} == expected
+
+
+def test_another_site_may_link_to_it_but_not_ask_it(ui):
+    assert [status(ui, path, headers={"Sec-Fetch-Site": "cross-site"}) for path in ("/", "/api/nodes")] == [200, 403]
+    assert status(ui, "/api/nodes", "POST") == 405
+
+
+@pytest.mark.parametrize("query", ["node?name=n3", "explain", "what-if?add=n1", "what-if?add=n1=999999"])
+def test_a_bad_question_is_refused(ui, query):
+    assert status(ui, f"/api/{query}") == 400
+
+
+def test_a_slow_what_if_delays_nothing_and_ends_when_nobody_waits(ui):
+    with send(ui, "/api/what-if?drain=n1"):
+        (child,) = wait_until(psutil.Process(ui.pid).children, "the simulation")
+        assert status(ui, "/api/nodes") == 200
+        assert child.status() != psutil.STATUS_ZOMBIE
+    wait_until(lambda: not child.is_running(), "the simulation to be stopped", timeout=15)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--listen-address=:0"], "every interface is not loopback"),
+        (["--export", "cluster.json"], "is one of the input files"),
+        (["--export", "absent/page.html"], "cannot write absent/page.html"),
+    ],
+)
+def test_wrong_flags(flags, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("logging.root.handlers", [])
+    (tmp_path / "cluster.json").write_text(content := json.dumps(build.node("n1")))
+    assert main(["ui", "-f", "cluster.json", *flags]) == 2
+    assert words in capsys.readouterr().err
+    assert (tmp_path / "cluster.json").read_text() == content
