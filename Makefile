@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test slow differential faults soak benchmark packing neighbours manifest lock
+.PHONY: install demo lint test slow differential faults soak benchmark gangs packing neighbours manifest lock
 
 install: $(READY)
 
@@ -39,6 +39,9 @@ soak: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gangs: $(READY)
+	$(BIN)/python -m benchmarks.gangs $(ARGS)
 
 neighbours: $(READY)
 	$(BIN)/python -m benchmarks.neighbours $(ARGS)

@@ -1,6 +1,7 @@
 """A pod's claims must be allocatable on the node, and those that are allocated must be usable from it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,17 @@ from predicates.model.pods import Pod
 from predicates.model.releases import Since
 from predicates.model.selectors import NOTHING
 from predicates.model.sharing import NONE
-from predicates.rule import FAILS_THE_POD, Reason, Refusals, Rule, Sees, Withdrawal
+from predicates.rule import FAILS_THE_POD, Reason, Refusals, Requested, Rule, Sees, Withdrawal
 from predicates.rules.scaling import share_of_highest
 from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_count, row_list
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
-from predicates.snapshot.devices import DeviceReservation
+from predicates.snapshot.devices import DeviceReservation, Use
 
 _MAX_ALTERNATIVES = 8
 _STEPS_PER_YIELD = 500
 _FEW_NODES = 256
+_UNLIMITED = 2**31
 _NO_CLAIMS: Outcome = ()
 
 
@@ -79,6 +81,17 @@ class DynamicResources(Rule[Demand]):
             refusals[reason] = np.zeros(size, bool)
             refusals[reason][places], unavailable[places] = True, False
         return refusals
+
+    def copies(self, want: Demand, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints:
+        """By the devices that are free now, and for pods that each have claims of their own."""
+        copies, use_of = np.full(row_count(rows), _UNLIMITED), cluster.devices.uses.get
+        known: dict[object, int] = {}
+        for place, _, candidates, _ in _outcomes(want, cluster, rows):
+            if candidates:
+                if (key := (candidates.problem, *map(use_of, candidates.ids))) not in known:
+                    known[key] = _copies(candidates, use_of)
+                copies[place] = known[key]
+        return copies
 
     def failure(self, want: Demand, cluster: Snapshot, pod: Pod, row: int) -> str:
         ((_, _, _, fault),), claims = _outcomes(want, cluster, slice(row, row + 1)), claims_of(pod, cluster)
@@ -176,6 +189,15 @@ def _outcomes(
                     allocator.solve(candidates, supposed_uses(cluster, row) if cluster.supposing else use_of),
                 )
             yield place, allocator, candidates, last[1]
+
+
+def _copies(candidates: Candidates, use_of: Callable[[str], Use]) -> int:
+    """Only a plain request for whole devices sets a limit."""
+    search, needs = fresh_search(candidates, use_of), Counter[int]()
+    for option, *alternatives in (request.options for request in candidates.problem.requests):
+        if option.count_ and not (alternatives or option.admin or any(each is not None for each in option.takes)):
+            needs[search.free(option)] += option.count_
+    return min((free.bit_count() // count for free, count in needs.items()), default=_UNLIMITED)
 
 
 def _shortage(allocator: Allocator, candidates: Candidates, cluster: Snapshot) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 from attrs import evolve
 
 from predicates.model.pods import ANY_ADDRESS, HostPort, Pod
-from predicates.rule import Reason, Refusals, Rule, Sees
-from predicates.snapshot.arrays import Rows
+from predicates.rule import Reason, Refusals, Requested, Rule, Sees
+from predicates.snapshot.arrays import Ints, Rows, row_count
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -29,6 +30,9 @@ class NodePorts(Rule[Ports]):
 
     def filter(self, want: Ports, cluster: Snapshot, rows: Rows) -> Refusals:
         return {self.REFUSAL: cluster.load.holding([rival for port in want for rival in _rivals(port)], rows)}
+
+    def copies(self, want: Ports, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints:
+        return np.ones(row_count(rows), np.int64)
 
     def nominees_in_play(self, want: Ports, cluster: Snapshot) -> list[Pod]:
         return [pod for pod in cluster.nominees if pod.template.ports]

@@ -101,11 +101,12 @@ class NodeResourcesFit(Rule[Requests]):
         return total >> 1 if isinstance(divisor, int) and divisor == 2 else total // divisor  # A shift is faster.
 
     def copies(self, want: Requests, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints:
-        free = [
-            (cluster.nodes.allocatable(name, rows) - requested(name, rows)) // needed
-            for name, needed in self._needs(want)
-            if name not in cluster.devices.classes.served
-        ]
+        free = []
+        for name, needed in self._needs(want):
+            allocatable = cluster.nodes.allocatable(name, rows)
+            free.append((allocatable - requested(name, rows)) // needed)
+            if name in cluster.devices.classes.served:  # Where a node has none, DynamicResources decides.
+                free[-1] = np.where(allocatable > 0, free[-1], free[0])
         fewest: Ints = np.maximum(np.minimum.reduce(free), 0)
         return fewest
 

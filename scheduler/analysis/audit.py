@@ -19,12 +19,14 @@ from predicates.model.workloads import WORKLOAD_KINDS
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import OWNER, PodQuery
-from scheduler.core.gangs.needs import SIZE
+from scheduler.core.gangs.needs import DISRUPTION, SIZE, stated_by
+from scheduler.core.gangs.topology import PREFERRED, REQUIRED
 from scheduler.manifests.objects import Object
 
 NODE = "node"
 
-_ANNOTATIONS = (groups.POLICY, groups.TOPOLOGY_KEY, groups.ENFORCEMENT, groups.REPLICAS, SPLIT, SIZE)
+_OF_GANGS = (SIZE, DISRUPTION, REQUIRED, PREFERRED)
+_ANNOTATIONS = (groups.POLICY, groups.TOPOLOGY_KEY, groups.ENFORCEMENT, groups.REPLICAS, SPLIT, *_OF_GANGS)
 _NO_POLICY = ""
 
 
@@ -142,8 +144,8 @@ class _Survey:
         top = self._cluster.workloads.top_owner(pod)
         name = top.name if top else pod.name
         group, share = groups.group_of(pod, self._cluster), PoolSplit().want(pod, self._cluster)
-        counts = [groups.positive_annotation(pod, key) for key in (groups.REPLICAS, SIZE)]
-        problems = [each.text for each in (group, share, *counts) if isinstance(each, Reason)]
+        stated = [groups.positive_annotation(pod, groups.REPLICAS), *(value for _, value in stated_by(pod))]
+        problems = [each.text for each in (group, share, *stated) if isinstance(each, Reason)]
         for key in pod.annotations:
             if key.startswith("berth") and key not in _ANNOTATIONS:
                 close = get_close_matches(key, _ANNOTATIONS, n=1, cutoff=0.85)

@@ -53,6 +53,8 @@ def nodes_to_start_on(parts: Parts, pods: list[Pod]) -> int:
 def _copies(verdict: Verdict, rows: Rows, requested: Requested, most: int) -> int:
     copies = np.full(row_count(rows), most)
     for result in verdict.filters:
+        if result.stage.sees_labels:  # What it says of one pod may not hold for the others.
+            continue
         if (limit := result.stage.rule.copies(result.want, verdict.cluster, rows, requested)) is not None:
             np.minimum(copies, limit, out=copies)
     return min(most, int(copies.sum()))

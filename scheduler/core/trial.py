@@ -1,8 +1,9 @@
 """Placements and evictions that are tried on the snapshot, and then taken back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
@@ -11,13 +12,18 @@ from scheduler.core.actions import Placement
 from scheduler.core.placement import occupy
 
 
+class _Step(NamedTuple):
+    redo: Callable[[], object]
+    undo_from: int
+    placed: Verdict | None = None
+
+
 class Trial:
     """A context. While the work that opened it is set aside, it is withdrawn from the snapshot."""
 
     def __init__(self, cluster: Snapshot, open_trials: list["Trial"]) -> None:
         self._cluster, self._open_trials = cluster, open_trials
-        self._placed: list[tuple[Verdict, str]] = []
-        self._victims: list[Pod] = []
+        self._steps: list[_Step] = []
         self._rollback = ExitStack()
 
     def __enter__(self) -> Self:
@@ -30,33 +36,60 @@ class Trial:
             self.withdraw()
 
     def place(self, verdict: Verdict, row: int, attempts: int = 0, queued_at: float = 0.0) -> Placement:
-        placement = occupy(verdict, row, attempts, queued_at)
-        self._placed.append((verdict, placement.node_name))
+        undo_from, placement = len(self._undo), occupy(verdict, row, attempts, queued_at)
+        self._steps.append(_Step(partial(self._place_again, verdict, placement.node_name), undo_from, verdict))
         return placement
 
     def evict(self, victims: Iterable[Pod]) -> None:
+        victims = list(victims)
+        self._steps.append(_Step(partial(self.evict, victims), len(self._undo)))
         for victim in victims:
-            self._victims.append(victim)
             self._cluster.suppose_evicted(victim.uid)
+
+    def let_go(self, pods: list[Pod]) -> None:
+        """Free the room that is held for these pods, so that each may take another's."""
+        self._steps.append(_Step(partial(self.let_go, pods), len(self._undo)))
+        nominees, uids = self._cluster.nominees, {pod.uid for pod in pods}
+        for nominee in [each for each in nominees if each.uid in uids]:
+            nominees.remove(nominee.uid)
+            self._undo.append(partial(nominees.put, nominee, nominee.node_name))
+
+    def mark(self) -> int:
+        return len(self._steps)
+
+    def rewind(self, mark: int) -> None:
+        """Take back what was done since the mark. No trial may be open inside this one."""
+        while len(self._steps) > mark:
+            step = self._steps.pop()
+            if step.placed:
+                step.placed.unreserve()
+            with self._cluster.trial() as not_to_undo:
+                while len(self._undo) > step.undo_from:
+                    self._undo.pop()()
+                not_to_undo.clear()
 
     def keep(self) -> None:
         """Leave everything in the snapshot."""
         self._undo.clear()
-        self._placed.clear()
+        self._steps.clear()
 
     def withdraw(self) -> None:
         self._open_trials.remove(self)
         with self._rollback:
-            for verdict, _ in self._placed:  # A user's rule keeps its own record of what it has reserved.
-                self._rollback.callback(verdict.unreserve)
+            for step in self._steps:
+                if step.placed:  # A user's rule keeps its own record of what it has reserved.
+                    self._rollback.callback(step.placed.unreserve)
 
     def restore(self) -> None:
         """Make the same changes to the cluster as it is now. Whether they still fit is for the work to check."""
-        placed, victims, self._placed, self._victims = self._placed, self._victims, [], []
+        steps, self._steps = self._steps, []
         self.__enter__()
-        self.evict(victims)
-        for verdict, node_name in placed:
-            if (row := self._cluster.nodes.row_of(node_name)) is not None and not verdict.refusal_at(
-                row, verdict.reservers
-            ):
-                self.place(verdict, row)
+        for step in steps:
+            step.redo()
+
+    def _place_again(self, verdict: Verdict, node_name: str) -> None:
+        row = self._cluster.nodes.row_of(node_name)
+        if row is not None and not verdict.refusal_at(row, verdict.reservers):
+            self.place(verdict, row)
+        else:  # Marks stay valid.
+            self._steps.append(_Step(partial(self._place_again, verdict, node_name), len(self._undo)))

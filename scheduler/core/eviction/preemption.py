@@ -134,6 +134,15 @@ class Preemption:
             and self.policy.allows(claimant, [*earlier, *victims])
         )
 
+    def toll(self, claimant: Pod, pods: Sequence[Pod]) -> Candidate:
+        """What evicting these pods really takes, with the gangs that would go whole, and what that costs."""
+        protection, policy = self.protection(claimant, self._being_evicted), self.policy
+        wholes = protection.wholes(list(pods))
+        everyone = {pod.uid: pod for pod in chain(pods, *(whole.values() for whole in wholes))}
+        victims = sorted(everyone.values(), key=policy.importance(claimant))
+        penalties = [guard.penalty(victims, guard.costly(victims)) for guard in protection.guards]
+        return Candidate("", tuple(victims), (*penalties, *policy.cost(claimant, victims)), is_whole=bool(wholes))
+
     def candidate_on(self, verdict: Verdict, row: int, protection: Protection) -> Candidate | None:
         """The cheapest victims for one node. Whether the policy `allows` them is for the caller to ask."""
         filters = [result for result in active_filters(verdict) if result.stage.reads_pods]

@@ -8,6 +8,7 @@ A trial and a round of messages each cost as much as the gang is large, so each 
 proportion, and an event during the cool-down costs the same for any size.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
 from random import Random
@@ -18,11 +19,12 @@ from predicates.snapshot.changes import NODE_CHANGED, Change
 from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Placement, Refuse, Work
 from scheduler.core.counting import most_that_fit
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
-from scheduler.core.gangs.grouping import GangGrouping
+from scheduler.core.gangs.goal import GangPlan
+from scheduler.core.gangs.grouping import GangGrouping, goal_of, goes_alone, has_started
 from scheduler.core.gangs.guard import GangGuard
 from scheduler.core.gangs.membership import Gang, Gangs
-from scheduler.core.gangs.needs import gang_key
-from scheduler.core.gangs.trial import GangPlan, GangTrial
+from scheduler.core.gangs.needs import Needs, gang_key, task_of
+from scheduler.core.gangs.trial import arrange
 from scheduler.core.parts import Parts, Plans
 from scheduler.core.placement import preview
 from scheduler.core.queue.pending import MAX_UNSCHEDULABLE_SECONDS
@@ -63,10 +65,11 @@ class GangDecisions:
             self._members_changed(gang)
 
     def unit_key(self, pod: Pod) -> Hashable | None:
-        """None once enough of the gang has started that the pod is only a replacement or an extra."""
+        """None once the pod is only a replacement or an extra, and may go anywhere."""
         key = gang_key(pod)
         gang = key and self.gangs.get(key)
-        return None if gang and self._suffices(gang, gang.started) else key
+        needs = gang and gang.needs(self._cluster)
+        return None if gang and isinstance(needs, Needs) and goes_alone(gang, needs) else key
 
     def decide(self, unit: Unit) -> Work[Decision | None]:
         gang, now = self._gang(unit), self._cluster.now
@@ -75,40 +78,37 @@ class GangDecisions:
         for uid in gang.members[PENDING]:  # Some may have been waiting alone, as extras of a gang that had started.
             self._queue.join(self._queue.entries[uid], unit.key)
         self._queue.attempt(unit, now)
-        holding = any(map(self._parts.preemption.is_waiting, unit.pods))
-        if holding and gang.holds_until is not None and now >= gang.holds_until:
+        if gang.holds_until is not None and now >= gang.holds_until:
             # The victims are not leaving. Let go, and give others time to use the room before trying again.
-            holding, gang.preempts_from = False, now + HOLD_SECONDS
+            gang.preempts_from = now + HOLD_SECONDS
         try:
-            may_preempt = not holding and now >= gang.preempts_from
+            may_preempt = now >= gang.preempts_from
             size, started, existing = gang.size(self._cluster), gang.started, gang.existing
             plan, gang.message = yield from self._plan(gang, self._parts.random, may_preempt=may_preempt)
-            if (size, started) != (gang.size(self._cluster), gang.started):  # While the trial was set aside.
+            # While the trial was set aside, the gang or the cluster may have changed.
+            if (size, started) != (gang.size(self._cluster), gang.started) or (plan and plan.is_outdated):
                 self._queue.activate(unit, "GangChanged", is_retry=True)
                 return None
             now = self._cluster.now
-            if plan and plan.complete and not plan.evictions:
+            if plan and plan.complete and not plan.waits:
                 gang.holds_until = None
                 return Decision(((yield from self._start(plan, unit)),), gang.message)
         except RuleError:
             gang.reported.clear()  # The error is about to replace their messages.
             raise
+        cools_down_until = now + min(plan.looks * _COOL_DOWN_PER_LOOK_SECONDS, _MAX_COOL_DOWN_SECONDS) if plan else now
         if plan and plan.complete:
-            gang.holds_until, gang.tried_with = now + HOLD_SECONDS, None
+            gang.holds_until = now + HOLD_SECONDS if plan.evictions or not gang.holds_until else gang.holds_until
+            gang.tried_with, gang.cools_down_until = None, now if plan.evictions else cools_down_until
             nodes = {pod.uid: node_name for pod, node_name in plan.assignments}
             refusals = self._wait(gang, unit, plan, lambda uid: nodes.get(uid, ""))
             for eviction in plan.evictions:
                 self._state.expect(eviction)
             return Decision((*refusals, *plan.evictions), gang.message)
-        holding = holding and plan is not None
-        gang.tried_with = (size, started, existing) if plan and not holding and isinstance(size, int) else None
-        unit.urgent = unit.urgent and holding  # Going first has not helped it, and would only delay the others.
-        gang.holds_until = (gang.holds_until or now + HOLD_SECONDS) if holding else None
-        gang.cools_down_until = (
-            now + min(plan.looks * _COOL_DOWN_PER_LOOK_SECONDS, _MAX_COOL_DOWN_SECONDS) if plan else now
-        )
-        node_of = self._cluster.nominees.node_of if holding else lambda _: ""
-        refusals = self._wait(gang, unit, plan, node_of)
+        gang.tried_with = (size, started, existing) if plan and isinstance(size, int) else None
+        unit.urgent = False  # Going first has not helped it, and would only delay the others.
+        gang.holds_until, gang.cools_down_until = None, cools_down_until
+        refusals = self._wait(gang, unit, plan, lambda _: "")
         if gang.existing != existing:  # The trial was set aside, and these members took no part in it.
             self._members_changed(gang)
         return Decision(tuple(refusals), gang.message, withdrawals=tuple(plan.withdrawals.values()) if plan else ())
@@ -120,7 +120,7 @@ class GangDecisions:
         turn, size = self._next_turn(gang), gang.size(self._cluster)
         if turn <= now and isinstance(size, int) and gang.tried_with == (size, gang.started, gang.existing):
             most = yield from most_that_fit(self._parts, unit.pods, preempting=True)
-            if gang.started + most < size:  # A trial would only bring its message up to date.
+            if most < max(size - gang.started, 1):  # A trial would only bring its message up to date.
                 turn = max(turn, unit.failed_at + _STALE_MESSAGE_SECONDS)
         if turn <= now:
             self._queue.activate(unit, "ClusterChanged", is_retry=True)
@@ -140,16 +140,17 @@ class GangDecisions:
                 if plan and plan.complete
                 else {}
             )
-            plans[gang.key] = rows, tuple(plan.evictions) if plan and rows else (), status
-        rows, evictions, status = plans[gang.key]
+            plans[gang.key] = rows, plan or GangPlan(), status
+        rows, plan, status = plans[gang.key]
         actions: tuple[Action, ...]
         if (row := rows.get(pod.uid)) is None:
             actions = (Refuse(pod, UNSCHEDULABLE, status),)
-        elif evictions:
-            actions = (Refuse(pod, UNSCHEDULABLE, status, self._cluster.nodes[row].name), *evictions)
+        elif plan.waits:
+            actions = (Refuse(pod, UNSCHEDULABLE, status, self._cluster.nodes[row].name), *plan.evictions)
         else:
             actions = (Bind((preview(self._parts.judge(pod), row),)),)
-        return Decision(actions, status.strip())
+        is_told = plan.complete or plan.shortfall in status
+        return Decision(actions, status.strip() if is_told else f"{status.strip()} {plan.shortfall}")
 
     def _gang(self, unit: Unit) -> Gang:
         gang = self.gangs.get(unit.key)
@@ -158,23 +159,33 @@ class GangDecisions:
 
     def _plan(self, gang: Gang, random: Random, *, may_preempt: bool) -> Work[tuple[GangPlan | None, str]]:
         """Try the gang, if enough of it exists. Also return what its waiting members should say."""
-        size = gang.size(self._cluster)
-        if not isinstance(size, int):
-            return None, f"gang {gang.key.name} cannot start: {size.text}."
-        status = f"gang {gang.key.name} needs {size} members: {gang.existing} exist"
-        if gang.existing < size:
+        needs = gang.needs(self._cluster)
+        if not isinstance(needs, Needs):
+            return None, f"gang {gang.key.name} cannot start: {needs.text}."
+        status = f"gang {gang.key.name} needs {needs.size} members: {gang.existing} exist"
+        if gang.existing < needs.size:
             return None, f"{status}."
         pods = [self._queue.entries[uid].pod for uid in gang.members[PENDING]]
+        if missing := Counter(goal_of(gang, needs, pods, self._cluster).tasks) - Counter(map(task_of, pods)):
+            task, count = min(missing.items())
+            return None, f"{status}, but minTaskMember asks for {count} more of task {task}."
         for shortlist in self._parts.shortlists:
             pods = shortlist(pods)
-        plan = yield from GangTrial(self._parts, random).run(pods, size - gang.started, may_preempt=may_preempt)
+        plan = yield from arrange(
+            self._parts, goal_of(gang, needs, pods, self._cluster), random, may_preempt=may_preempt
+        )
         remark = "" if plan.complete or not pods else self._parts.preemption.policy.remark(pods[0])
-        return plan, f"{status} and {gang.started + plan.fitting} fit. {plan.obstacle}{remark and ' '}{remark}"
+        status = f"{status} and {gang.started + plan.fitting} fit."
+        if has_started(gang, needs):
+            status = f"gang {gang.key.name} has started, and its other members join it."
+        # No one node's refusal can say that the members must be together.
+        shortfall = plan.shortfall if needs.topology.required else ""
+        return plan, " ".join(filter(None, (status, shortfall, plan.obstacle, remark)))
 
     def _members_changed(self, gang: Gang) -> None:
         """Check the gang again, and put it first if it is partly bound."""
         if unit := self._queue.units.get(gang.key):
-            was_urgent, unit.urgent = unit.urgent, gang.started > 0
+            was_urgent, unit.urgent = unit.urgent, gang.started > 0 and not self._suffices(gang, gang.started)
             if unit.group:
                 self._queue.check_again(unit.group)
             elif unit.state == ACTIVE and unit.urgent != was_urgent:

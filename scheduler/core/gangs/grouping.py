@@ -4,6 +4,8 @@ from collections import Counter
 
 from predicates.model.pods import Pod
 from predicates.model.sharing import NONE
+from predicates.snapshot.cluster import Snapshot
+from scheduler.core.gangs.goal import Goal
 from scheduler.core.gangs.membership import Gang, Gangs
 from scheduler.core.gangs.needs import Needs, task_of
 from scheduler.core.grouping import Grouping, Job
@@ -25,7 +27,7 @@ class GangGrouping(Grouping):
         gang = self._gangs.of(pod.uid)
         if gang is None or pod.uid not in gang.members[PENDING]:
             return [pod]
-        if isinstance(needs := gang.needs(self._cluster), Needs) and _has_started(gang, needs):
+        if isinstance(needs := gang.needs(self._cluster), Needs) and goes_alone(gang, needs):
             return [pod]
         return [self._entries[uid].pod for uid in gang.members[PENDING]]
 
@@ -41,10 +43,23 @@ class GangGrouping(Grouping):
                 present[task] += 1
                 chosen[pod.uid] = pod
         rest = [pod for pod in ranked if pod.uid not in chosen]
-        return [*chosen.values(), *rest[: max(0, needs.size - present.total())]]
+        return [*chosen.values(), *rest[: max(0, needs.size - present.total())]] or ranked[:1]
 
 
-def _has_started(gang: Gang, needs: Needs) -> bool:
+def goal_of(gang: Gang, needs: Needs, pods: list[Pod], cluster: Snapshot) -> Goal:
+    """What these pending members must achieve. Once the gang has started, any one of them will do."""
+    tasks = Counter(needs.tasks) - _started(gang) if needs.tasks else Counter[str]()
+    bound = (cluster.placed.get(uid) for uid in (gang.members[PLACED] if needs.topology else ()))
+    anchors = tuple([pod.node_name for pod in bound if pod])
+    return Goal(pods, max(needs.size - gang.started, tasks.total(), 1), tasks, needs.topology, anchors)
+
+
+def goes_alone(gang: Gang, needs: Needs) -> bool:
+    """Whether a pending member is only a replacement or an extra, with no domain to join."""
+    return not needs.topology and has_started(gang, needs)
+
+
+def has_started(gang: Gang, needs: Needs) -> bool:
     return gang.started >= needs.size and (not needs.tasks or needs.are_met_by(_started(gang)))
 
 

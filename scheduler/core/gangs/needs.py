@@ -12,6 +12,7 @@ from predicates.model.pods import Pod
 from predicates.model.sharing import NONE
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
+from scheduler.core.gangs.topology import NO_TOPOLOGY, PREFERRED, REQUIRED, Topology, stated_keys, topology_of
 
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_ANNOTATION = "scheduling.k8s.io/group-name"
@@ -35,7 +36,8 @@ class Needs:
     size: int
     tasks: Mapping[str, int] = NONE
     goes_whole: bool = True
-    group: PodGroup = _NO_GROUP  # For its topology key and its resources.
+    group: PodGroup = _NO_GROUP  # For its resources.
+    topology: Topology = NO_TOPOLOGY
 
     def are_met_by(self, members: Counter[str]) -> bool:
         """`members` are counted by task."""
@@ -58,6 +60,7 @@ def stated_by(pod: Pod) -> tuple[tuple[str, Stated], ...]:
     if mode not in (None, "all", "single"):
         mode = wrong_annotation(DISRUPTION, str(mode), "all or single")
     stated = {SIZE: positive_annotation(pod, SIZE), DISRUPTION: mode}
+    stated |= {name: stated_keys(pod, name) for name in (REQUIRED, PREFERRED)}
     return tuple([(name, value) for name, value in stated.items() if value is not None])
 
 
@@ -78,7 +81,8 @@ def needs_of(key: GangKey, stated: Collection[tuple[str, Stated]], cluster: Snap
     if (size := int(agreed.get(SIZE, group.size))) < 0:
         return Reason(f"its PodGroup's spec.minMember is {size}, but must not be negative")
     whole = agreed.get(DISRUPTION, "single" if key.is_native else "all") == "all"  # Each API has its own default.
-    return Needs(size, group.tasks, whole if group.goes_whole is None else group.goes_whole, group)
+    whole = whole if group.goes_whole is None else group.goes_whole
+    return Needs(size, group.tasks, whole, group, topology_of(agreed, group.topology_key))
 
 
 def pod_group(key: GangKey, cluster: Snapshot) -> PodGroup | Reason:

@@ -1,173 +1,302 @@
-"""Try a whole gang on the snapshot and take it back, so that a gang which does not fit holds nothing.
+"""Find where a whole gang would go. It is tried on the snapshot and taken back, so one that does not fit holds nothing.
 
-The search may be set aside between any two members, so a plan is only believed once it has been confirmed in one go.
+1. The nodes that are held for it, as they are.
+2. Free room: one domain after another, the narrowest and tightest first.
+3. The nodes that are held for it, once the victims that are leaving have gone.
+4. Further victims: the required domain in which they cost least.
+
+The search may be set aside between any two steps, so a plan is only believed once it has been confirmed in one go.
 """
 
-from collections.abc import Hashable
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from random import Random
+from typing import NamedTuple
 
-from attrs import define, evolve, field
+import numpy as np
+from attrs import evolve
 
-from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.rule import Withdrawal
-from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work
-from scheduler.core.counting import most_that_fit
-from scheduler.core.findings import Candidate
-from scheduler.core.gangs.strategies import Strategy, strategies
+from predicates.snapshot.arrays import Ints, Mask, row_count
+from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work, in_one_go
+from scheduler.core.gangs.classes import MemberClass, classes_of, companion_keys
+from scheduler.core.gangs.domains import Domains, Routes
+from scheduler.core.gangs.goal import GangPlan, Goal
+from scheduler.core.gangs.room import Counts, main_class
+from scheduler.core.gangs.roster import Roster
+from scheduler.core.gangs.search import Move, Problem, Search
+from scheduler.core.gangs.shortfall import obstacle_and_shortfall
+from scheduler.core.gangs.topology import Topology
+from scheduler.core.gangs.victims import Victims
 from scheduler.core.parts import Parts
-from scheduler.core.placement import changes_at, choose, nominated_row, relevant_changes
-from scheduler.core.trial import Trial
+from scheduler.core.placement import changes_at, relevant_changes
+
+# A step judges one member on every node, counts one class, or finds the victims on one node.
+_STEPS = 3000
+_STEPS_PER_MEMBER = 8
+_STEPS_TO_COMPARE = 1000  # Once some domain will do, so many may go into finding one with cheaper victims.
+_MOST_OPTIONAL_DOMAINS = 8  # At each level that is only preferred.
+_MOST_EVICTIONS_TO_REVISE = 64
 
 
-@define(eq=False)
-class GangPlan:
-    needed: int
-    assignments: list[tuple[Pod, str]] = field(factory=list)  # Each member that has a place, and its node.
-    evictions: list[Evict] = field(factory=list)
-    withdrawals: dict[str, Withdrawal] = field(factory=dict)  # By pod UID.
-    fitting: int = 0  # How many fit with nobody evicted.
-    obstacle: str = ""  # What stopped the first member that did not.
-    failure: Exception | None = None  # Set if that was a rule that raised.
-    reads: int = 0
-    looks: int = 0  # A measure of what the trial cost.
-    changes_at: float | None = None
-
-    @property
-    def complete(self) -> bool:
-        return len(self.assignments) >= self.needed
+class _Scope(NamedTuple):
+    nodes: Mask
+    rank: Ints | None
+    is_optional: bool = False  # A wider scope follows.
 
 
-class GangTrial:
-    def __init__(self, parts: Parts, random: Random) -> None:
-        self._parts, self._cluster, self._preemption, self._random = (
-            parts,
-            parts.state.cluster,
-            parts.preemption,
-            random,
-        )
+class _Found(NamedTuple):
+    moves: list[Move]
+    scope: _Scope
 
-    def run(self, pods: list[Pod], needed: int, *, may_preempt: bool) -> Work[GangPlan]:
-        """The first plan that is complete, or else the one in which most members fit."""
-        plans, ways = [], strategies(pods, needed, self._cluster)
-        for strategy in ways:
-            plans.append((yield from self._measured(strategy, needed, preempt=False)))
-            if plans[-1].complete:
-                return plans[-1]
-        best = max(plans, key=lambda plan: plan.fitting)
-        may_preempt = may_preempt and not best.withdrawals and any(map(self._preemption.is_possible, pods))
-        if may_preempt and (yield from most_that_fit(self._parts, pods, preempting=True)) >= needed:
-            plans.append((yield from self._measured(ways[plans.index(best)], needed, preempt=True)))
-            if plans[-1].complete:
-                return plans[-1]
-        if best.failure:
-            raise best.failure
-        best.looks = sum(plan.looks for plan in plans)
-        for pod in pods:  # A member that did fit may get another place, and so make way for one that did not.
-            best.reads |= relevant_changes(self._parts.judge(pod))
+
+def arrange(parts: Parts, goal: Goal, random: Random, *, may_preempt: bool, gone: Sequence[Pod] = ()) -> Work[GangPlan]:
+    """A complete plan, or else what stopped the best attempt. The pods in `gone` are taken to have left."""
+    return (yield from _Arrangement(parts, goal, random).run(may_preempt, gone))
+
+
+class _Arrangement:
+    def __init__(self, parts: Parts, goal: Goal, random: Random) -> None:
+        self._parts, self._cluster, self._goal, self._random = parts, parts.state.cluster, goal, random
+        self._roster = Roster(self._cluster)
+        self._domains = Domains(self._roster, goal.topology, goal.anchors)
+        self._failed = GangPlan(fitting=-1)
+        self._was_set_aside = False
+
+    def run(self, may_preempt: bool, gone: Sequence[Pod]) -> Work[GangPlan]:
+        with closing(self._plan(may_preempt, gone)) as work:
+            while True:
+                try:
+                    pause = next(work)
+                except StopIteration as done:
+                    plan: GangPlan = done.value
+                    return plan
+                version = self._cluster.versions.now
+                yield pause
+                self._was_set_aside |= self._cluster.versions.now != version
+
+    def _plan(self, may_preempt: bool, gone: Sequence[Pod]) -> Work[GangPlan]:
+        goal, failed = self._goal, self._failed
+        held = [(pod, name) for pod in goal.pods if (name := self._cluster.nominees.node_of(pod.uid))]
+        if not goal.pods:
+            return GangPlan(complete=goal.is_met_by(()))
+        with self._parts.trial() as trial:
+            trial.let_go(goal.pods)
+            trial.evict(gone)
+            if plan := (yield from self._confirm(held, [])):
+                return plan
+            classes = yield from classes_of(self._parts, goal.pods)
+            free = yield from self._problem(classes, [])
+            if plan := (yield from self._settle(free, (yield from self._without_victims(free)))):
+                return plan
+            failed.looks, failed.fitting = free.cost, max(failed.fitting, 0)
+            # A member that did fit may get another place, and so make way for one that did not.
+            for members in classes:
+                failed.reads |= relevant_changes(self._parts.judge(members.example))
+                yield MAY_SET_ASIDE
+            if may_preempt and not (failed.withdrawals or failed.is_outdated):
+                # Supposing any pod evicted also frees the devices of victims that have just gone.
+                trial.evict([*self._leaving(held), goal.pods[0]])
+                plan = yield from self._confirm(held, [])
+                if plan is None and (claimants := [each.example for each in classes if each.may_preempt]):
+                    problem = yield from self._problem(classes, claimants)
+                    plan = yield from self._settle(problem, (yield from self._with_victims(problem, free)))
+                    failed.looks += problem.cost
+                if plan:
+                    return evolve(
+                        failed, assignments=plan.assignments, evictions=plan.evictions, complete=True, waits=True
+                    )
+        if failed.failure:
+            raise failed.failure
+        return failed
+
+    def _leaving(self, held: list[tuple[Pod, str]]) -> list[Pod]:
+        cluster, uids = self._cluster, set(self._parts.state.being_evicted)
+        for name in {name for _, name in held}:
+            if (row := cluster.nodes.row_of(name)) is not None:
+                uids.update(pod.uid for pod in cluster.load.pods_on(row) if pod.preempted)
+        return [cluster.placed[uid] for uid in uids if uid in cluster.placed]
+
+    def _problem(self, classes: list[MemberClass], claimants: list[Pod]) -> Work[Problem]:
+        counts, rooms = Counts(self._parts, self._roster, claimants), {}
+        for members in classes:
+            rooms[members] = yield from counts.room(members)
             yield MAY_SET_ASIDE
+        # Small members would otherwise scatter over the only nodes that can take the large ones.
+        hardest_first = sorted(rooms.items(), key=lambda item: (-item[0].example.priority, int(item[1].sum())))
+        victims = Victims(self._parts, self._roster, self._random) if claimants else None
+        return Problem(self._parts, self._goal, self._random, self._roster, counts, dict(hardest_first), victims)
+
+    def _without_victims(self, problem: Problem) -> Work[_Found | None]:
+        domains, routes = self._domains, self._routes(problem, self._domains)
+        scopes = []
+        for level in () if domains.is_anchored else range(domains.deepest, domains.depth, -1):
+            shortlist = yield from self._shortlist(problem, domains, level)
+            whole = [domain for domain in shortlist if routes.room[level][domain] >= routes.size]
+            scopes += [(level, domain) for domain in routes.best_first(level, whole)[:_MOST_OPTIONAL_DOMAINS]]
+        shortlist = yield from self._shortlist(problem, domains, domains.depth)
+        scopes += [(domains.depth, domain) for domain in routes.best_first(domains.depth, shortlist)]
+        until = self._budget(problem)
+        for level, domain in scopes:
+            scope = _Scope(domains.nodes(level, domain), routes.rank(level, domain), level > domains.depth)
+            if found := (yield from self._search(problem, scope, until)):
+                return found
+        # Only to say what is missing, in the domain that has the most room.
+        usable = domains.total(domains.depth, np.ones(len(self._roster), np.int64))
+        roomiest = int(np.lexsort((usable, routes.room[domains.depth]))[-1])
+        if roomiest in shortlist:
+            return None
+        return (yield from self._search(problem, _Scope(domains.nodes(domains.depth, roomiest), None), 0))
+
+    def _with_victims(self, problem: Problem, free: Problem) -> Work[_Found | None]:
+        """The domains with the most free room are tried first, since they are likely to need the fewest victims."""
+        domains, routes = self._domains, self._routes(problem, self._domains)
+        level, free_room = domains.depth, self._routes(free, domains).room[domains.depth]
+        shortlist = routes.best_first(level, (yield from self._shortlist(problem, domains, level)))
+        priced, until = list[tuple[tuple[float, ...], _Found]](), self._budget(problem)
+        for domain in sorted(shortlist, key=lambda each: -free_room[each]):
+            scope = _Scope(domains.nodes(level, domain), routes.rank(level, domain))
+            if found := (yield from self._search(problem, scope, until)):
+                priced.append((self._price(found), found))
+            if priced and problem.cost > _STEPS_TO_COMPARE:
+                break
+        if not priced:
+            return None
+        price, best = min(priced, key=lambda each: each[0])
+        # The last victims may have left more room than was lacking. With them gone first, others may be spared.
+        evicting = [move for move in best.moves if move.eviction]
+        is_large = bool(evicting and evicting[-1].eviction and evicting[-1].eviction.is_whole)
+        if len(evicting) > 1 and (is_large or len(evicting) <= _MOST_EVICTIONS_TO_REVISE):
+            other = yield from self._repeat(problem, best.scope, evicting[-1:])
+            if other and self._price(other) < price:
+                return other
         return best
 
-    def _measured(self, strategy: Strategy, needed: int, *, preempt: bool) -> Work[GangPlan]:
-        plan, was_set_aside = GangPlan(needed), False
-        with closing(self._try(strategy, plan, preempt=preempt)) as work:
-            for may_set_aside in work:
-                plan.looks, version = plan.looks + 1, self._cluster.versions.now
-                yield may_set_aside
-                was_set_aside |= self._cluster.versions.now != version
-        # One member's victim may also be what an earlier member's affinity or spread relied on.
-        if plan.complete and (was_set_aside or plan.evictions):
-            yield from self._confirm(plan)
+    def _routes(self, problem: Problem, domains: Domains) -> Routes:
+        main, size = main_class(problem.rooms)
+        return Routes(domains, problem.rooms[main], size)
+
+    def _budget(self, problem: Problem) -> int:
+        return problem.cost + _STEPS + _STEPS_PER_MEMBER * len(self._goal.pods)
+
+    def _shortlist(self, problem: Problem, domains: Domains, level: int) -> Work[list[int]]:
+        goal, left = self._goal, {members: len(members.pods) for members in problem.rooms}
+        total = partial(domains.total, level)
+        fits = yield from problem.counts.could_fit(problem.rooms, left, goal.needed, goal.tasks, total)
+        return list(np.flatnonzero(fits).tolist())
+
+    def _search(self, problem: Problem, scope: _Scope, until: int) -> Work[_Found | None]:
+        """Backtracking stops when the problem has cost `until`. Each scope leaves some steps for the next."""
+        if found := (yield from self._repeat(problem, scope, [])):
+            return found
+        if not problem.has_choices or problem.cost >= until:
+            return None
+        narrower = [] if scope.is_optional else (yield from self._for_companions(problem, scope))
+        for each in (*narrower, scope):
+            if each is not scope and (found := (yield from self._repeat(problem, each, []))):
+                return found
+            share = 0.1 if each.is_optional else 0.7
+            with self._parts.trial() as trial:
+                search = Search(problem, trial, each.nodes, each.rank)
+                yield from search.backtrack(int(share * (until - problem.cost)))
+                if search.is_done:
+                    yield from search.add_extras()
+                    return _Found(search.moves, each)
+        return None
+
+    def _for_companions(self, problem: Problem, scope: _Scope) -> Work[Iterator[_Scope]]:
+        """Under a pod affinity the first member picks the domain for all, so pick it by counts instead."""
+        key = next((key for members in problem.rooms for key in companion_keys(members.example)), None)
+        if key is None:
+            return iter(())
+        domains = Domains(self._roster, Topology((key,)))
+        domains.usable &= scope.nodes
+        shortlist = yield from self._shortlist(problem, domains, 1)
+        roomiest = self._routes(problem, domains).best_first(1, shortlist)[::-1][:_MOST_OPTIONAL_DOMAINS]
+        return (_Scope(domains.nodes(1, domain), scope.rank, is_optional=True) for domain in roomiest)
+
+    def _repeat(self, problem: Problem, scope: _Scope, moves: list[Move]) -> Work[_Found | None]:
+        """Make such of these moves as are lawful, and give each other member its best node."""
+        with self._parts.trial() as trial:
+            search = Search(problem, trial, scope.nodes, scope.rank)
+            yield from search.repeat(moves)
+            yield from search.fill()
+            if search.is_done:
+                yield from search.add_extras()
+                return _Found(search.moves, scope)
+            if not (problem.victims or scope.is_optional) and len(search.moves) > self._failed.fitting:
+                yield from self._note_failure(search, scope)
+        return None
+
+    def _note_failure(self, search: Search, scope: _Scope) -> Work[None]:
+        failed, goal = self._failed, self._goal
+        failed.fitting = len(search.moves)
+        stuck = list(filter(search.is_wanted, search.left))
+        for members in stuck:
+            verdict = self._parts.judge(search.next_pod(members))
+            if members is stuck[0]:
+                alike = sum(search.left[each] for each in stuck if each.example.requests == verdict.pod.requests)
+                lacking = min(alike, max(goal.needed - len(search.moves), 1))
+                nodes, placed = self._roster.by_row(scope.nodes), [move.pod for move in search.moves]
+                words = obstacle_and_shortfall(verdict, goal, nodes, self._domains.is_anchored, placed, lacking)
+                (failed.obstacle, failed.shortfall), failed.failure = words, verdict.failure()
+            # A claim is taken back only if it keeps the pod from every node, and not just from this domain.
+            if not row_count(verdict.feasible()) and (withdrawal := verdict.withdrawal(verdict.diagnose())):
+                failed.withdrawals[verdict.pod.uid] = withdrawal
+            failed.changes_at = min(filter(None, (failed.changes_at, changes_at(verdict))), default=None)
+            yield MAY_SET_ASIDE
+
+    def _price(self, found: _Found) -> tuple[float, ...]:
+        evictions = [move.eviction for move in found.moves if move.eviction]
+        victims = [pod for eviction in evictions for pod in eviction.victims]
+        return self._parts.preemption.toll(evictions[0].claimant, victims).cost if victims else ()
+
+    def _settle(self, problem: Problem, found: _Found | None) -> Work[GangPlan | None]:
+        if found is None:
+            return None
+        if self._was_set_aside:  # A member whose node has been taken meanwhile gets another.
+            found = yield from in_one_go(self._repeat(problem, found.scope, found.moves))
+        plan = None
+        if found:
+            assignments = [(move.pod, move.node_name) for move in found.moves]
+            evictions = [move.eviction for move in found.moves if move.eviction]
+            if evictions or (self._was_set_aside and self._goal.topology.required):
+                plan = yield from self._confirm(assignments, evictions)
+            else:
+                plan = GangPlan(assignments, complete=True, fitting=len(assignments))
+        self._failed.is_outdated = plan is None and self._was_set_aside
         return plan
 
-    def _try(self, strategy: Strategy, plan: GangPlan, *, preempt: bool) -> Work[None]:
+    def _confirm(self, assignments: list[tuple[Pod, str]], evictions: list[Evict]) -> Work[GangPlan | None]:
+        """Whether these places meet the goal with all the victims gone first, as they will be."""
+        goal, nodes, placed = self._goal, self._cluster.nodes, list[tuple[Pod, str]]()
+        if not (assignments and goal.is_met_by(pod for pod, _ in assignments) and self._are_together(assignments)):
+            return None
+        victims = [pod for eviction in evictions for pod in eviction.victims]
+        if victims and len(self._parts.preemption.toll(evictions[0].claimant, victims).victims) > len(victims):
+            return None  # A gang among them has lost its extras meanwhile.
         with self._parts.trial() as trial:
-            left = yield from self._fill(strategy.order, strategy, plan, trial)
-            # A member that follows another, by affinity or spread, may fit now that the others are in.
-            while left and not plan.complete and plan.fitting < len(plan.assignments):
-                plan.fitting = len(plan.assignments)
-                left = yield from self._fill(left, strategy, plan, trial)
-            plan.fitting = len(plan.assignments)
-            if preempt:
-                yield from self._make_room(left, plan, trial)
+            trial.evict(victims)
+            before = -1
+            while before < len(placed) < len(assignments):  # A member may have to follow one that comes after it.
+                before = len(placed)
+                for pod, node_name in assignments:
+                    if pod.uid not in self._cluster.placed and (row := nodes.row_of(node_name)) is not None:
+                        if not (verdict := self._parts.judge(pod)).refusal_at(row):
+                            trial.place(verdict, row)
+                            placed.append((pod, node_name))
+                        yield None
+        uids = {pod.uid for pod, _ in placed}
+        if goal.is_met_by(pod for pod, _ in placed) and all(each.claimant.uid in uids for each in evictions):
+            return GangPlan(placed, evictions, complete=True, fitting=len(placed))
+        return None
 
-    def _confirm(self, plan: GangPlan) -> Work[None]:
-        """Keep the assignments that hold now. A member that evicts nobody may move, if its node has been taken."""
-        assignments, plan.assignments, evictions, plan.evictions = plan.assignments, [], plan.evictions, []
-        claimants, earlier = {eviction.claimant.uid for eviction in evictions}, list[Pod]()
-        with self._parts.trial() as trial:
-            for eviction in evictions:
-                if victims := [pod for each in eviction.victims if (pod := self._cluster.placed.get(each.uid))]:
-                    if not self._preemption.are_lawful(eviction.claimant, victims, earlier):
-                        return
-                    plan.evictions.append(evolve(eviction, victims=tuple(victims)))
-                    trial.evict(victims)
-                    earlier += victims
-                    yield None
-            for pod, node_name in assignments:
-                verdict, row = self._parts.judge(pod), self._cluster.nodes.row_of(node_name)
-                if row is None or verdict.refusal_at(row):
-                    if pod.uid in claimants:
-                        plan.assignments.clear()
-                        return
-                    row = choose(verdict, self._random)
-                if row is not None:
-                    _assign(plan, trial, verdict, row)
-                yield None
-        plan.fitting = min(plan.fitting, len(plan.assignments))
-
-    def _fill(self, pods: list[Pod], strategy: Strategy, plan: GangPlan, trial: Trial) -> Work[list[Pod]]:
-        """Place whoever fits, and return the rest."""
-        left: list[Pod] = []
-        stuck = set[Hashable]()
-        for pod in pods:
-            verdict = self._parts.judge(pod)
-            yield from verdict.work_ahead()
-            # Where a sibling has failed, only the room that is held for this member can make a difference.
-            row = (
-                nominated_row(verdict)
-                if verdict.key in stuck
-                else choose(verdict, self._random, None, strategy.favours)
-            )
-            if row is not None:
-                _assign(plan, trial, verdict, row)
-            elif verdict.key in stuck:
-                left.append(pod)
-            else:
-                stuck.add(verdict.key)
-                if not left:
-                    plan.obstacle = f"{pod.name} does not fit: {verdict.diagnose().message}"
-                    plan.failure = verdict.failure()
-                if withdrawal := verdict.withdrawal(verdict.diagnose()):
-                    plan.withdrawals[pod.uid] = withdrawal
-                plan.changes_at = min(filter(None, (plan.changes_at, changes_at(verdict))), default=None)
-                left.append(pod)
-            yield MAY_SET_ASIDE
-        return left
-
-    def _make_room(self, pods: list[Pod], plan: GangPlan, trial: Trial) -> Work[None]:
-        hopeless, victims = set[Hashable](), list[Pod]()
-        for pod in pods:
-            if plan.complete or not self._preemption.is_possible(pod):
-                continue
-            verdict = self._parts.judge(pod)
-            if verdict.key in hopeless:
-                continue
-            row = choose(verdict, self._random)  # An earlier member's victims may have left room for two.
-            if row is None:
-                found = yield from self._preemption.search(verdict, verdict.diagnose(), self._random, victims)
-                if not isinstance(found, Candidate):
-                    hopeless.add(verdict.key)
-                    continue
-                trial.evict(found.victims)
-                victims += found.victims
-                plan.evictions.append(self._preemption.eviction(pod, found))
-                row = self._cluster.nodes.row_of(found.node_name)
-                assert row is not None
-            _assign(plan, trial, verdict, row)
-            yield MAY_SET_ASIDE
-
-
-def _assign(plan: GangPlan, trial: Trial, verdict: Verdict, row: int) -> None:
-    plan.assignments.append((verdict.pod, trial.place(verdict, row).node_name))
+    def _are_together(self, assignments: list[tuple[Pod, str]]) -> bool:
+        """By the labels that the nodes have now."""
+        if not self._goal.topology.required:
+            return True
+        roster = Roster(self._cluster)
+        domains = Domains(roster, self._goal.topology, self._goal.anchors)
+        indexes = [roster.index_of[name] for _, name in assignments if name in roster.index_of]
+        return bool(domains.usable[indexes].all()) and len(set(domains.ids[domains.depth][indexes].tolist())) == 1

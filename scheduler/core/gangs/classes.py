@@ -1,0 +1,84 @@
+"""Sort a gang's members into classes, within which any member can take another's place."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from attrs import define, field
+
+from predicates.evaluation.pipeline import Verdict
+from predicates.evaluation.results import Result
+from predicates.model.pods import Pod
+from predicates.model.selectors import Selector
+from predicates.rules.pod_affinity import InterPodAffinity
+from scheduler.core.actions import MAY_SET_ASIDE, Work
+from scheduler.core.gangs.needs import task_of
+from scheduler.core.parts import Parts
+from scheduler.core.placement import active_filters
+
+
+@define(eq=False)
+class MemberClass:
+    task: str
+    may_preempt: bool
+    is_coupled: bool  # Where one member goes can change what other nodes say to the next.
+    shares_claims: bool  # Several members name one of its device claims.
+    pods: list[Pod] = field(factory=list)
+
+    @property
+    def example(self) -> Pod:
+        return self.pods[0]
+
+
+def classes_of(parts: Parts, pods: list[Pod]) -> Work[list[MemberClass]]:
+    """Labels count only by what selects them, since each member of an indexed Job has some of its own."""
+    cluster, classes = parts.state.cluster, dict[Hashable, MemberClass]()
+    examples = {pod.template: pod for pod in pods}.values()
+    selectors = list({selector for pod in examples for selector in hard_selectors(pod)})
+    users = Counter(use for pod in pods for use in pod.device_claims)
+    for pod in pods:
+        verdict = parts.judge(pod)
+        wants = [each for each in verdict.filters if each.stage.sees_labels and not _is_affinity(each)]
+        shared = tuple([use for use in pod.device_claims if users[use] > 1])
+        key = (
+            (pod.template, pod.claims, shared, pod.scheduler_name, pod.priority, pod.may_preempt, task_of(pod)),
+            (verdict.rejection, *[(result.stage, result.want) for result in wants]),
+            tuple([selector.matches(pod.labels) for selector in selectors]),
+            frozenset([term for term, _ in cluster.pods.terms_selecting(pod.namespace, pod.labels)]),
+        )
+        if key not in classes:
+            is_coupled = bool(shared or pod.claims) or _spans_nodes(verdict)
+            classes[key] = MemberClass(task_of(pod), parts.preemption.is_possible(pod), is_coupled, bool(shared))
+        classes[key].pods.append(pod)
+        yield MAY_SET_ASIDE
+    return list(classes.values())
+
+
+def hard_selectors(pod: Pod) -> list[Selector]:
+    template = pod.template
+    terms = [term.selector for term in template.affinity_terms if term.weight is None]
+    return terms + [constraint.selector for constraint in template.spread if constraint.hard]
+
+
+def hard_keys(pod: Pod) -> list[str]:
+    template = pod.template
+    terms = [term.topology_key for term in template.affinity_terms if term.weight is None]
+    return terms + [constraint.topology_key for constraint in template.spread if constraint.hard]
+
+
+def companion_keys(pod: Pod) -> list[str]:
+    return [term.topology_key for term in pod.template.affinity_terms if term.attracts and term.weight is None]
+
+
+def may_relent(result: Result, pod: Pod) -> bool:
+    """Whether placing another member could make this filter accept a node that it refuses now."""
+    if _is_affinity(result):
+        return bool(companion_keys(pod))
+    return result.stage.reads_pods and result.stage.rule.arrivals_may_help
+
+
+def _is_affinity(result: Result) -> bool:
+    return isinstance(result.stage.rule, InterPodAffinity)
+
+
+def _spans_nodes(verdict: Verdict) -> bool:
+    return any(result.stage.spans_nodes or may_relent(result, verdict.pod) for result in active_filters(verdict))
