@@ -54,7 +54,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "command", ["run", "explain", "simulate", "audit", "queues", "ui", "extender", "plan", "federate", "demo"]
+    "command",
+    ["run", "explain", "simulate", "audit", "queues", "rebalance", "ui", "extender", "plan", "federate", "demo"],
 )
 def test_every_flag_is_documented(command, capsys):
     with pytest.raises(SystemExit):

@@ -57,6 +57,7 @@ class Template:
     attachables: tuple[Attachable, ...]
     has_resource_claims: bool
     extended_requests: tuple[ExtendedRequest, ...] = ()
+    has_local_data: bool = False  # A volume whose contents stay behind on the node.
 
 
 @frozen
@@ -185,7 +186,14 @@ def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels, re
         tuple(filter(None, map(parse_attachable, inline))),
         bool(spec.get("resourceClaims")),
         parse_extended_requests(spec) if "/" in "".join(requests.actual) else (),
+        any(map(_is_local, volumes)),
     )
+
+
+def _is_local(volume: Json) -> bool:
+    if "emptyDir" in volume:
+        return (volume["emptyDir"] or {}).get("medium") != "Memory"
+    return "hostPath" in volume or "ephemeral" in volume
 
 
 def _ports(containers: list[Json]) -> tuple[HostPort, ...]:

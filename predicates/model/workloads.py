@@ -5,6 +5,7 @@ import re
 from attrs import frozen
 
 from predicates.model.meta import Owner, parse_owner, parse_time
+from predicates.model.pods import Pod, parse_pod
 from predicates.model.selectors import EVERYTHING, Selector, equal_to, parse_selector
 from predicates.model.sharing import FrozenMap, Json, Labels
 
@@ -15,6 +16,7 @@ WORKLOAD_KINDS = {
     "StatefulSet": "apps/v1",
     "Job": "batch/v1",
 }
+REPLACING_KINDS = ("ReplicationController", "ReplicaSet", "StatefulSet")  # They replace a lost pod, at no cost to it.
 
 
 @frozen
@@ -27,6 +29,8 @@ class Workload:
     replicas: int
     selector: Selector
     first_ordinal: int
+    template: Pod | None = None  # What it would create now, before admission. Only if it replaces pods itself.
+    revision: str = ""  # A StatefulSet's latest.
 
 
 @frozen
@@ -76,8 +80,12 @@ def parse_workload(kind: str, raw: Json) -> Workload:
         replicas = spec.get("replicas", 1)
         selector = equal_to(written) if kind == "ReplicationController" else parse_selector(written)
     first = (spec.get("ordinals") or {}).get("start", 0)
-    owner = parse_owner(metadata)
-    return Workload(kind, metadata["namespace"], metadata["name"], metadata["uid"], owner, replicas, selector, first)
+    identity, template = (metadata["namespace"], metadata["name"], metadata["uid"]), None
+    if replicas and kind in REPLACING_KINDS and (given := spec.get("template") or {}).get("spec"):
+        named = (given.get("metadata") or {}) | {"namespace": metadata["namespace"], "name": "", "uid": ""}
+        template = parse_pod({"metadata": named, "spec": given["spec"]})
+    revision = str((raw.get("status") or {}).get("updateRevision") or "")
+    return Workload(kind, *identity, parse_owner(metadata), replicas, selector, first, template, revision)
 
 
 def parse_service(raw: Json) -> Service:

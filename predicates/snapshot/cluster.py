@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
+import numpy as np
+
 from predicates.model import releases
 from predicates.model.nodes import Node
 from predicates.model.pods import Pod
 from predicates.model.sharing import Labels
 from predicates.model.workloads import Budget
+from predicates.snapshot.arrays import Mask
 from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change, Versions
 from predicates.snapshot.devices import DeviceReservation, Devices
 from predicates.snapshot.load import Load
@@ -65,6 +68,7 @@ class Snapshot:
         self.now = 0.0  # Seconds since the epoch, as the caller last gave them.
         self.placed: dict[str, Pod] = {}  # By UID, including the pods whose node is absent.
         self.unbound: Mapping[str, _Queued] = {}  # By UID, our pods that are pending or assumed. No version covers it.
+        self.emptied: frozenset[str] = frozenset()  # Nodes that take a pod only if no other does.
         self.supposing = 0  # How many what-ifs are open.
         self._on_missing_node: dict[str, dict[str, Pod]] = {}
         self._departed: dict[str, Node] = {}  # Deleted nodes that pods were still on, as last seen.
@@ -100,6 +104,11 @@ class Snapshot:
             self._enter(pod)
         self._departed = {name: node for name, node in self._departed.items() if name in self._on_missing_node}
         self.versions.bump(NODE_CHANGED | POD_CHANGED, row)
+
+    def emptied_rows(self) -> Mask:
+        return self.nodes.memo(
+            ("emptied", self.emptied), lambda: np.array([node.name in self.emptied for node in self.nodes], bool)
+        )
 
     def on_missing_nodes(self) -> Iterator[tuple[Pod, Node]]:
         """Each pod whose node has been deleted, and that node. A rule that asks reads ALL_NODES and ALL_PODS."""

@@ -3,7 +3,7 @@
 import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -33,6 +33,17 @@ def boolean(text: str) -> bool:
     if text.lower() not in ("true", "t", "1", "false", "f", "0"):
         raise ArgumentTypeError(f"{text!r} is not true or false")
     return text.lower() in ("true", "t", "1")
+
+
+def some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        words = [word.strip() for word in text.split(",")]
+        for word in words:
+            if word not in choices:
+                raise ArgumentTypeError(f"{word!r} is not one of {', '.join(choices)}")
+        return words
+
+    return parse
 
 
 def positive(text: str) -> int:

@@ -22,6 +22,7 @@ _COMMANDS = {
     "audit": "find the workloads that would lose their majority with one node or zone",
     "queues": "show each team's guarantee, use and waiting work",
     "ui": "show the cluster as a read-only page",
+    "rebalance": "plan the moves that would mend quorums and splits, or make room",
     "extender": "serve Berth's own rules to a kube-scheduler",
     "plan": "split replicas over clusters",
     "federate": "keep replicas spread over clusters",

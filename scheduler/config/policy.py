@@ -59,6 +59,7 @@ class Policy:
         elif self.hold_after_seconds:
             features.append(partial(Holds, self.hold_after_seconds))
         if extenders := self.config.extenders:
+            features.append(lambda parts: parts.extenders.extend(extenders))
             features.append(partial(deny_managed_gangs, extenders))
             if self.calls_extenders:
                 features.append(partial(call_extenders, extenders))

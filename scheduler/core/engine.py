@@ -103,6 +103,10 @@ class Engine:
         """For a feature that is a class, and has something to tell the shell."""
         return next((each for each in self._features if isinstance(each, kind)), None)
 
+    def join(self, feature: Callable[[Parts], F]) -> F:
+        """Add a feature that its caller drives, and that an engine without that caller need not even import."""
+        return feature(self._parts)
+
     def observe(self, change: Observation) -> None:
         if not self._unread_kinds or change.kind.key not in self._unread_kinds:
             self._state.observe(change)

@@ -12,6 +12,7 @@ from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE
 from scheduler.core.actions import Decision, Evict, Work
 from scheduler.core.eviction.preemption import Preemption
+from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.core.grouping import Grouping
 from scheduler.core.profiles import Profile
 from scheduler.core.queue.units import Group, Unit
@@ -82,6 +83,7 @@ class Parts:
     after_step: list[Callable[[], None]] = Factory(list)  # Called whenever a unit has had its turn.
     listeners: dict[type, Callable[[Any], None]] = Factory(dict)  # For a feature's own outcomes, by their type.
     waiting: dict[str, Callable[[], int]] = Factory(dict)  # Counts of the pods that a feature keeps out of the queue.
+    extenders: list[ExtenderSettings] = Factory(list)  # Those configured, whether or not this engine calls them.
     open_trials: list[Trial] = Factory(list)
 
     def trial(self) -> Trial:

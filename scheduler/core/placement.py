@@ -36,6 +36,8 @@ def choose(
     if not row_count(feasible):
         return None
     feasible = verdict.narrow(feasible)
+    if verdict.cluster.emptied and any_of(in_use := ~verdict.cluster.emptied_rows()[feasible]):
+        feasible = row_array(feasible)[in_use]
     if favours and any_of(favoured := favours(verdict.pod, feasible)):
         feasible = row_array(feasible)[favoured]
     return verdict.best(feasible, random, added)

@@ -227,9 +227,9 @@ class ClusterState:
                 self.queue.abandon(unit)
                 if unit is not former or unit.state == UNSCHEDULABLE:
                     self.queue.activate(unit, "UnscheduledPodUpdate")
-        self._track(pod, PENDING)
         # Once we have decided about a pod our memory leads, and its status only follows.
         self.nominate(pod, self.cluster.nominees.node_of(pod.uid) if entry.attempts else pod.nominated_node)
+        self._track(pod, PENDING)  # Last, since a tracker may nominate it.
 
     def _track(self, pod: Pod, standing: str) -> None:
         for tracker in self.trackers:

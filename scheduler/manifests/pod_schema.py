@@ -110,6 +110,7 @@ _VOLUME = record(
         "persistentVolumeClaim": _disk("claimName"),
         "ephemeral": record({"volumeClaimTemplate": CLAIM_TEMPLATE}, required=("volumeClaimTemplate",)),
         "image": record({"reference": text}),
+        "emptyDir": record({"medium": text}),
     },
     required=("name",),
 )

@@ -1,0 +1,38 @@
+"""The moves that would mend what has drifted, with nothing changed."""
+
+from collections.abc import Collection, Container
+from functools import partial
+from typing import Any
+
+from attrs import asdict
+
+from scheduler.core.actions import finish
+from scheduler.core.engine import Engine
+from scheduler.core.rebalance.planner import Planner
+from scheduler.core.rebalance.plans import DEFAULT_GOALS
+from scheduler.manifests.collector import collector_paused
+
+
+@collector_paused()
+def rebalancing_json(
+    engine: Engine, goals: Collection[str] = DEFAULT_GOALS, unready: Container[str] | None = None
+) -> dict[str, Any]:
+    """What `berth rebalance -o json` prints.
+
+    `unready` is as for `audit`. Without it the engine follows a cluster, and a pod is up only if it is Ready.
+    """
+    plan = finish(engine.join(partial(Planner, engine)).plan(goals, unready))
+    moves = [
+        {
+            "pod": move.pod.key,
+            "from": move.pod.node_name,
+            "to": move.target,
+            "reason": repair.reason,
+            "goal": repair.goal,
+            "subject": repair.subject,
+        }
+        for repair in plan.repairs
+        for move in repair.moves
+    ]
+    placed = {pod.key: node_name for repair in plan.repairs for pod, node_name in repair.gains}
+    return {"moves": moves, "placed": placed, "unmended": [*map(asdict, plan.unmended)], "complete": plan.is_complete}

@@ -1,0 +1,1 @@
+"""Moves of running pods, each proven in a trial before it is proposed."""

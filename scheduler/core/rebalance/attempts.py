@@ -1,0 +1,182 @@
+"""The proof of a move: the pod leaves, and the real rules place its replacement, with no preemption."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from random import Random
+from typing import Self
+
+import numpy as np
+from attrs import evolve
+
+from predicates.evaluation.diagnosis import counted_reasons
+from predicates.evaluation.pipeline import Verdict
+from predicates.groups.deletion_cost import DELETION_COST
+from predicates.model.device_claims import DeviceClaim, DeviceClaimUse
+from predicates.model.pods import Pod
+from predicates.model.sharing import FrozenMap
+from predicates.rule import RuleError
+from predicates.rules.claims import bound_volumes, reaches
+from predicates.rules.volume_zone import outside, zones_of
+from predicates.snapshot.arrays import Ints, Mask, Rows
+from predicates.snapshot.changes import Change
+from predicates.snapshot.cluster import Snapshot
+from scheduler.core.actions import T, Work
+from scheduler.core.parts import Parts
+from scheduler.core.placement import choose
+from scheduler.core.rebalance.measures import measures_of
+from scheduler.core.rebalance.plans import Move
+from scheduler.core.rebalance.sizes import fullness
+
+# Lets fullness outweigh the default preference for empty nodes, but not a pod's own preferences.
+_PACKING_SCORE = 200
+
+
+@contextmanager
+def replacement_of(pod: Pod, cluster: Snapshot) -> Iterator[Pod]:
+    """The pod as its controller will make it again. Meanwhile the snapshot has the device claims that it will get."""
+    uid, claims, uses = f"{pod.uid}+", list[DeviceClaim](), []
+    for use in pod.device_claims:
+        if use.from_template and (claim := cluster.devices.claims.get(use.name, pod.namespace)):
+            fresh = evolve(claim, uid=f"{claim.uid}+", name=f"{claim.name}+", allocation=None, consumers=frozenset())
+            claims.append(evolve(fresh, owner_uid=uid))
+        uses.append(DeviceClaimUse(f"{use.name}+", True) if use.from_template else use)
+    annotations, owner = pod.annotations, cluster.workloads.find(pod.namespace, pod.owner)
+    if DELETION_COST in annotations and not (owner and owner.template and DELETION_COST in owner.template.annotations):
+        annotations = FrozenMap({key: text for key, text in annotations.items() if key != DELETION_COST})
+    for claim in claims:
+        cluster.put_object(cluster.devices.claims, (claim.namespace, claim.name), claim, Change.DEVICES)
+    try:
+        yield evolve(
+            pod,
+            uid=uid,
+            node_name="",
+            nominated_node="",
+            annotations=annotations,
+            created=cluster.now,
+            ready=True,  # As it will be before the next move.
+            device_claims=tuple(uses),
+        )
+    finally:
+        for claim in claims:
+            cluster.put_object(cluster.devices.claims, (claim.namespace, claim.name), None, Change.DEVICES)
+
+
+def whole(work: Work[T]) -> Work[T]:
+    """The same work, never to be set aside."""
+    with closing(work):
+        try:
+            while True:
+                next(work)
+                yield None
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+
+def only(node_name: str, cluster: Snapshot) -> Mask:
+    mask = np.zeros(len(cluster.nodes), bool)
+    if (row := cluster.nodes.row_of(node_name)) is not None:
+        mask[row] = True
+    return mask
+
+
+class Attempt:
+    """A context in which moves are made on the snapshot, and see one another. A move is never set aside."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.moves: list[Move] = []
+        self._parts, self._cluster = parts, parts.state.cluster
+        self._random = Random(0)  # Afresh, so that an answer does not depend on what else was tried.
+
+    def __enter__(self) -> Self:
+        self._undo = ExitStack()
+        self._claims = self._undo.enter_context(ExitStack())  # They must outlast the reservations of them.
+        self.trial = self._undo.enter_context(self._parts.trial())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+
+    def keep_until(self, end: ExitStack) -> None:
+        """Leave it all in the snapshot until that stack closes."""
+        end.enter_context(self._undo.pop_all())
+
+    def let_go(self, node_names: Iterable[str]) -> None:
+        """Suppose that the terminating pods on these nodes have gone."""
+        rows = [row for row in map(self._cluster.nodes.row_of, node_names) if row is not None]
+        self.trial.evict([pod for row in rows for pod in self._cluster.load.pods_on(row) if pod.terminating])
+
+    def move(
+        self, pod: Pod, goal: str | None = None, among: Mask | None = None, *, packs: bool = False, tight: bool = False
+    ) -> Work[str | None]:
+        """Return what stands in the way, worded to follow the pod's name. The attempt is then good for nothing more.
+
+        The measure of `goal` must improve, and no other may worsen. `packs` favours full nodes, and `tight` insists.
+        """
+        cluster, source = self._cluster, self._cluster.nodes.row_of(pod.node_name)
+        if source is None or (pod := cluster.placed.get(pod.uid, pod)).terminating or pod.uid not in cluster.placed:
+            return "has gone"
+        before, allowed = measures_of(pod, self._parts), np.ones(len(cluster.nodes), bool)
+        for measure in before:
+            if (targets := measure.targets(source, improving=goal is not None and measure.goal == goal)) is not None:
+                allowed &= targets
+        allowed[source] = False
+        if not (allowed if among is None else np.logical_and(allowed, among, out=allowed)).any():
+            return "has no other node to go to"
+        replacement = self._claims.enter_context(replacement_of(pod, cluster))
+        # A StatefulSet's replacement has the pod's name, so it comes after the pod has gone, and in its stead.
+        comes_after = pod.owner is not None and pod.owner.kind == "StatefulSet"
+        for admission in self._parts.admissions:
+            if denial := admission([pod if comes_after else replacement]):
+                return f"would not be admitted again: {denial.message.rstrip('.')}"
+        if comes_after:
+            self.trial.evict([pod])
+        else:
+            cluster.put_pod(evolve(pod, terminating=True))
+        try:
+            verdict = self._parts.judge(replacement)
+            yield from verdict.work_ahead()
+            row = self._choose(verdict, allowed, fullness(pod, source, cluster) if packs else None, tight=tight)
+            if row is None:
+                return _pinned(pod, allowed, cluster) or _refusal(verdict, allowed)
+            self.trial.place(verdict, row)
+        except RuleError as error:
+            return f"cannot be judged: {error}"
+        self.trial.evict([pod])
+        after = measures_of(replacement, self._parts) if before else []
+        for old, new in zip(before, after, strict=True):
+            if new.excess + (goal is not None and old.goal == goal) > old.excess:
+                return f"would be no better placed on {cluster.nodes[row].name}"
+        self.moves.append(Move(pod, cluster.nodes[row].name))
+        yield None
+        return None
+
+    def _choose(self, verdict: Verdict, allowed: Mask, percent: Ints | None, *, tight: bool) -> int | None:
+        if percent is None:
+            return choose(verdict, self._random, allowed)
+
+        def fullest(pod: Pod, rows: Rows) -> Mask:
+            kept: Mask = percent[rows] == percent[rows].max()
+            return kept
+
+        return choose(verdict, self._random, allowed, fullest if tight else None, percent * (_PACKING_SCORE // 100))
+
+
+def _pinned(pod: Pod, allowed: Mask, cluster: Snapshot) -> str | None:
+    nodes = cluster.nodes
+    for volume in bound_volumes(pod, cluster.storage):
+        usable = allowed & ~outside(frozenset(zones_of(volume)), nodes, nodes.rows)
+        for reach in reaches([volume]):
+            usable &= reach.nodes(cluster, nodes.rows)
+        if not usable.any():
+            return f"is pinned by its volume {volume.name}"
+    return None
+
+
+def _refusal(verdict: Verdict, allowed: Mask) -> str:
+    counts = Counter[str]()
+    for _, reason, mask in verdict.diagnose().entries:
+        counts[reason.text] += int(np.count_nonzero(mask & allowed))
+    why = verdict.rejection[1].text if verdict.rejection else counted_reasons(counts).rstrip(".")
+    return f"fits on no node that would do: {why}"

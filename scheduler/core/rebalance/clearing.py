@@ -1,0 +1,176 @@
+"""The search for the fewest and smallest moves that give one waiting pod a node."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack
+from itertools import combinations, islice
+
+import numpy as np
+
+from predicates.evaluation.pipeline import Verdict
+from predicates.model.pods import Pod
+from predicates.model.sharing import FrozenMap
+from predicates.snapshot.arrays import Ints, Rows
+from scheduler.core.actions import MAY_SET_ASIDE, Work
+from scheduler.core.rebalance.attempts import Attempt
+from scheduler.core.rebalance.plans import Move
+from scheduler.core.rebalance.rounds import Round
+from scheduler.core.rebalance.sizes import Sums, amounts, size
+
+_MAX_COST = 2.0  # How much may be restarted, as a multiple of the pod that gains.
+_MAX_MOVES = 16  # From one node.
+_MAX_NODES = 100  # The nearest to having room.
+_MAX_SETS = 256  # Of one size on one node.
+_MAX_PROOFS = 100
+
+_NO_ROOM = "moving the pods that may move, and that fit elsewhere, would leave no node with room for it"
+
+
+class Clearing:
+    def __init__(self, turn: Round) -> None:
+        self._turn, self._parts, self._cluster = turn, turn.parts, turn.parts.state.cluster
+        self._freeable = Sums(lambda pod: pod.terminating or self._may_move(pod), self._cluster)
+        # These two hold for the round. What a repair changes about them is seen in the next.
+        self._has_room: dict[FrozenMap[int], bool] = {}
+        self._stuck: dict[Hashable, str] = {}
+
+    def clear(self, verdict: Verdict, moves: list[Move], kept: ExitStack) -> Work[int | str]:
+        """Add to `moves`, which stay made until `kept` closes, and return the node's row. Or say why there is none."""
+        pod, diagnosis = verdict.pod, verdict.diagnose()
+        if not diagnosis.resolvable().any():
+            return f"no move would help: {diagnosis.message.rstrip('.')}"
+        yield from self._freeable.refresh()
+        choices = {}
+        for name in self._shortlist(pod):
+            if (row := self._cluster.nodes.row_of(name)) is not None:
+                choices[name] = _MAX_COST * size(pod, row, self._cluster), *self._movable(pod, row, moves)
+            yield MAY_SET_ASIDE
+        why, proofs, is_costly = "", 0, False
+        for count in range(_MAX_MOVES + 1):
+            found = []
+            for name, (limit, others, lacking) in choices.items():
+                for cost, victims in _sets(others, lacking, count):
+                    is_costly |= (is_over := cost > limit + 1e-9)
+                    found += [] if is_over else [(cost, name, victims)]
+                yield MAY_SET_ASIDE
+            for _, name, victims in sorted(found, key=lambda each: each[:2]):
+                if not (obstacle := next(filter(None, map(self._stuck.get, map(_kind, victims))), None)):
+                    if (proofs := proofs + 1) > _MAX_PROOFS:
+                        return why or _NO_ROOM
+                    if isinstance(outcome := (yield from self._prove(pod, name, victims, moves, kept)), int):
+                        return outcome
+                    obstacle = outcome
+                    yield MAY_SET_ASIDE
+                why = why or (obstacle and f"on {name}, {obstacle}")
+        return why or (f"the moves would restart over {_MAX_COST:g} times its size" if is_costly else _NO_ROOM)
+
+    def _prove(
+        self, pod: Pod, name: str, victims: tuple[Pod, ...], moves: list[Move], kept: ExitStack
+    ) -> Work[int | str]:
+        """As `clear`, for these victims. The text is empty if their leaving would not give the pod the node."""
+        cluster, why = self._cluster, ""
+        if (row := cluster.nodes.row_of(name)) is None:
+            return ""
+        uids, verdict = {each.uid for each in victims}, self._parts.judge(pod)
+        leaving = [each for each in cluster.load.pods_on(row) if each.terminating or each.uid in uids]
+        with cluster.what_if(row, remove=leaving):
+            if verdict.refusal_at(row):
+                return ""
+        for tight in (False, True):
+            with Attempt(self._parts) as attempt:
+                attempt.let_go([name])
+                for victim in victims:
+                    if obstacle := (
+                        yield from attempt.move(victim, among=self._turn.unemptied(), packs=True, tight=tight)
+                    ):
+                        why = f"{victim.key} {obstacle}"
+                        break
+                else:
+                    if self._parts.judge(pod).refusal_at(row):  # A replacement may bar it from afar.
+                        return ""
+                    moves += attempt.moves
+                    attempt.keep_until(kept)
+                    return row
+                if not attempt.moves:
+                    if not moves:
+                        self._stuck[_kind(victims[0])] = why
+                    break
+        return why
+
+    def _shortlist(self, pod: Pod) -> list[str]:
+        """Of the nodes that moves could give room, those nearest to having it."""
+        cluster, verdict = self._cluster, self._parts.judge(pod)
+        verdict.feasible()
+        rows = np.flatnonzero(verdict.diagnose().resolvable())
+        distance = np.zeros(len(rows))
+
+        def remaining(resource: str, rows: Rows) -> Ints:
+            return cluster.load.requested(resource, rows) - self._freeable.of(resource, rows)
+
+        hopeful = self._freeable.of("pods", rows) > 0
+        for result in verdict.filters:
+            rule = result.stage.rule
+            if (refusals := rule.filter_amounts(result.want, cluster, rows, remaining)) is not None:
+                shortfall = rule.shortfall(result.want, cluster, rows)
+                distance += 0 if shortfall is None else shortfall
+                for mask in refusals.values():
+                    hopeful &= ~mask
+            elif result.refused is not None and not result.stage.reads_pods:
+                hopeful &= ~result.refused[rows]
+        nearest = rows[hopeful][np.argsort(distance[hopeful], kind="stable")[:_MAX_NODES]]
+        return [cluster.nodes[row].name for row in nearest.tolist()]
+
+    def _movable(self, pod: Pod, row: int, moves: list[Move]) -> tuple[list[tuple[float, Pod]], dict[str, int]]:
+        """The pods that may leave for this one, with their sizes, largest first; and what the node lacks for it."""
+        cluster, present = self._cluster, self._cluster.load.pods_on(row)
+        has, lacking, moved = cluster.nodes[row].allocatable, {}, {f"{move.pod.uid}+" for move in moves}
+        for name, need in amounts(pod).items():
+            used = sum(
+                [1 if name == "pods" else each.requests.get(name, 0) for each in present if not each.terminating]
+            )
+            if need and has.get(name) and used + need > has[name]:
+                lacking[name] = used + need - has[name]
+        others = [each for each in present if each.priority <= pod.priority and each.uid not in moved]
+        sized = [(size(each, row, cluster), each) for each in others if self._may_move(each)]
+        return sorted(sized, key=lambda each: (-each[0], each[1].key)), lacking
+
+    def _may_move(self, pod: Pod) -> bool:
+        """Whether it may, and some node has the room."""
+        if self._turn.eligibility.objection(pod):
+            return False
+        cluster, rows = self._cluster, self._cluster.nodes.rows
+        if (roomy := self._has_room.get(pod.requests)) is None:
+            fits = np.ones(len(cluster.nodes), bool)
+            for name, need in amounts(pod).items():
+                # A rule may ignore a resource that no node has, and devices may serve it on any node.
+                if (
+                    need
+                    and name not in cluster.devices.classes.served
+                    and (has := cluster.nodes.allocatable(name, rows)).any()
+                ):
+                    fits &= has - cluster.load.requested(name, rows) >= need
+            roomy = self._has_room[pod.requests] = bool(fits.any())
+        return roomy
+
+
+def _kind(pod: Pod) -> Hashable:
+    return pod.owner, pod.template, pod.claims, pod.node_name
+
+
+def _sets(
+    pods: list[tuple[float, Pod]], lacking: dict[str, int], count: int
+) -> Iterator[tuple[float, tuple[Pod, ...]]]:
+    """The different sets of so many pods that would free what is lacking, with their sizes."""
+    frees = {name: [amounts(pod).get(name, 0) for _, pod in pods] for name in lacking}
+    if count > len(pods) or any(sum(sorted(frees[name])[::-1][:count]) < need for name, need in lacking.items()):
+        return
+    # Only so many are looked at, so those that free the most come first.
+    order = sorted(
+        range(len(pods)), key=lambda at: -sum(min(1, frees[name][at] / need) for name, need in lacking.items())
+    )
+    seen = set[Hashable]()
+    for chosen in islice(combinations(order, count), _MAX_SETS):
+        if all(sum([frees[name][at] for at in chosen]) >= need for name, need in lacking.items()):
+            victims = tuple([pods[at][1] for at in sorted(chosen)])
+            if (key := tuple(map(_kind, victims))) not in seen:
+                seen.add(key)
+                yield sum(pods[at][0] for at in chosen), victims

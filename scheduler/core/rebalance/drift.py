@@ -1,0 +1,89 @@
+"""The goals `quorum` and `split`: one pod at a time leaves a domain or a pool that has too many."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from contextlib import suppress
+
+from predicates.groups import pools
+from predicates.groups.deletion_cost import DELETION_COST
+from predicates.groups.peers import GROUP, policy_of
+from predicates.groups.tidb import ordinal_of
+from predicates.model.pods import Pod
+from scheduler.core.actions import MAY_SET_ASIDE, Work
+from scheduler.core.rebalance.attempts import Attempt
+from scheduler.core.rebalance.measures import Measure, measures_of
+from scheduler.core.rebalance.plans import QUORUM, Repair, Unmended
+from scheduler.core.rebalance.rounds import Round, objections
+
+_PODS_PER_YIELD = 1000
+
+
+def mend_drift(goal: str, turn: Round) -> Work[None]:
+    examples: dict[Hashable, Pod] = {}
+    for done, pod in enumerate(list(turn.parts.state.cluster.placed.values())):
+        if (policy_of(pod) if goal == QUORUM else pools.SPLIT in pod.annotations) and not pod.terminating:
+            examples.setdefault((pod.namespace, pod.owner, pod.labels.get(GROUP)), pod)
+        if done % _PODS_PER_YIELD == 0:
+            yield MAY_SET_ASIDE
+    seen = set[Hashable]()
+    for pod in sorted(examples.values(), key=lambda pod: pod.key):
+        if turn.is_over:
+            return
+        if (measure := _measure(goal, pod, turn)) and measure.excess and (measure.peers, measure.key) not in seen:
+            seen.add((measure.peers, measure.key))
+            yield from _mend(goal, pod, measure, turn)
+        yield MAY_SET_ASIDE
+
+
+def _measure(goal: str, pod: Pod, turn: Round) -> Measure | None:
+    return next((each for each in measures_of(pod, turn.parts) if each.goal == goal), None)
+
+
+def _mend(goal: str, example: Pod, first: Measure, turn: Round) -> Work[None]:
+    cluster, subject = turn.parts.state.cluster, f"{example.namespace}/{first.name}"
+    stuck: dict[Hashable, str] = {}
+    blocked: dict[str, list[str]] = defaultdict(list)
+    measure: Measure | None = first
+    version, has_others = cluster.versions.now, len(measures_of(example, turn.parts)) > 1
+    for listed in sorted(cluster.pods.select(first.peers), key=_leaving_order):
+        if cluster.versions.now != version:
+            measure, version = _measure(goal, example, turn), cluster.versions.now
+        if measure is None or not measure.excess or turn.is_over:
+            return
+        pod, row = cluster.placed.get(listed.uid), cluster.nodes.row_of(listed.node_name)
+        if pod is None or row is None or not measure.over(row):
+            continue
+        value = cluster.nodes[row].label(measure.key)
+        # Which node a pod leaves matters only to the rules that count its peers.
+        counts_peers = pod.template.affinity_terms or pod.template.spread or has_others
+        alike = pod.owner, pod.template, pod.claims, pod.node_name if counts_peers else value
+        if (why := turn.eligibility.objection(pod) or stuck.get(alike)) is None:
+            with Attempt(turn.parts) as attempt:
+                if why := (yield from attempt.move(pod, goal)):
+                    stuck[alike] = why
+                else:
+                    reason = f"{measure.name} has {_where(measure, row, value)}"
+                    yield from turn.accept(attempt, Repair(goal, subject, reason, tuple(attempt.moves)))
+        if why:
+            blocked[why].append(pod.name)
+        yield MAY_SET_ASIDE
+    if (measure := _measure(goal, example, turn)) and measure.excess and blocked:
+        limit = f"its cap by {measure.key}" if goal == QUORUM else f"its split by {measure.key}"
+        problem = f"{measure.excess} pod(s) would have to move to meet {limit}"
+        turn.unmended.append(Unmended(goal, subject, problem, objections(blocked)))
+
+
+def _leaving_order(pod: Pod) -> tuple[int, int, str]:
+    """As a controller scales down: the pods that spilled first, and then the highest ordinals."""
+    cost = 0
+    with suppress(ValueError):
+        cost = int(pod.annotations.get(DELETION_COST, 0))
+    return cost, -(ordinal_of(pod) or 0), pod.name
+
+
+def _where(measure: Measure, row: int, value: str | None) -> str:
+    entry, noun = measure.entry_of_row[row], measure.key.rpartition("/")[2]
+    count, limit = measure.counts[entry], measure.limits[entry]
+    if not entry:
+        return f"{count} on nodes {'without ' + measure.key if measure.goal == QUORUM else 'in none of its pools'}"
+    return f"{count} in {noun} {value}, over its {'cap' if measure.goal == QUORUM else 'share'} of {limit}"

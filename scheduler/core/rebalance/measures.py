@@ -1,0 +1,96 @@
+"""How far a pod's workload is from its quorum cap and from its split, as a number of pods."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from attrs import evolve, frozen
+
+from predicates.groups import peers as groups
+from predicates.groups.high_availability import HighAvailability, cap
+from predicates.groups.peers import Group
+from predicates.groups.pool_split import PoolSplit, SplitShare
+from predicates.model.nodes import HOSTNAME, ZONE
+from predicates.model.pods import Pod
+from predicates.model.selectors import NODE_NAME
+from predicates.snapshot.arrays import Ints, Mask
+from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.pods import PodQuery
+from scheduler.core.parts import Parts
+from scheduler.core.rebalance.eligibility import siblings_of
+from scheduler.core.rebalance.plans import QUORUM, SPLIT
+
+
+@frozen(eq=False)
+class Measure:
+    """A workload's pods by domain or pool, as of one moment. Entry 0 is for the nodes that are in none."""
+
+    goal: str | None  # None for one that nobody asked to improve, and that must only not worsen.
+    name: str
+    key: str
+    peers: PodQuery
+    entry_of_row: Ints
+    counts: Ints
+    limits: Ints
+
+    @property
+    def excess(self) -> int:
+        return int(np.maximum(self.counts - self.limits, 0).sum())
+
+    def over(self, row: int) -> int:
+        entry = self.entry_of_row[row]
+        return max(0, int(self.counts[entry] - self.limits[entry]))
+
+    def targets(self, row: int, *, improving: bool) -> Mask | None:
+        """Where a pod that leaves this row may go. None is anywhere."""
+        if not improving and self.over(row):
+            return None
+        has_room = self.counts < self.limits
+        has_room[self.entry_of_row[row]] = not improving
+        return has_room.take(self.entry_of_row)
+
+
+def measures_of(pod: Pod, parts: Parts) -> list[Measure]:
+    """The same measures in the same order, wherever the pod is."""
+    cluster, filters = parts.state.cluster, parts.profile_of(pod).filters
+    found = list(_caps(pod, cluster, is_enforced=HighAvailability.name in filters))
+    if PoolSplit.name in filters and isinstance(share := PoolSplit().want(pod, cluster), SplitShare):
+        found.append(_split(share, cluster))
+    return found
+
+
+def _caps(pod: Pod, cluster: Snapshot, *, is_enforced: bool) -> Iterator[Measure]:
+    """As `berth audit` does, hold any quorum or StatefulSet to a majority by node and by zone."""
+    group = groups.group_of(pod, cluster)
+    if isinstance(group, Group) and group.replicas is not None:
+        yield _cap(QUORUM if is_enforced else None, group, cluster)
+        if group.policy != "quorum":
+            return
+    elif (owner := cluster.workloads.find(pod.namespace, pod.owner)) and owner.kind == "StatefulSet":
+        group = Group(owner.name, "quorum", "", False, siblings_of(pod), owner.replicas)
+    else:
+        return
+    for key in (NODE_NAME, ZONE) if (group.replicas or 0) >= 3 else ():
+        if group.topology_key != (HOSTNAME if key == NODE_NAME else key):
+            yield _cap(None, evolve(group, topology_key=key), cluster)
+
+
+def _cap(goal: str | None, group: Group, cluster: Snapshot) -> Measure:
+    nodes, column = cluster.nodes, cluster.nodes.label(group.topology_key)
+    if groups.doubtful(group, cluster):
+        rows = np.array([nodes.row_of(pod.node_name) for pod in groups.members(group, cluster)], np.int64)
+        counts = np.bincount(column.codes[rows], minlength=len(column.values))
+    else:
+        counts = cluster.pods.count(group.peers).per_domain(column).copy()
+    limits = np.full(len(counts), cap(group.policy, group.replicas or 0, int(np.count_nonzero(counts[1:]))))
+    limits[0] = 0 if goal else counts.sum() + 1
+    return Measure(goal, group.name, group.topology_key, group.peers, column.codes[nodes.rows], counts, limits)
+
+
+def _split(share: SplitShare, cluster: Snapshot) -> Measure:
+    pools = share.pools(cluster)
+    by_code = cluster.pods.count(share.peers).per_domain(pools.column)
+    held = pools.counts(by_code)
+    shares = pools.turns.shares(max(share.total, int(held.sum())), held)
+    counts, limits = np.append(by_code.sum() - held.sum(), held), np.append(0, shares)
+    entries = pools.of_code.take(pools.column.codes[cluster.nodes.rows]) + 1
+    return Measure(SPLIT, share.tie_key.partition("/")[2], pools.key, share.peers, entries, counts, limits)

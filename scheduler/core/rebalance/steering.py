@@ -1,0 +1,106 @@
+"""Hold a move's destination, and steer the replacement there.
+
+    held for a stand-in -> the replacement is created: held for it -> it is placed: nothing is held
+
+Holds are nominations that exist only in the leader's memory, so none outlives it. The engine drops a nomination that
+preemption has no use for, and a relist drops a stand-in, so they are put back before anything else is decided.
+"""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from attrs import define
+
+from predicates.model.pods import Pod
+from scheduler.core.actions import Placement
+from scheduler.core.parts import Parts
+from scheduler.core.rebalance.attempts import replacement_of
+from scheduler.core.rebalance.plans import Move, Repair
+from scheduler.core.state import PENDING
+
+
+@define(eq=False)
+class Hold:
+    move: Move
+    stand_in: Pod
+    claims: ExitStack
+    bystanders: set[str]  # The controller's pods that were created before this one began to go.
+    replacement: str = ""  # Its UID.
+
+
+class Steering:
+    """Call it between steps."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._state, self._cluster = parts.state, parts.state.cluster
+        self._holds: list[Hold] = []
+        self._gains: dict[str, str] = {}  # Waiting pods' nodes, by UID.
+        parts.state.trackers.append(self)
+        parts.after_step.append(self._renew)
+
+    def hold(self, move: Move) -> Hold:
+        claims, entries = ExitStack(), self._state.queue.entries
+        stand_in = claims.enter_context(replacement_of(move.pod, self._cluster))
+        hold = Hold(move, stand_in, claims, {uid for uid, each in entries.items() if each.pod.owner == move.pod.owner})
+        self._holds.append(hold)
+        self._renew()
+        return hold
+
+    def release(self, hold: Hold) -> None:
+        self._holds.remove(hold)
+        self._state.nominate(hold.stand_in, "")
+        self._drop(hold.replacement, hold.move.target)
+        hold.claims.close()
+
+    def hold_gains(self, repair: Repair) -> None:
+        """Keep the room that the moves vacate for the pods that are to gain."""
+        self._gains |= {pod.uid: node_name for pod, node_name in repair.gains}
+        self._renew()
+
+    def release_gains(self, repair: Repair) -> None:
+        for pod, _ in repair.gains:
+            self._drop(pod.uid, self._gains.pop(pod.uid, ""))
+
+    def put(self, pod: Pod, standing: str) -> None:
+        if standing != PENDING or not (self._holds or self._gains):
+            return
+        for hold in self._holds:
+            old = hold.move.pod
+            if hold.replacement or pod.owner != old.owner or pod.uid in hold.bystanders:
+                continue
+            if (present := self._cluster.placed.get(old.uid)) and not present.terminating:
+                hold.bystanders.add(pod.uid)
+            elif pod.name == old.name or (old.owner and old.owner.kind != "StatefulSet"):
+                hold.replacement = pod.uid
+        self._renew()
+
+    def remove(self, uid: str) -> None:
+        for hold in self._holds:
+            if uid == hold.replacement:
+                hold.replacement = ""
+        self._renew()
+
+    def uids(self) -> Iterable[str]:
+        return ()
+
+    def released(self, placement: Placement) -> None:
+        self._renew()
+
+    def _renew(self) -> None:
+        for hold in self._holds:
+            self._nominate(hold.stand_in, "" if hold.replacement else hold.move.target)
+            self._nominate(self._waiting(hold.replacement), hold.move.target)
+        for uid, node_name in self._gains.items():
+            self._nominate(self._waiting(uid), node_name)
+
+    def _waiting(self, uid: str) -> Pod | None:
+        entry = self._state.queue.entries.get(uid)
+        return entry.pod if entry and entry.unit else None
+
+    def _nominate(self, pod: Pod | None, node_name: str) -> None:
+        if pod and self._cluster.nominees.node_of(pod.uid) != node_name:
+            self._state.nominate(pod, node_name)
+
+    def _drop(self, uid: str, node_name: str) -> None:
+        if self._cluster.nominees.node_of(uid) == node_name:
+            self._nominate(self._waiting(uid), "")

@@ -1,0 +1,93 @@
+"""The goal `pending`: a few small pods go elsewhere, so that a waiting pod or gang fits."""
+
+from contextlib import ExitStack
+from random import Random
+
+from predicates.model.pods import Pod
+from predicates.rule import RuleError
+from scheduler.core.actions import MAY_SET_ASIDE, UNSCHEDULABLE, Refuse, Work
+from scheduler.core.placement import choose
+from scheduler.core.rebalance.attempts import Attempt, only
+from scheduler.core.rebalance.backlog import without_preemption
+from scheduler.core.rebalance.clearing import Clearing
+from scheduler.core.rebalance.eligibility import unprovable
+from scheduler.core.rebalance.plans import PENDING, Gains, Move, Repair, Unmended
+from scheduler.core.rebalance.rounds import Round
+
+_MAX_UNIT_MOVES = 256
+
+
+class Waiting:
+    def __init__(self, turn: Round) -> None:
+        self._turn, self._parts, self._cluster = turn, turn.parts, turn.parts.state.cluster
+        self._clearing = Clearing(turn)
+
+    def mend(self) -> Work[None]:
+        turn = self._turn
+        for alike in turn.backlog.left:
+            why = None
+            for pods in list(alike.units):
+                if turn.is_over:
+                    return
+                if turn.backlog.waits(pods):
+                    subject = pods[0].key if turn.engine.unit_key(pods[0]) is None else f"{pods[0].key} and its gang"
+                    try:
+                        why = why or (yield from self._mend(pods, subject))
+                    except RuleError as error:
+                        why = str(error)
+                    turn.unmended += [Unmended(PENDING, subject, "it is waiting", why)] if why else []
+                yield MAY_SET_ASIDE
+
+    def _mend(self, pods: list[Pod], subject: str) -> Work[str | None]:
+        turn, parts, pods = self._turn, self._parts, without_preemption(pods)
+        if why := unprovable(pods[0], parts):
+            return f"it {why}"
+        with Attempt(parts) as attempt:
+            refusal = yield from turn.backlog.start(pods, attempt)
+            if isinstance(refusal, tuple):
+                yield from turn.accept(attempt, Repair(PENDING, subject, "", (), refusal))
+        if not isinstance(refusal, Refuse):
+            return None
+        if refusal.reason != UNSCHEDULABLE:
+            return refusal.summary.rstrip(".")
+        found = yield from self._search(pods)
+        if not turn.backlog.waits(pods):
+            return None
+        if isinstance(found, str):
+            is_alone = turn.engine.unit_key(pods[0]) is None
+            return found if is_alone else f"{refusal.summary.split('. ')[0].rstrip('.')}; {found}"
+        with Attempt(parts) as attempt:
+            if isinstance(gains := (yield from self._confirm(pods, *found, attempt)), tuple):
+                yield from turn.accept(
+                    attempt, Repair(PENDING, subject, f"makes room for {subject}", tuple(attempt.moves), gains)
+                )
+                return None
+        return (gains.summary if isinstance(gains, Refuse) else gains or "it needs preemption as well").rstrip(".")
+
+    def _confirm(
+        self, pods: list[Pod], moves: list[Move], cleared: set[str], attempt: Attempt
+    ) -> Work[Gains | Refuse | str | None]:
+        attempt.let_go(cleared)
+        for move in moves:
+            if why := (yield from attempt.move(move.pod, among=only(move.target, self._cluster))):
+                return f"{move.pod.key} {why}"
+        return (yield from self._turn.backlog.start(pods, attempt))
+
+    def _search(self, pods: list[Pod]) -> Work[tuple[list[Move], set[str]] | str]:
+        """Clear a node for each member that is needed and lacks one, the largest first."""
+        moves, cleared, needed = list[Move](), set[str](), self._parts.grouping.essential(pods)
+        largest_first = sorted(needed, key=lambda pod: sorted(pod.requests.items(), reverse=True), reverse=True)
+        with ExitStack() as scratch:
+            for pod in largest_first:
+                verdict = self._parts.judge(pod)
+                yield from verdict.work_ahead()
+                if (row := choose(verdict, Random(0))) is None:
+                    if len(moves) >= _MAX_UNIT_MOVES:
+                        return f"it would take over {_MAX_UNIT_MOVES} moves"
+                    if isinstance(found := (yield from self._clearing.clear(verdict, moves, scratch)), str):
+                        return found
+                    row = found
+                    cleared.add(self._cluster.nodes[row].name)
+                scratch.enter_context(self._parts.trial()).place(self._parts.judge(pod), row)
+                yield MAY_SET_ASIDE
+        return (moves, cleared) if cleared else "no move would help"

@@ -1,0 +1,42 @@
+from tests import builders as build
+from tests.rebalance.support import QUORUM, running
+
+
+def crowded(**fields):
+    nodes = [build.node(f"{zone}1", zone=zone) for zone in "abc"]
+    return [*nodes, *running("db", "a1", "a1", "b1", kind="StatefulSet", annotations=QUORUM, **fields)]
+
+
+def test_json(berth):
+    move = {"pod": "default/db-1", "from": "a1", "to": "c1", "reason": "db has 2 in zone a, over its cap of 1"}
+    assert berth("rebalance", crowded(), "-o", "json").json == {
+        "moves": [move | {"goal": "quorum", "subject": "default/db"}],
+        "placed": {},
+        "unmended": [],
+        "complete": True,
+    }
+
+
+def test_goals_are_chosen_and_checked(berth):
+    assert berth("rebalance", crowded(), "--goal", "split,pending").lines == ["No moves"]
+    assert berth("rebalance", crowded(), "--goal", "split", "--goal", "quorum").lines[0] == "1 move"
+    result = berth("rebalance", crowded(), "--goal", "quorom")
+    assert result.status == 2
+    assert "'quorom' is not one of quorum, split, pending, empty" in result.err
+    assert "there are no nodes" in berth("rebalance", crowded()[3:]).err
+
+
+def test_a_file_need_not_have_statuses_or_controllers(berth):
+    objects = crowded()
+    for each in objects[4:]:
+        del each["status"]
+        each["metadata"]["annotations"] = QUORUM | {"berth/replicas": "3"}
+    del objects[3]
+    assert berth("rebalance", objects).lines[0] == "1 move"
+    objects[-1]["status"] = {"conditions": [{"type": "Ready", "status": "False"}]}
+    assert "2 of 3 members Ready" in berth("rebalance", objects).out
+
+
+def test_only_the_served_names_move(berth):
+    assert "db-1 is scheduled by other (and 1 more)" in berth("rebalance", crowded(schedulerName="other")).out
+    assert berth("rebalance", crowded(schedulerName="other"), "--scheduler-name", "other").lines[0] == "1 move"
