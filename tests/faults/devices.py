@@ -21,14 +21,23 @@ def add_devices(api, nodes):
 def history_faults(api, since):
     """Replay every version of every claim, since an allocation may be taken back before a list would see it."""
     last = api.create(dra.claim("end-of-history"))
-    claims, faults = {}, set()
-    for event, claim in api.watch("ResourceClaim", since=since):
-        if claim["metadata"]["uid"] == last["metadata"]["uid"]:
-            break
-        claims[claim["metadata"]["uid"]] = {} if event == "DELETED" else claim
-        faults.update(f"{device} was in two claims" for device in dra.given_twice(claims.values()))
+    twice = {device for claims in _history(api, since, last) for device in dra.given_twice(claims)}
     api.purge(last)
-    return sorted(faults)
+    return [f"{device} was in two claims" for device in sorted(twice)]
+
+
+def _history(api, since, last):
+    claims = {}
+    with ignoring(410):
+        for event, claim in api.watch("ResourceClaim", since=since):
+            if claim["metadata"]["uid"] == last["metadata"]["uid"]:
+                return
+            claims[claim["metadata"]["uid"]] = {} if event == "DELETED" else claim
+            yield claims.values()
+    # A restarted API server cannot watch from before its start, but etcd still has every version.
+    for version in range(int(since), int(last["metadata"]["resourceVersion"])):
+        query = f"resourceVersion={version}&resourceVersionMatch=Exact"
+        yield api.request("GET", f"{api.path('ResourceClaim')}?{query}")["items"]
 
 
 def mismatches(pods, claims):
