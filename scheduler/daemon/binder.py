@@ -69,6 +69,10 @@ class Binder:
         self._preparing: set[asyncio.Task[None]] = set()
         self._unobserved: deque[tuple[float, Placement]] = deque()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.in_flight) or any(each.writing for each in self._pre_binders.values())
+
     def start(self, action: Bind, decided_at: float) -> None:
         if any(placement.reservations for placement in action.placements):
             task = self._tasks.create_task(self._prepare(action, decided_at), name="pre-bind")

@@ -89,6 +89,6 @@ class Writer:
         """Return when no pod is being placed, or after so many seconds."""
         deadline = time.monotonic() + seconds
         while not self._stopping and time.monotonic() < deadline:
-            if not (self.binder.in_flight or self._evictor.in_flight or self._engine.has_active_pods):
+            if not (self.binder.is_busy or self._evictor.in_flight or self._engine.has_active_pods):
                 return
             await asyncio.sleep(_IDLE_POLL_SECONDS)

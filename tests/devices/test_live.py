@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 
 import pytest
 
@@ -100,6 +101,17 @@ def test_an_extended_resource_gets_a_claim_that_does_not_outlast_a_failed_bind(b
         "resourceClaimName": name,
         "requestMappings": [{"containerName": "app", "resourceName": GPU, "requestName": "container-0-request-1"}],
     }
+
+
+def test_events_give_way_to_the_writes_to_claims(box, proxy):
+    box.api.create_all([dra.device_slice("n1", dra.gpus(2)), *dra.asking("quick"), *dra.asking("slow")])
+    held = proxy.when("PATCH", "/resourceclaims/slow/status").hold()
+    Service(box, kubeconfig=proxy.kubeconfig)
+    wait_bound(box, "quick")
+    time.sleep(0.3)
+    assert not box.api.list("Event", fields="reason=Scheduled")
+    held.release()
+    wait_until(lambda: len(box.api.list("Event", fields="reason=Scheduled")) == 2, "both events")
 
 
 def test_a_bind_waits_for_binding_conditions_and_starts_again_if_they_fail(box):

@@ -65,12 +65,15 @@ class DeviceBinder(PreBinder[DeviceReservation]):
         return any(each.allocation.readiness is not Readiness.READY for each in reserved)
 
     async def prepare(self, placement: Placement, reserved: Sequence[DeviceReservation]) -> None:
+        self.writing += 1
         try:
             await self._catch_up()
             async with self._turns.slot(placement.pod.namespace):
                 claims = [await self._write(placement, each) for each in reserved]
         except _REQUEST_ERRORS as error:
             raise _DeviceError(error) from error
+        finally:
+            self.writing -= 1
         if waiting := [each for each in claims if each.allocation and each.allocation.readiness is not Readiness.READY]:
             await self._until_attached(placement, waiting)
 

@@ -21,6 +21,7 @@ class PreBinder(Generic[R]):
     def __init__(self, informers: Informers, client: Client) -> None:
         """`client` is guarded by the Lease."""
         self.informers, self.client = informers, client
+        self.writing = 0  # Pods whose bind waits only for writes of this pre-binder. Events give way to them.
 
     def may_wait(self, reserved: Sequence[R]) -> bool:
         """Whether `prepare` waits for more than its own writes."""
