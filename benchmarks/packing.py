@@ -6,6 +6,7 @@ random until they ask for 130% of the GPUs, and place them in that order, with n
 
 import argparse
 import csv
+import os
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,12 @@ class Workload(NamedTuple):
     machines: list[Machine]
     tasks: list[Task]
     by_plugin: bool = False  # Whole GPUs as an extended resource, and not by claims.
+
+
+class Run(NamedTuple):
+    allocated: float  # As a share of the GPU capacity.
+    seconds: float
+    cpu_seconds: float
 
 
 def _drawn(*shapes: tuple[int, int, int, int, int]) -> list[Task]:
@@ -175,8 +182,7 @@ def allocated_share(workload: Workload, tasks: list[Task], outcome: Object) -> f
     return sum(_gpu_millis(task) for task, _, _ in placed) / (1000 * sum(each.gpus for each in workload.machines))
 
 
-def run(workload: Workload, policy: str, seed: int) -> tuple[float, float]:
-    """The share of the GPU capacity that is allocated, and the seconds that the command took."""
+def run(workload: Workload, policy: str, seed: int) -> Run:
     tasks = arrivals(workload, seed)
     with tempfile.TemporaryDirectory(prefix="berth-packing-") as scratch:
         cluster, config = Path(scratch, "cluster.json"), Path(scratch, "config.yaml")
@@ -191,12 +197,17 @@ def run(workload: Workload, policy: str, seed: int) -> tuple[float, float]:
             f"--config={config}",
             f"--seed={seed}",
         ]
-        started = time.monotonic()
+        started, cpu_before = time.monotonic(), _cpu_of_children()
         done = subprocess.run([*command, "-o=json"], capture_output=True, text=True, check=False)
-        seconds = time.monotonic() - started
+        spent = time.monotonic() - started, _cpu_of_children() - cpu_before
     if done.returncode:
         raise BerthError(f"berth simulate failed: {done.stderr}")
-    return allocated_share(workload, tasks, orjson.loads(done.stdout)), seconds
+    return Run(allocated_share(workload, tasks, orjson.loads(done.stdout)), *spent)
+
+
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def main() -> None:
@@ -216,9 +227,10 @@ def main() -> None:
     for name, workload in workloads.items():
         for policy in args.policy or POLICIES:
             runs = [run(workload, policy, seed) for seed in range(args.first_seed, args.first_seed + args.seeds)]
-            shares, slowest = [share for share, _ in runs], max(seconds for _, seconds in runs)
+            shares, seconds, cpu_seconds = zip(*runs, strict=True)
             each = " ".join(f"{100 * share:.2f}" for share in shares)
-            print(f"{name:12}{policy:16}{mean(shares):7.2%}  slowest {slowest:.1f}s  ({each})", flush=True)
+            slowest = f"slowest {max(seconds):.1f}s, CPU {max(cpu_seconds):.1f}s"
+            print(f"{name:12}{policy:16}{mean(shares):7.2%}  {slowest}  ({each})", flush=True)
 
 
 if __name__ == "__main__":

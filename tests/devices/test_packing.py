@@ -7,6 +7,7 @@ import yaml
 
 from benchmarks import packing
 from predicates.devices.packing.rule import GpuPacking, stranded_gpus
+from predicates.devices.packing.usable import expected_fill
 from scheduler.config.loading import load_config
 from scheduler.errors import BerthError
 from tests import builders as build
@@ -44,7 +45,7 @@ def device_of(cluster, name):
     return cluster.placement(name).reservations[0].allocation.devices[0].device.partition("/")[2]
 
 
-@pytest.mark.parametrize(("common", "gpu"), [(35, "gpu-1"), (28, "gpu-1")])
+@pytest.mark.parametrize(("common", "gpu"), [(60, "gpu-2"), (50, "gpu-2"), (20, "gpu-2"), (35, "gpu-1"), (28, "gpu-0")])
 def test_the_gpu_depends_on_what_is_waiting(common, gpu):
     """Of 100, 60 and 40 free, a share of 15 is taken from where the common share then loses least."""
     running = *using("a", "n1", 1, 40), *using("b", "n1", 2, 60)
@@ -97,6 +98,51 @@ def test_gpus_are_stranded_by_a_small_remainder_or_for_want_of_cpu():
     assert stranded(*others) == stranded() == {}
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        pytest.param([whole("odd", 0)], id="no GPUs"),
+        pytest.param([whole("odd", 10**9)], id="too many GPUs"),
+        pytest.param(sharing("odd", 0), id="a share of nothing"),
+        pytest.param(sharing("odd", 10**9), id="too large a share"),
+        pytest.param(dra.asking("odd", dra.option(1, "device.nothing.at(all")), id="a selector that does not compile"),
+        pytest.param(dra.asking("odd", dra.option(1, 'device.attributes["x"].y')), id="a selector that fails"),
+        pytest.param(dra.asking("odd", dra.option(of="absent")), id="no such class"),
+    ],
+)
+def test_an_odd_waiting_pod_does_not_disturb_the_others(odd):
+    nodes = *shared("n1", 1), *shared("n2", 1), node("plugin", cpu=8, extra={GPU: "1"})
+    placed = packed(*nodes, *odd, *sharing("a", 40), *sharing("b", 60), whole("c", 1)).run()
+    assert (placed["a"], placed["c"]) == (placed["b"], "plugin")
+
+
+def test_a_gang_is_packed_and_a_failed_one_holds_nothing():
+    def members(group, *amounts):
+        gang = {
+            "labels": {"scheduling.x-k8s.io/pod-group": group},
+            "annotations": {"berth/gang-size": str(len(amounts))},
+        }
+        return [each for n, amount in enumerate(amounts) for each in sharing(f"{group}{n}", amount, **gang)]
+
+    cluster = packed(*shared("n1", 2), *members("large", 70, 70, 70), *members("small", 30, 30, 70, 70))
+    assert sorted(cluster.run()) == ["small0", "small1", "small2", "small3"]
+    assert device_of(cluster, "small0") != device_of(cluster, "small1")
+
+
+def test_the_expected_fill_is_the_best_that_any_way_of_choosing_gives():
+    shares = {250: 0.5, 400: 0.3, 700: 0.2}
+
+    def best(free, offers):
+        def after(share):
+            left = best(free, offers - 1)
+            return max(left, share / 1000 + best(free - share, offers - 1)) if share <= free else left
+
+        return sum(chance * after(share) for share, chance in shares.items()) if offers else 0
+
+    fill = expected_fill(1000 * np.array(list(shares)), np.array(list(shares.values())), offers=4)
+    assert fill[::50].tolist() == pytest.approx([best(free, 4) for free in range(0, 1001, 50)])
+
+
 def test_a_preference_gives_way_to_a_constraint():
     devices = [
         dra.device(f"gpu-{n}", shared=True, capacity={"mem": 100}, attributes={"numa": n // 2}) for n in range(4)
@@ -130,10 +176,10 @@ def test_scores_that_are_kept_up_equal_fresh_ones_as_the_cluster_changes():
             cluster.delete(placed.pop(dice.randrange(len(placed))))
 
 
-@pytest.mark.parametrize("mix", ["all-shared"])
+@pytest.mark.parametrize("mix", packing.MIXES)
 def test_it_allocates_more_than_the_stock_strategies(mix):
     workload = packing.MIXES[mix]._replace(machines=packing.MIXES[mix].machines[:45])
-    ours, *others = (packing.run(workload, policy, 0)[0] for policy in packing.POLICIES)
+    ours, *others = (packing.run(workload, policy, 1).allocated for policy in packing.POLICIES)
     assert ours > max(others)
 
 

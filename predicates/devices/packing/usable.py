@@ -1,14 +1,12 @@
 """What a node's free GPU capacity is worth to the common shapes of pod, and how much of that a pod would cost.
 
-The worth, in GPUs, has three parts. The last two are means over the shapes.
+Placing a pod where the worth falls least is fragmentation gradient descent (Weng et al., "Beware of Fragmentation",
+USENIX ATC 2023). The worth here has three parts. The last two are means over the shapes.
 
-- Twice what the shapes could fill, in their best combination on each GPU. The rest is certain to be wasted.
-- Plus what a shape can use: the free shares that are large enough, if there are as many as it needs. This is the
-  measure of fragmentation gradient descent (Weng et al., "Beware of Fragmentation", USENIX ATC 2023).
-- Less what it cannot use after all for want of CPU or memory: all of it if not one such pod fits, and besides that
-  whatever such pods could not keep busy, so that a shortage shows before the last pod's worth has gone.
-
-A shape weighs by how common it is, over its size, because small pods are what fills the gaps.
+- What each GPU can expect to have filled, if it may take its pick of the next few pods. This avoids useless remainders.
+- What a shape can use: the free shares that are large enough, so far as the node's CPU and memory go. The lesser of the
+  two is taken smoothly, so that a shortage shows long before the last pod's worth has gone.
+- What whole pods of a shape would take. This keeps nodes whole for large jobs, so here the large shapes weigh most.
 """
 
 from collections.abc import Hashable
@@ -26,16 +24,18 @@ from predicates.rules.taints import barred
 from predicates.snapshot.arrays import Amounts, Ints, Rows, row_array, row_list
 from predicates.snapshot.changes import ROW_LOCAL, Change
 from predicates.snapshot.cluster import Snapshot
+from predicates.snapshot.nodes import NodeTable
 
 Floats = NDArray[np.float64]
 State = tuple[Gpu, ...]  # A node's GPUs that have anything free, in order.
 
-_FILL_WEIGHT = 2
-_GRAIN = 100  # Millionths of a GPU, to which combinations of shares are worked out.
+_FILL_WEIGHT, _USABLE_WEIGHT, _WHOLE_PODS_WEIGHT = 8.0, 2.0, 0.05  # Found by trial, on many mixes.
+_OFFERS = 24  # A shape much rarer than one in this many is not relied on to fill a gap.
+_GRAIN = 1000  # Millionths of a GPU, to which combinations of shares are worked out.
 _SMALLEST_SIZE = 0.05
 _FULLNESS_WEIGHT = 2e-4  # Of equal losses, take the one on the node with less free.
 _MAX_STATES = 50_000
-_ALL_DEVICES = int(Change.ALL_DEVICES)
+_ALL_DEVICES, _NODE = int(Change.ALL_DEVICES), int(Change.NODE)
 
 
 class Move(NamedTuple):
@@ -64,13 +64,16 @@ class Usable:
         self._cpu = np.array([shape.cpu_millis or 1e-6 for shape in mix])
         self._memory = np.array([shape.memory_bytes or 1e-6 for shape in mix])
         self._counts = np.array([need.request.count for need in numbers], np.float64)
-        self._by_model: dict[int, tuple[Ints, int]] = {}
+        self._frequencies = np.array(list(mix.values()))
+        self._by_model: dict[int, tuple[Ints, Floats]] = {}
         self._states: list[State] = []
         self._numbers: dict[State, int] = {}
         self._moves: dict[Hashable, dict[int, list[Move]]] = {}
-        # By state and need: the GPUs' worth that is usable, and that one pod takes.
-        self._usable, self._size = np.zeros((0, len(numbers))), np.zeros((0, len(numbers)))
+        # By state and need: the GPUs' worth that is usable, what one pod takes, and how many pods it would do for.
+        self._by_need = np.zeros((0, 3, len(numbers)))
         self._free, self._fillable = np.zeros(0), np.zeros(0)
+        self._may_run = np.zeros((0, len(mix)), bool)  # By node and shape.
+        self._weights = np.zeros((2, len(mix)))
         self._by_row, self._counted_at = Amounts(), -1
         self._value = np.zeros(0)
 
@@ -94,7 +97,7 @@ class Usable:
         rows = row_array(cluster.nodes.rows)
         states, stranded = self._by_row["state"][rows], np.zeros(len(rows))
         fits = self._pods(_free(cluster, "cpu", rows), _free(cluster, "memory", rows)) >= 1
-        fits &= (self._usable[states].take(self._need_of_shape, axis=1) > 0) & (self._weights(cluster) > 0)
+        fits &= (self._by_need[states, 0].take(self._need_of_shape, axis=1) > 0) & self._may_run
         for row in self._free[states].nonzero()[0].tolist():
             needs, gpus = self._need_of_shape[fits[row]], self._states[states[row]]
             stranded[row] = sum(free for model, free in gpus if not (self._model(model)[0][needs] <= free).any())
@@ -113,7 +116,7 @@ class Usable:
         ]
         moves = [move for each in by_node for move in each]
         places, after = roomy.repeat(list(map(len, by_node))), np.array([move.state for move in moves], np.int64)
-        left = self._values(cluster, rows[places], after, cpu[places], memory[places])
+        left = self._values(rows[places], after, cpu[places], memory[places])
         return places, moves, self._value[rows[places]] - left + _FULLNESS_WEIGHT * self._free[after]
 
     def _refresh(self, cluster: Snapshot) -> None:
@@ -121,23 +124,25 @@ class Usable:
             return
         size, wide = len(cluster.nodes), cluster.versions.of(_ALL_DEVICES) > self._counted_at
         stale = cluster.nodes.rows if wide else cluster.versions.rows_since(self._counted_at, ROW_LOCAL, size)
+        nodes_changed = self._counted_at < 0 or cluster.versions.of(_NODE) > self._counted_at
         self._counted_at, rows = cluster.versions.now, row_array(stale)
         self._by_row.make_room(size)
         self._value = self._value if len(self._value) >= size else np.resize(self._value, 2 * size)
         states = np.array([self._number(self.layouts.gpus(cluster, row)) for row in row_list(stale)], np.int64)
+        if nodes_changed:
+            self._weigh_shapes(cluster.nodes)
         self._by_row["state"][rows] = states
-        self._value[rows] = self._values(
-            cluster, rows, states, _free(cluster, "cpu", rows), _free(cluster, "memory", rows)
-        )
+        self._value[rows] = self._values(rows, states, _free(cluster, "cpu", rows), _free(cluster, "memory", rows))
 
-    def _values(self, cluster: Snapshot, rows: Ints, states: Ints, cpu: Ints, memory: Ints) -> Floats:
+    def _values(self, rows: Ints, states: Ints, cpu: Ints, memory: Ints) -> Floats:
         """The worth of nodes with these GPUs and this much else free."""
+        usable, size, room = self._by_need[states].take(self._need_of_shape, axis=2).transpose(1, 0, 2)
         pods = self._pods(cpu, memory)
-        usable = self._usable[states].take(self._need_of_shape, axis=1)
-        reached = usable * (pods >= 1)
-        busy = np.minimum(reached, pods * self._size[states].take(self._need_of_shape, axis=1))
-        weights = cluster.nodes.memo(self, lambda: self._weights(cluster))[rows]
-        values: Floats = np.einsum("ij,ij->i", reached + busy - usable, weights)
+        usable, busy = usable * self._may_run[rows], pods * size
+        smooth = usable * busy / np.sqrt(usable * usable + busy * busy + 1e-18)
+        whole = np.minimum(np.floor(pods), room) * size * self._may_run[rows]
+        # Not a matrix product, whose rounding depends on how many rows there are.
+        values: Floats = (smooth * self._weights[0] + whole * self._weights[1]).sum(axis=1)
         return values + _FILL_WEIGHT * self._fillable[states]
 
     def _pods(self, cpu: Ints, memory: Ints) -> Floats:
@@ -145,18 +150,18 @@ class Usable:
         pods: Floats = np.minimum(cpu.clip(1)[:, None] / self._cpu, memory.clip(1)[:, None] / self._memory)
         return pods
 
-    def _weights(self, cluster: Snapshot) -> Floats:
-        """By node and shape. A shape counts only on the nodes where it may run."""
-        nodes = cluster.nodes
+    def _weigh_shapes(self, nodes: NodeTable) -> None:
+        """A shape counts by how common it is, and only on the nodes where it may run."""
         masks = {
             where: acceptable(where[0], nodes, nodes.rows) & ~barred(where[1], nodes, nodes.rows)
             for where in {shape[3:] for shape in self.mix}
         }
-        by_size = [share / max(self.layouts.size(shape.need), _SMALLEST_SIZE) for shape, share in self.mix.items()]
-        weights, total = np.zeros((len(nodes), len(self.mix))), sum(by_size)
-        for number, (shape, weight) in enumerate(zip(self.mix, by_size, strict=True)):
-            weights[masks[shape[3:]], number] = weight / total
-        return weights
+        self._may_run = np.zeros((len(nodes), len(self.mix)), bool)
+        for number, shape in enumerate(self.mix):
+            self._may_run[:, number] = masks[shape[3:]]
+        roots = np.sqrt([max(self.layouts.size(shape.need), _SMALLEST_SIZE) for shape in self.mix])
+        small, large = self._frequencies / roots, self._frequencies * roots
+        self._weights = np.array([_USABLE_WEIGHT * small / small.sum(), _WHOLE_PODS_WEIGHT * large / large.sum()])
 
     def _list_moves(self, needs: tuple[Need, ...], state: int) -> list[Move]:
         """Try each different GPU for the first need. Any more that the pod takes are the fullest that have room."""
@@ -187,29 +192,44 @@ class Usable:
             return number
         self._states.append(state)
         if number == len(self._free):
-            more = ((0, number + 64), (0, 0))
-            self._usable, self._size = np.pad(self._usable, more), np.pad(self._size, more)
-            self._free, self._fillable = np.pad(self._free, more[0]), np.pad(self._fillable, more[0])
+            self._by_need = np.pad(self._by_need, ((0, number + 64), (0, 0), (0, 0)))
+            self._free, self._fillable = np.pad(self._free, (0, number + 64)), np.pad(self._fillable, (0, number + 64))
         if state:
             free = np.array([free for _, free in state])[:, None]
             shares = np.array([self._model(model)[0] for model, _ in state], np.int64)
             fits = shares <= free
-            self._usable[number] = (free * fits).sum(axis=0) * (fits.sum(axis=0) >= self._counts) / WHOLE
-            self._size[number] = np.where(fits, shares, WHOLE).min(axis=0) * self._counts / WHOLE
+            enough = fits.sum(axis=0) >= self._counts
+            self._by_need[number] = (
+                (free * fits).sum(axis=0) * enough / WHOLE,
+                np.where(fits, shares, WHOLE).min(axis=0) * self._counts / WHOLE,
+                (free // shares).sum(axis=0) // self._counts * enough,
+            )
             self._free[number] = free.sum() / WHOLE
-            sums = [self._model(model)[1] & (2 << left // _GRAIN) - 1 for model, left in state]
-            self._fillable[number] = sum(each.bit_length() - 1 for each in sums) * _GRAIN / WHOLE
+            self._fillable[number] = sum(self._model(model)[1][left // _GRAIN] for model, left in state)
         return number
 
-    def _model(self, model: int) -> tuple[Ints, int]:
-        """Each need's share, which is more than a whole GPU if it cannot use one. Also a bit for each sum of shares."""
+    def _model(self, model: int) -> tuple[Ints, Floats]:
+        """Each need's share, which is more than a whole GPU if it cannot use one, and what such a GPU can expect."""
         if model not in self._by_model:
-            shares, sums = [self.layouts.share(need, model) or 2 * WHOLE for need in self._needs], 1
-            for step in {max(share // _GRAIN, 1) for share in shares}:
-                while step <= WHOLE // _GRAIN:
-                    sums, step = (sums | sums << step) & (2 << WHOLE // _GRAIN) - 1, 2 * step
-            self._by_model[model] = np.array(shares, np.int64), sums
+            shares = np.array([self.layouts.share(need, model) or 2 * WHOLE for need in self._needs], np.int64)
+            suited = shares[self._need_of_shape] <= WHOLE
+            self._by_model[model] = (
+                shares,
+                expected_fill(shares[self._need_of_shape][suited], self._frequencies[suited]),
+            )
         return self._by_model[model]
+
+
+def expected_fill(shares: Ints, frequencies: Floats, offers: int = _OFFERS) -> Floats:
+    """By grains free, the GPUs' worth that is filled on average, if each share that is offered may be taken or left."""
+    steps, which = np.unique(np.maximum(shares // _GRAIN, 1), return_inverse=True)
+    chances = np.bincount(which, frequencies / frequencies.sum())[:, None]
+    fill = np.zeros(WHOLE // _GRAIN + 1)
+    left = np.arange(len(fill)) - steps[:, None]
+    for _ in range(offers):
+        taken = np.where(left >= 0, fill[left] + steps[:, None] * _GRAIN / WHOLE, 0)
+        fill = (chances * np.maximum(fill, taken)).sum(axis=0)
+    return fill
 
 
 def _free(cluster: Snapshot, resource: str, rows: Ints) -> Ints:
