@@ -86,6 +86,9 @@ rules:
 - apiGroups: [""]
   resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
   verbs: [list, watch]
+- apiGroups: [""]
+  resources: [resourcequotas]  # To say why a gang is short of members.
+  verbs: [list, watch]
 - apiGroups: [apps]
   resources: [deployments, replicasets, statefulsets]
   verbs: [list, watch]
@@ -133,6 +136,9 @@ rules:
   verbs: [get, patch, create, delete]  # The last two are for the claims that stand for extended resources.
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/status, resourceclaims/binding]
+  verbs: [patch]
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
+  resources: [podgroups/status]
   verbs: [patch]
 - apiGroups: [events.k8s.io]
   resources: [events]

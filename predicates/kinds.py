@@ -13,6 +13,7 @@ from predicates.model.meta import parse_labels
 from predicates.model.nodes import parse_node
 from predicates.model.pod_groups import parse_native_pod_group, parse_pod_group
 from predicates.model.pods import parse_pod
+from predicates.model.resource_quotas import parse_resource_quota
 from predicates.model.sharing import Json
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
@@ -83,6 +84,9 @@ KINDS = (
     _devices("ResourceSlice", "resourceslices", devices.parse_slice, lambda c: c.devices.slices, namespaced=False),
     DEVICE_CLAIM,
     ELASTIC_QUOTA,
+    # Its status changes with every pod of its namespace, and no verdict depends on it.
+    Kind("v1", "ResourceQuota", "resourcequotas", parse_resource_quota, lambda c: c.workloads.resource_quotas,
+         Change(0), optional=True),
     _workload("pingcap.com/v1alpha1", "TidbCluster", "tidbclusters", workloads.parse_tidb_cluster,
               lambda c: c.workloads.tidb_clusters, optional=True),
     _workload("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", parse_pod_group,

@@ -37,6 +37,10 @@ nodePool: ""
 # Default: never.
 holdAfter: ""
 
+# Write the phase of Volcano's PodGroups, which some operators wait for (--volcano-status). Leave it off where Volcano's
+# scheduler runs.
+volcanoStatus: false
+
 leaderElection:
   # The Lease. Default: the release's full name. Never change it on a running release: old and new pods would both lead.
   resourceName: ""

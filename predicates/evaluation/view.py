@@ -46,7 +46,7 @@ _READABLE: Mapping[type, list[str]] = {
     PodIndex: ["select", "count", "uses_claim"],
     Nominees: ["node_of", "on", "matching"],
     Storage: list(vars(Storage())),
-    Workloads: [*vars(Workloads()), "named", "find", "top_owner", "revisions"],
+    Workloads: [*(vars(Workloads()).keys() - {"resource_quotas"}), "named", "find", "top_owner", "revisions"],
     Store: ["get", "items"],
     GroupedStore: ["get", "items", "group"],
     SelectingStore: ["get", "items", "selecting"],

@@ -5,6 +5,13 @@ from attrs import field, frozen
 from predicates.model.quantity import amount, parse_millis
 from predicates.model.sharing import NONE, FrozenMap, Json
 
+GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+VOLCANO_ANNOTATION = "scheduling.k8s.io/group-name"
+SCHEDULED_CONDITIONS = {
+    "scheduling.k8s.io/v1alpha2": "PodGroupScheduled",
+    "scheduling.k8s.io/v1beta1": "PodGroupInitiallyScheduled",
+}
+
 
 @frozen
 class PodGroup:
@@ -16,7 +23,14 @@ class PodGroup:
     parent: str = ""  # The composite group that it is part of.
     # For whoever writes its status. A change in these concerns no decision.
     uid: str = field(default="", eq=False)
-    phase: str = field(default="", eq=False)
+    phase: str = field(default="", eq=False)  # The native kind has none, and is given Running once it is scheduled.
+
+
+def gang_named_by(template: Json) -> str:
+    """The name of the gang that a raw pod or pod template is in, if any."""
+    metadata, native = template.get("metadata") or {}, (template.get("spec") or {}).get("schedulingGroup") or {}
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    return native.get("podGroupName") or labels.get(GROUP_LABEL) or annotations.get(VOLCANO_ANNOTATION) or ""
 
 
 def parse_pod_group(raw: Json) -> PodGroup:
@@ -39,10 +53,14 @@ def parse_native_pod_group(raw: Json) -> PodGroup:
     spec = raw["spec"]
     gang, mode = spec["schedulingPolicy"].get("gang"), spec.get("disruptionMode")
     topology = (spec.get("schedulingConstraints") or {}).get("topology")
+    met = {
+        each.get("type") for each in (raw.get("status") or {}).get("conditions") or () if each.get("status") == "True"
+    }
     return PodGroup(
         int(gang["minCount"]) if gang else 0,
         topology_key=topology[0]["key"] if topology else "",
         goes_whole=(mode == "PodGroup" if isinstance(mode, str) else "all" in mode) if mode else None,
         parent=spec.get("parentCompositePodGroupName") or "",
         uid=raw["metadata"]["uid"],
+        phase="" if met.isdisjoint(SCHEDULED_CONDITIONS.values()) else "Running",
     )

@@ -2,9 +2,10 @@
 
 import re
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from predicates.model.meta import Owner, parse_owner, parse_time
+from predicates.model.pod_groups import gang_named_by
 from predicates.model.pods import Pod, parse_pod
 from predicates.model.selectors import EVERYTHING, Selector, equal_to, parse_selector
 from predicates.model.sharing import FrozenMap, Json, Labels
@@ -31,6 +32,11 @@ class Workload:
     first_ordinal: int
     template: Pod | None = None  # What it would create now, before admission. Only if it replaces pods itself.
     revision: str = ""  # A StatefulSet's latest.
+    # The rest is read only if its pods are in a gang, so that other Jobs' progress is no change.
+    gang: str = ""
+    created: float | None = None
+    succeeded: int = 0
+    is_ordered: bool = False  # It creates each pod only once the one before is Ready.
 
 
 @frozen
@@ -85,7 +91,16 @@ def parse_workload(kind: str, raw: Json) -> Workload:
         named = (given.get("metadata") or {}) | {"namespace": metadata["namespace"], "name": "", "uid": ""}
         template = parse_pod({"metadata": named, "spec": given["spec"]})
     revision = str((raw.get("status") or {}).get("updateRevision") or "")
-    return Workload(kind, *identity, parse_owner(metadata), replicas, selector, first, template, revision)
+    workload = Workload(kind, *identity, parse_owner(metadata), replicas, selector, first, template, revision)
+    if not (gang := gang_named_by(spec.get("template") or {})):
+        return workload
+    return evolve(
+        workload,
+        gang=gang,
+        created=parse_time(metadata.get("creationTimestamp")),
+        succeeded=(raw.get("status") or {}).get("succeeded") or 0,
+        is_ordered=kind == "StatefulSet" and spec.get("podManagementPolicy") != "Parallel",
+    )
 
 
 def parse_service(raw: Json) -> Service:

@@ -4,6 +4,7 @@ from predicates.model.elastic_quotas import ElasticQuota
 from predicates.model.meta import Owner
 from predicates.model.pod_groups import PodGroup
 from predicates.model.pods import Pod
+from predicates.model.resource_quotas import ResourceQuota
 from predicates.model.selectors import equal_to
 from predicates.model.workloads import WORKLOAD_KINDS, Service, TidbCluster, Workload
 from predicates.snapshot.stores import GroupedStore, SelectingStore, Store
@@ -15,6 +16,7 @@ class Workloads:
             kind: GroupedStore(lambda workload: workload.owner and workload.owner.uid) for kind in WORKLOAD_KINDS
         }
         self.elastic_quotas: GroupedStore[ElasticQuota] = GroupedStore(lambda quota: quota.namespace)
+        self.resource_quotas: GroupedStore[ResourceQuota] = GroupedStore(lambda quota: quota.namespace)
         self.services: SelectingStore[Service] = SelectingStore(lambda service: equal_to(service.selector))
         self.pod_groups: Store[PodGroup] = Store()
         self.volcano_pod_groups: Store[PodGroup] = Store()

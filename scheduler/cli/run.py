@@ -37,6 +37,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="DURATION",
         help="how long a pod or gang waits before nodes are held for it (default: 0, never)",
     )
+    parser.add_argument(
+        "--volcano-status",
+        type=flags.boolean,
+        nargs="?",
+        const=True,
+        metavar="BOOL",
+        help="write the phase of Volcano's PodGroups, which some operators wait for (default: false)",
+    )
     parser.add_argument("--kube-api-qps", type=flags.rate, metavar="N", help="writes per second (default: 500)")
     parser.add_argument("--kube-api-burst", type=flags.positive, metavar="N", help="default: 1000")
     parser.add_argument(
@@ -125,6 +133,7 @@ def _schedule(args: Namespace, policy: Policy, records: "DecisionLog | None") ->
                 config.extenders,
                 publish(policy),
                 records,
+                volcano_status=bool(args.volcano_status),
             ),
             stop,
         )

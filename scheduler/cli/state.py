@@ -80,7 +80,7 @@ def _lease(text: str) -> tuple[str, str] | str:
 
 
 def load_state(args: Namespace, *, quotas: bool = False) -> State:
-    """With `quotas`, a live cluster's ResourceQuotas are read too."""
+    """With `quotas`, there is a warning if a live cluster's ResourceQuotas may not be read."""
     policy, leaders = policy_of_flags(args) if "config" in args else None, None
     if args.filename.count("-") > 1:
         raise InputError("-f - is given twice, but standard input can be read only once")

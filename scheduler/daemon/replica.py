@@ -10,13 +10,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
-from attrs import frozen
+from attrs import field, frozen
 
 from leaderelection import Elector, LeadershipLost, Timing
 from scheduler.core.engine import Engine
 from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.daemon.announcement import announce
 from scheduler.daemon.extenders.service import Extenders
+from scheduler.daemon.group_status import GroupStatus
 from scheduler.daemon.limits import log_limits
 from scheduler.daemon.loop import Listener, Loop
 from scheduler.daemon.metrics import Metrics
@@ -63,6 +64,7 @@ class Settings:
     extenders: tuple[ExtenderSettings, ...] = ()
     published: object = None  # The configuration, for the Lease.
     decision_log: "DecisionLog | None" = None
+    volcano_status: bool = field(default=False, kw_only=True)
 
 
 class _Stopped(Exception):
@@ -180,6 +182,8 @@ class _Replica:
             log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
             background.extend([start("events", writer.events.run()), start("conditions", writer.conditions.run())])
             background.append(start("quota status", QuotaStatus(self._engine, client, writer.events).run()))
+            groups = GroupStatus(self._engine, client, volcano=self._settings.volcano_status)
+            background.append(start("group status", groups.run()))
             start("observed binds", writer.binder.check_observed())
             await Loop(self._informers, writer, listeners).run()
 

@@ -35,12 +35,13 @@ async def read_cluster(connection: Connection, *, quotas: bool = False) -> list[
     """Everything that scheduling depends on, by lists alone."""
     objects: list[Object] = []
     for_new_pods = (*_FOR_NEW_PODS, RESOURCE_QUOTA) if quotas else _FOR_NEW_PODS
+    watched = [each for each in WATCHED if not (quotas and each.key == RESOURCE_QUOTA.key)]
     async with Client(connection) as client:
         resource = NODE
         try:
             # A list may rightly take a minute. A server that is not there should not take as long to find out.
             await client.get(NODE.path(), {"limit": 1}, timeout=_FIRST_ANSWER_SECONDS)
-            for resource in (*WATCHED, *for_new_pods):
+            for resource in (*watched, *for_new_pods):
                 try:
                     objects += await (_read_optional if resource.optional else _read)(client, resource)
                 except ApiError as error:

@@ -8,6 +8,7 @@ from itertools import count, islice, repeat
 from attrs import field, frozen
 
 from predicates.model.nodes import parse_node
+from predicates.model.pod_groups import gang_named_by, parse_native_pod_group, parse_pod_group
 from scheduler.manifests import daemon_nodes
 from scheduler.manifests.kinds import GroupKind
 from scheduler.manifests.objects import (
@@ -152,7 +153,33 @@ def _stateful_set(owner: Object, owners: OwnerIndex) -> Shortfall:
     # Only a range longer than the input needs no count, and that spares walking a huge one.
     missing = len(ordinals) if len(ordinals) > len(owners.state) else sum(map(is_missing, ordinals))
     members = (member(name, ordinal) for ordinal in ordinals if is_missing(ordinal))
+    if (
+        missing > 1
+        and spec.get("podManagementPolicy") != "Parallel"
+        and _stops_at(len(ordinals) - missing + 1, owner, owners)
+    ):
+        return Shortfall(owner, revision_template(owner), 1, islice(members, 1))
     return Shortfall(owner, revision_template(owner), missing, members)
+
+
+def _stops_at(count: int, owner: Object, owners: OwnerIndex) -> bool:
+    """Whether a StatefulSet's gang needs more pods than this before any is Ready, and nothing else supplies them."""
+    template, namespace = owner["spec"]["template"], owner["metadata"]["namespace"]
+    if not (gang := gang_named_by(template)):
+        return False
+    size, own = annotations_of(template).get("berth/gang-size", ""), {id(obj) for obj in (owner, *owners.pods(owner))}
+    sizes = [int(size)] if size.isdecimal() and len(size) < 10 else []
+    for (group, kind, space, name), obj in owners.state.items():
+        if space != namespace or id(obj) in own:
+            continue
+        if kind == "PodGroup" and name == gang:
+            sizes.append((parse_native_pod_group if group == "scheduling.k8s.io" else parse_pod_group)(obj).size)
+        elif (
+            gang_named_by(obj["spec"]["template"] if (group, kind) in CONTROLLERS else obj if kind == "Pod" else {})
+            == gang
+        ):
+            return False
+    return bool(sizes) and sizes[0] > count
 
 
 def member(name: str, ordinal: int) -> NewPod:

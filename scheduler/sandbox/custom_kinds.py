@@ -5,7 +5,7 @@ from scheduler.sandbox.control_plane import Sandbox
 from scheduler.sandbox.waiting import wait_until
 
 
-def install_crd(box: Sandbox, group: str, version: str, kind: str) -> None:
+def install_crd(box: Sandbox, group: str, version: str, kind: str, **version_fields: object) -> None:
     """A namespaced kind that takes any fields. Returns once it is served."""
     plural = f"{kind.lower()}s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -13,7 +13,7 @@ def install_crd(box: Sandbox, group: str, version: str, kind: str) -> None:
         "group": group,
         "scope": "Namespaced",
         "names": {"kind": kind, "plural": plural},
-        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema, **version_fields}],
     }
     metadata = {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
     box.api.create({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from scheduler import __version__
-from scheduler.daemon import queues, writer
+from scheduler.daemon import group_status, queues, writer
 from scheduler.kube import claim_writes
 from scheduler.kube.access import Need
 from scheduler.kube.lease import KubeLeaseStore
@@ -34,7 +34,7 @@ def test_the_chart_names_this_version():
 def test_the_roles_grant_what_berth_needs_and_no_more():
     granted = {
         (verb, group, resource, obj["metadata"].get("namespace", ""), name)
-        for obj in rendered({"queues": {"enabled": True}}).values()
+        for obj in rendered({"queues": {"enabled": True}, "volcanoStatus": True}).values()
         for rule in obj.get("rules", ())
         for verb in rule["verbs"]
         for group in rule["apiGroups"]
@@ -49,6 +49,7 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
         *claim_writes.NEEDS,
         *optional,
         *queues.NEEDS,
+        *group_status.NEEDS,
         *KubeLeaseStore(None, "berth", "berth").needs,
     ]
     assert granted == {
@@ -62,6 +63,12 @@ def test_quotas_are_read_only_on_request_and_never_by_the_extender():
     objects = rendered({"queues": {"enabled": True}, "extender": EXTENDER})
     (binding,) = [obj for obj in objects.values() if obj.get("roleRef", {}).get("name") == "berth-queues"]
     assert [subject["name"] for subject in binding["subjects"]] == ["berth"]
+
+
+def test_volcanos_groups_are_written_only_on_request():
+    objects = rendered({"volcanoStatus": True, "holdAfter": "10m"})
+    assert pods_of(objects)["spec"]["containers"][0]["args"][-2:] == ["--volcano-status", "--hold-after=10m"]
+    assert "volcano" not in json.dumps(rendered()["ClusterRole", "berth-schedule"])
 
 
 def test_a_shadow_may_only_list_and_watch():

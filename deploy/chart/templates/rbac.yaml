@@ -11,6 +11,9 @@ rules:
 - apiGroups: [""]
   resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
   verbs: [list, watch]
+- apiGroups: [""]
+  resources: [resourcequotas]  # To say why a gang is short of members.
+  verbs: [list, watch]
 - apiGroups: [apps]
   resources: [deployments, replicasets, statefulsets]
   verbs: [list, watch]
@@ -57,6 +60,14 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/status, resourceclaims/binding]
   verbs: [patch]
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
+  resources: [podgroups/status]
+  verbs: [patch]
+{{- if .Values.volcanoStatus }}
+- apiGroups: [scheduling.volcano.sh]
+  resources: [podgroups, podgroups/status]  # Its older CRD has no status subresource.
+  verbs: [patch]
+{{- end }}
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]

@@ -21,6 +21,9 @@ spec:
         {{- if .Values.logging.decisions }}
         - --decision-log=-
         {{- end }}
+        {{- if .Values.volcanoStatus }}
+        - --volcano-status
+        {{- end }}
         {{- with .Values.holdAfter }}
         - {{ print "--hold-after=" . | quote }}
         {{- end }}

@@ -22,6 +22,7 @@ from scheduler.core.eviction.preemption import VICTIMS_CHANGED
 from scheduler.core.gangs.goal import GangPlan
 from scheduler.core.gangs.grouping import GangGrouping, goal_of, goes_alone, has_started
 from scheduler.core.gangs.guard import GangGuard
+from scheduler.core.gangs.incomplete import why_incomplete
 from scheduler.core.gangs.membership import Gang, Gangs
 from scheduler.core.gangs.needs import Needs, gang_key, task_of
 from scheduler.core.gangs.trial import arrange
@@ -39,12 +40,14 @@ _STALE_MESSAGE_SECONDS = 60.0
 _SILENCE_PER_MEMBER_SECONDS = 0.05  # A new message is a write to every member.
 
 
-def add_gangs(parts: Parts) -> None:
+def add_gangs(parts: Parts) -> Gangs:
     gangs = GangDecisions(parts)
     parts.deciders.append(gangs)
     parts.grouping = GangGrouping(gangs.gangs, parts.state)
     parts.state.trackers.append(gangs)
+    parts.state.on_object.append(gangs.gangs.object_changed)
     parts.preemption.guards.append(partial(GangGuard, gangs.gangs))
+    return gangs.gangs
 
 
 class GangDecisions:
@@ -55,7 +58,7 @@ class GangDecisions:
             parts.state.cluster,
             parts.state.queue,
         )
-        self.gangs = Gangs(self._members_changed)
+        self.gangs = Gangs(self._cluster, self._members_changed)
         self.put, self.remove, self.uids = self.gangs.put, self.gangs.remove, self.gangs.uids
 
     def released(self, placement: Placement) -> None:
@@ -164,7 +167,7 @@ class GangDecisions:
             return None, f"gang {gang.key.name} cannot start: {needs.text}."
         status = f"gang {gang.key.name} needs {needs.size} members: {gang.existing} exist"
         if gang.existing < needs.size:
-            return None, f"{status}."
+            return None, f"{status}.{why_incomplete(gang, needs.size, self.gangs, self._cluster)}"
         pods = [self._queue.entries[uid].pod for uid in gang.members[PENDING]]
         if missing := Counter(goal_of(gang, needs, pods, self._cluster).tasks) - Counter(map(task_of, pods)):
             task, count = min(missing.items())

@@ -1,5 +1,6 @@
 """What a gang needs in order to start, from its members' annotations and its PodGroup."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -7,15 +8,13 @@ from typing import NamedTuple
 from attrs import frozen
 
 from predicates.groups.peers import positive_annotation, wrong_annotation
-from predicates.model.pod_groups import PodGroup
+from predicates.model.pod_groups import GROUP_LABEL, VOLCANO_ANNOTATION, PodGroup
 from predicates.model.pods import Pod
 from predicates.model.sharing import NONE
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.gangs.topology import NO_TOPOLOGY, PREFERRED, REQUIRED, Topology, stated_keys, topology_of
 
-GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-VOLCANO_ANNOTATION = "scheduling.k8s.io/group-name"
 TASK = "volcano.sh/task-spec"
 SIZE = "berth/gang-size"
 DISRUPTION = "berth/gang-disruption"
@@ -23,12 +22,15 @@ DISRUPTION = "berth/gang-disruption"
 Stated = int | str | Reason  # The value of one member's annotation, or what is wrong with it.
 
 _NO_GROUP = PodGroup(0)
+# A CronJob ends the name of each Job with its time, in minutes since the epoch. These are the years 2023 to 2046.
+_SCHEDULED_TIME = re.compile(r"-((?:2[89]|3[0-9])[0-9]{6})\Z")
 
 
 class GangKey(NamedTuple):
     namespace: str
     name: str
     is_native: bool = False  # Named by `spec.schedulingGroup`, and so apart from a gang of the same name by label.
+    run: str = ""  # Each run of a CronJob is a gang of its own, even while the last is running.
 
 
 @frozen
@@ -45,10 +47,10 @@ class Needs:
 
 
 def gang_key(pod: Pod) -> GangKey | None:
-    if pod.pod_group:
-        return GangKey(pod.namespace, pod.pod_group, is_native=True)
-    name = pod.labels.get(GROUP_LABEL) or pod.annotations.get(VOLCANO_ANNOTATION)
-    return GangKey(pod.namespace, name) if name else None
+    if not (name := pod.pod_group or pod.labels.get(GROUP_LABEL) or pod.annotations.get(VOLCANO_ANNOTATION)):
+        return None
+    time = _SCHEDULED_TIME.search(pod.owner.name) if pod.owner and pod.owner.kind == "Job" else None
+    return GangKey(pod.namespace, name, bool(pod.pod_group), time[1] if time else "")
 
 
 def task_of(pod: Pod) -> str:

@@ -1,0 +1,98 @@
+"""Why a gang that is short of members may never get the rest."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from predicates.model.pods import Pod
+from predicates.model.quantity import format_amount
+from predicates.model.resource_quotas import ResourceQuota, limited_resource
+from predicates.snapshot.cluster import Snapshot
+from scheduler.core.gangs.membership import Gang, Gangs
+from scheduler.core.state import PENDING
+
+_MOST_NAMED = 3
+
+
+def why_incomplete(gang: Gang, size: int, gangs: Gangs, cluster: Snapshot) -> str:
+    """Words to end its message, after a space. They leave out whatever changes with every pod."""
+    reason = _by_controllers(gang, size, cluster) or next(_by_quotas(gang, size, gangs, cluster), "")
+    return f" {reason}" if reason else ""
+
+
+def _by_controllers(gang: Gang, size: int, cluster: Snapshot) -> str:
+    makers = []
+    for origin, members in gang.run.active.items():
+        if (maker := cluster.workloads.find(gang.key.namespace, origin.owner)) is None:
+            return ""
+        if maker.is_ordered and members < maker.replicas:
+            return (
+                f"StatefulSet {maker.name} creates each pod only once the one before is Ready, so the rest will never "
+                "come: set its podManagementPolicy to Parallel."
+            )
+        makers.append(maker)
+    most = sum(maker.replicas for maker in makers)
+    if not makers or most + gang.succeeded().total() >= size:
+        return ""
+    names = " and ".join(sorted(f"{maker.kind} {maker.name}" for maker in makers)[:_MOST_NAMED])
+    fields = "parallelism and completions" if makers[0].kind == "Job" else "replicas"
+    return (
+        f"At most {most} will come from {names}{' and others' * (len(makers) > _MOST_NAMED)}. "
+        f"Unless another workload adds members, raise the {fields}, or lower the gang's size."
+    )
+
+
+def _by_quotas(gang: Gang, size: int, gangs: Gangs, cluster: Snapshot) -> Iterator[str]:
+    quotas = cluster.workloads.resource_quotas.group(gang.key.namespace)
+    shapes = _shapes(gang, cluster) if quotas else Counter[Pod]()
+    for quota in sorted(quotas, key=lambda each: (bool(each.scopes), each.name)) if shapes else ():
+        for key, hard in sorted(quota.hard.items()):
+            if not (least := min(_charge(pod, key, quota) for pod in shapes)):
+                continue
+            limit = f"ResourceQuota {quota.name} allows {key}={format_amount(limited_resource(key), hard)}"
+            hedge = " That is so only if the quota's scope covers these pods." * ("PriorityClass" in quota.scopes)
+            own = sum(_charge(pod, key, quota) * count for pod, count in shapes.items())
+            if own + least * (size - gang.existing) > hard:
+                yield f"{limit}, which is too little for the whole gang, so the rest will never be created.{hedge}"
+            elif (
+                quota.used[key] if key in quota.used else _pending_use(gang, gangs, key, quota, cluster)
+            ) + least > hard:
+                yield f"{limit}, which is used up, so the rest cannot be created.{_rivals(gang, gangs, cluster)}{hedge}"
+
+
+def _shapes(gang: Gang, cluster: Snapshot) -> Counter[Pod]:
+    """One waiting member of each sort, and how many are like it."""
+    pods, examples = (cluster.unbound[uid].pod for uid in gang.members[PENDING]), dict[object, Pod]()
+    counts = Counter[object]()
+    for pod in pods:
+        examples.setdefault(shape := (pod.requests, pod.max_seconds is None), pod)
+        counts[shape] += 1
+    return Counter({examples[shape]: count for shape, count in counts.items()})
+
+
+def _charge(pod: Pod, key: str, quota: ResourceQuota) -> int:
+    """At least what the quota counts for the pod. A limit is taken to equal its request."""
+    is_best_effort = not (pod.requests.get("cpu") or pod.requests.get("memory"))
+    outside = {
+        "NotTerminating" if pod.max_seconds else "Terminating",
+        "NotBestEffort" if is_best_effort else "BestEffort",
+        "CrossNamespacePodAffinity",
+    }
+    if quota.scopes & outside:
+        return 0
+    return 1 if (resource := limited_resource(key)) == "pods" else pod.requests.get(resource, 0)
+
+
+def _pending_use(gang: Gang, gangs: Gangs, key: str, quota: ResourceQuota, cluster: Snapshot) -> int:
+    """For a quota from a file, which has no status."""
+    shapes = (_shapes(each, cluster) for each in gangs.waiting_in(gang.key.namespace))
+    return sum(_charge(pod, key, quota) * count for each in shapes for pod, count in each.items())
+
+
+def _rivals(gang: Gang, gangs: Gangs, cluster: Snapshot) -> str:
+    for other in gangs.waiting_in(gang.key.namespace):
+        if other is not gang and isinstance(size := other.size(cluster), int) and other.existing < size:
+            return (
+                f" Gang {other.key.name} has some of it, and is short of members too: "
+                "raise the quota, or delete one of the gangs."
+            )
+    return ""
