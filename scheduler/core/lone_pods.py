@@ -13,6 +13,7 @@ from predicates.snapshot.changes import NODE_CHANGED
 from scheduler.core.actions import UNSCHEDULABLE, Bind, Decision, Evict, Refuse, Work
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
 from scheduler.core.findings import Candidate, NoCandidate, NodeRefusals
+from scheduler.core.nominations import is_lost
 from scheduler.core.parts import Parts, Plans
 from scheduler.core.placement import changes_at, choose, helpful_changes, occupy, own_rule, preview, relevant_changes
 from scheduler.core.queue.units import Group, Unit
@@ -37,6 +38,8 @@ class LonePods:
             yield from verdict.work_ahead()
         if (row := choose(verdict, self._parts.random)) is not None:
             return self._place(unit, verdict, row)
+        if unit.disturbed:
+            self._drop_if_lost(unit, verdict)
         diagnosis, version = verdict.diagnose(), self._cluster.versions.now
         found = yield from self._search_while_needed(unit, verdict, diagnosis)
         if self._cluster.versions.now != version:  # The search was set aside, and room may have come meanwhile.
@@ -88,6 +91,15 @@ class LonePods:
         placement = occupy(verdict, row, entry.attempts, entry.queued_at)
         self._state.assume(placement, verdict)
         return Decision((Bind((placement,)),))
+
+    def _drop_if_lost(self, unit: Unit, verdict: Verdict) -> None:
+        """kube-scheduler would wait for the victims to go before it found that they had gone for nothing."""
+        cluster, evicted = self._cluster, self._state.being_evicted
+        unit.disturbed.clear()
+        if (row := cluster.nodes.row_of(cluster.nominees.node_of(verdict.pod.uid))) is not None:
+            leaving = [pod for pod in cluster.load.pods_on(row) if pod.terminating or pod.uid in evicted]
+            if is_lost(verdict, row, leaving):
+                self._state.nominate(verdict.pod, "")
 
     def _search_while_needed(self, unit: Unit, verdict: Verdict, diagnosis: Diagnosis) -> Work[_Found]:
         """While a search is set aside, a sibling's may fail, or room may come."""

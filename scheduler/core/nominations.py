@@ -1,7 +1,10 @@
 """Whether a node will still take the pod that is nominated to it."""
 
+from collections.abc import Collection
+
 from predicates.evaluation.pipeline import Verdict
 from predicates.evaluation.results import Stage
+from predicates.model.pods import Pod
 from predicates.rule import Reason, blaming
 
 
@@ -15,6 +18,15 @@ def objections(verdict: Verdict, row: int) -> set[tuple[Stage, Reason]]:
     return found
 
 
-def is_lasting(stage: Stage, reason: Reason) -> bool:
-    """False for a want of company, which the rest of the pod's unit may supply."""
-    return not (stage.spans_nodes and stage.reads_pods) or reason.preemption_may_help
+def is_lost(verdict: Verdict, row: int, leaving: Collection[Pod]) -> bool:
+    """Whether the node would refuse its nominee even once these pods had left it.
+
+    A want of company does not count, since the rest of the pod's unit may supply that.
+    """
+    cluster, pod = verdict.cluster, verdict.pod
+    others = [each for each in cluster.nominees.on(cluster.nodes[row].name) if each.uid != pod.uid]
+    with cluster.what_if(row, add=[each for each in others if each.priority >= pod.priority], remove=leaving):
+        return bool(verdict.rejection) or any(
+            reason.preemption_may_help or not (stage.spans_nodes and stage.reads_pods)
+            for stage, reason in objections(verdict, row)
+        )

@@ -7,7 +7,7 @@ from functools import partial
 
 from predicates.model.pods import Pod
 from scheduler.core.actions import MAY_SET_ASIDE, Work
-from scheduler.core.nominations import is_lasting, objections
+from scheduler.core.nominations import objections
 from scheduler.core.parts import Parts
 
 _KEEP_ALIVE = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node"})
@@ -51,16 +51,7 @@ def find_blockers(parts: Parts, members: Collection[Pod]) -> Work[Blockers]:
     return Blockers(found, cluster.now)
 
 
-def is_lost(parts: Parts, member: Pod, row: int) -> bool:
-    """Whether the node would refuse the member even once every pod there had ended that can."""
-    cluster, verdict = parts.state.cluster, parts.judge(member)
-    others = [pod for pod in cluster.nominees.on(cluster.nodes[row].name) if pod.priority >= member.priority]
-    others = [pod for pod in others if pod.uid != member.uid]
-    with cluster.what_if(row, add=others, remove=_may_go(parts, member, row)):
-        return bool(verdict.rejection) or any(is_lasting(*each) for each in objections(verdict, row))
-
-
-def _may_go(parts: Parts, member: Pod, row: int) -> list[Pod]:
+def may_go(parts: Parts, member: Pod, row: int) -> list[Pod]:
     is_victim = partial(parts.preemption.policy.may_evict, member)
     preempts = parts.preemption.is_possible(member)
     return [pod for pod in parts.state.cluster.load.pods_on(row) if can_end(pod) or (preempts and is_victim(pod))]
@@ -69,7 +60,7 @@ def _may_go(parts: Parts, member: Pod, row: int) -> list[Pod]:
 def _blocking(parts: Parts, member: Pod, others: list[Pod], row: int) -> list[Pod]:
     """Take away every pod that may go, and put back as many as make no difference, the longest-lived first."""
     cluster, verdict, blocking = parts.state.cluster, parts.judge(member.placed_on("")), []
-    leaving = _may_go(parts, member, row)
+    leaving = may_go(parts, member, row)
     with ExitStack() as stack:
         stack.enter_context(cluster.what_if(row, add=others, remove=leaving))
         anyway = objections(verdict, row)

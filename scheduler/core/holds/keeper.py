@@ -17,10 +17,11 @@ from predicates.model.pods import Pod
 from predicates.snapshot.changes import POD_CHANGED
 from predicates.snapshot.nominees import Hold
 from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Evict, Placement, Refuse, Work
-from scheduler.core.holds.blockers import is_lost
+from scheduler.core.holds.blockers import may_go
 from scheduler.core.holds.line import Line, waiting_since
 from scheduler.core.holds.planning import Plan, Planner
 from scheduler.core.holds.words import HOLDING, name_of
+from scheduler.core.nominations import is_lost
 from scheduler.core.parts import Decider, Parts
 from scheduler.core.queue import units
 from scheduler.core.queue.units import Unit
@@ -148,7 +149,9 @@ class Holds:
         while unit.disturbed:
             entry = unit.entries.get(uid := unit.disturbed.pop())
             row = row_of(holder.hold.nodes.get(uid, ""))
-            if entry and (row is None or is_lost(self._parts, entry.pod, row)):
+            if entry and (
+                row is None or is_lost(self._parts.judge(entry.pod), row, may_go(self._parts, entry.pod, row))
+            ):
                 holder.review_at, holder.has_lost_a_node = 0.0, True
                 unit.disturbed.clear()
             yield None
