@@ -17,6 +17,7 @@ from scheduler.core.holds.following import Following
 from scheduler.core.holds.keeper import PATIENCE, Holds
 from scheduler.core.parts import Denial
 from tests.builders import HOSTNAME, container, node, pod, repels, workload
+from tests.devices import builders as dra
 from tests.groups.support import members
 from tests.offline import Offline
 from tests.quotas.support import gang, gpu_node, job, quota
@@ -347,3 +348,26 @@ def test_who_outranks_a_hold_under_quotas(team, priority, starts):
     world = borrowing(quota("a", 0), quota("b", 1))
     world.apply(job(team, 1, priority=priority))
     assert bool(world.run()) is starts
+
+
+def test_a_gang_holds_within_its_required_domain():
+    racks = [node(f"{rack}{index}", labels={"rack": rack}) for rack in "xyz" for index in range(2)]
+    running = [whole("kept", on="x1", owner=SERVICE), whole("late", 60, on="y1", started=1000)]
+    running += [whole(f"soon-{index}", 30, on=f"z{index}", started=1000) for index in range(2)]
+    waiting = members("a", 2, cpu=4)
+    for each in waiting:
+        each["metadata"]["annotations"]["berth/topology-required"] = "rack"
+    world = overdue(holding(*racks, *running, *waiting))
+    assert held(world) == ["z0", "z1"]
+    world.apply(node("z0", labels={"rack": "z"}, cordoned=True))
+    world.run()
+    assert held(world) == ["y0", "y1"]
+
+
+def test_devices_are_held_too():
+    pool = [dra.device_class(), node("n1"), dra.device_slice("n1", dra.gpus(2)), *dra.holding("job", "n1", "gpu-0")]
+    world = overdue(holding(*pool, node("plain"), *dra.asking("both", dra.option(2))))
+    assert world.nominations() == {"both": "n1"}
+    world.apply(*dra.asking("one", dra.option(1)), pod("no-device", nodeSelector={HOSTNAME: "n1"}))
+    assert world.run() == {"no-device": "n1"}
+    assert "1 node(s) were held for pod default/both" in world.refusals["one"].message

@@ -217,7 +217,7 @@ class Holds:
         now, holder = self._cluster.now, self._holder
         actions = decision.actions if decision else ()
         if holder and holder.unit is unit:
-            if any(isinstance(action, Bind | Evict) for action in actions):
+            if any(_ends(holder.hold, action) for action in actions):
                 self._hand_back(holder, actions)
             else:
                 self._hasten(unit, holder.review_at)
@@ -309,3 +309,10 @@ class Holds:
             all(free(name) + leaving.requests.get(name, 0) >= amount for name, amount in shape.items())
             for shape in holder.plan.shapes
         )
+
+
+def _ends(hold: Hold, action: Action) -> bool:
+    """Whether the unit has found room, or will have some on other nodes once their victims have gone."""
+    if isinstance(action, Refuse):
+        return action.nominated_node not in ("", hold.nodes.get(action.pod.uid))
+    return isinstance(action, Bind | Evict)
