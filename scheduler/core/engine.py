@@ -202,7 +202,7 @@ class Engine:
                     # Chance starts afresh, so that an answer does not depend on which other pods were asked about.
                     work = decider.dry_run(pending, Random(0), plans := {} if plans is None else plans)
                     for dry_run in self._parts.dry_runs:
-                        work = dry_run(pending, unit, decider, plans, work)
+                        work = dry_run(pending, unit if evidence else None, decider, plans, work)
                     decision = yield from work
                 return evolve(decision, evidence=gather(self.judge(pending))) if evidence else decision
         except RuleError as error:

@@ -61,6 +61,7 @@ class Denial:
 Admission = Callable[[list[Pod]], Denial | None]
 # Each is given a decider's work, not yet begun, and returns the work to do instead.
 Attempt = Callable[[Unit, Decider, Work[Decision | None]], Work[Decision | None]]
+# It is given the unit only where evidence is asked for, which is worth further work.
 DryRun = Callable[[Pod, Unit | None, Decider, Plans, Work[Decision]], Work[Decision]]
 
 
