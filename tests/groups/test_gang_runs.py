@@ -101,6 +101,11 @@ def test_a_later_run_under_the_same_name_is_a_new_gang(first, second, successes,
     assert len(world.run(after=1)) == 3
 
 
+def test_a_late_replacement_does_not_join_its_run_to_the_next():
+    first, second = job("one"), job("two", created=200)
+    assert not starts(first, second, ran("old", first), ran("late", first, at=201), pending(0, second, 202))
+
+
 def test_a_cron_jobs_run_is_a_new_gang_while_the_last_still_runs():
     first, second = job("nightly-29900160"), job("nightly-29900161", created=160)
     running = [ran(f"old-{index}", first, "Running") for index in range(3)]

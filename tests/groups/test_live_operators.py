@@ -3,8 +3,11 @@
 import asyncio
 
 import pytest
+from attrs import evolve
 
+from predicates.kinds import KINDS
 from scheduler.daemon import group_status
+from scheduler.kube.parsing import put_of
 from scheduler.sandbox import wait_until
 from tests.builders import node, obj, pod, workload
 from tests.groups.support import GROUP, SIZE, member
@@ -101,11 +104,18 @@ def test_phases_are_written_and_volcanos_only_on_request(box):
     ("version", "condition"), [("v1alpha2", "PodGroupScheduled"), ("v1beta1", "PodGroupInitiallyScheduled")]
 )
 async def test_a_native_groups_condition(box, monkeypatch, version, condition):
-    """This server drops `spec.schedulingGroup`, so the pod is given to the engine directly."""
+    """This server has no such kind, so a CRD stands in for it, and the engine is fed by hand."""
+    native, stand_in = f"scheduling.k8s.io/{version}", f"native.example.com/{version}"
+    resources = [
+        evolve(r, group="native.example.com") if r.api_version == native else r for r in group_status._RESOURCES
+    ]
+    monkeypatch.setattr(group_status, "_RESOURCES", resources)
+    monkeypatch.setitem(group_status.SCHEDULED_CONDITIONS, stand_in, group_status.SCHEDULED_CONDITIONS[native])
     monkeypatch.setattr(group_status, "_PERIOD_SECONDS", 0.02)
-    await asyncio.to_thread(install_crd, box, "scheduling.k8s.io", version, "PodGroup", **WITH_STATUS)
-    path = create_group(box, f"scheduling.k8s.io/{version}", "a", schedulingPolicy={"gang": {"minCount": 1}})
-    world = Offline(box.api.request("GET", path))
+    await asyncio.to_thread(install_crd, box, *stand_in.split("/"), "PodGroup", **WITH_STATUS)
+    path = create_group(box, stand_in, "a", schedulingPolicy={"gang": {"minCount": 1}})
+    world, stored = Offline(), box.api.request("GET", path)
+    world.engine.observe(put_of(next(kind for kind in KINDS if kind.api_version == native), stored))
     world.apply(pod("p", namespace=box.namespace, schedulingGroup={"podGroupName": "a"}))
 
     def says(status):

@@ -1,9 +1,10 @@
 """Which successes count towards a gang. Those of its present run do, even once their pods have been collected.
 
-A gang's name may be used again, and one run may have several owners. So a success of another owner counts only if its
-pod started while an owner of the present members existed.
+A gang's name may be used again, and one run may have several owners. So the successes of another owner count only if
+they all started while an owner of the present members existed.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -36,8 +37,8 @@ class Run:
         self._origins: dict[str, Origin] = {}  # Theirs, by UID.
         self._by_name: dict[str, _Success] = {}
         self._tasks: dict[Origin, Counter[str]] = {}  # Of the successes.
-        self._earliest: dict[Origin, float] = {}  # When a pod of each origin was first created.
-        self._latest: dict[Origin, float] = {}  # When its last successful one started.
+        self._created: dict[Origin, float] = {}  # When a pod of each origin was first created.
+        self._started: dict[Origin, float] = {}  # When the first of its successful ones started.
         self._counted: tuple[tuple[int, int], Counter[str]] | None = None
 
     def add(self, pod: Pod, *, has_succeeded: bool) -> None:
@@ -45,11 +46,11 @@ class Run:
         started = pod.started or pod.created
         origin = Origin(pod.owner, None if pod.owner else started if has_succeeded else pod.created)
         if pod.created:
-            self._earliest[origin] = min(self._earliest.get(origin, pod.created), pod.created)
+            self._created[origin] = min(self._created.get(origin, pod.created), pod.created)
         if has_succeeded:
             self._by_name[pod.name] = _Success(origin, task_of(pod))
             self._tasks.setdefault(origin, Counter())[task_of(pod)] += 1
-            self._latest[origin] = max(self._latest.get(origin, 0.0), started or 0.0)
+            self._started[origin] = min(self._started.get(origin, math.inf), started or 0.0)
         else:
             self._origins[pod.uid] = origin
             self.active[origin] += 1
@@ -80,7 +81,7 @@ class Run:
         began = min(filter(None, map(self._birth, self.active)), default=0.0) if self._tasks else 0.0
         is_bare = not any(origin.owner for origin in self.active)
         for origin, tasks in self._tasks.items():
-            started, uid = self._latest[origin], origin.owner.uid if origin.owner else ""
+            started, uid = self._started[origin], origin.owner.uid if origin.owner else ""
             if not self.active or uid in jobs or (uid and origin in self.active) or 0 < began < started:
                 certain += tasks
                 jobs[uid] = jobs.get(uid, 0) - tasks.total()
@@ -103,16 +104,16 @@ class Run:
 
     def _birth(self, origin: Origin) -> float | None:
         workload = self._cluster.workloads.find(self._key.namespace, origin.owner)
-        return (workload and workload.created) or self._earliest.get(origin)
+        return (workload and workload.created) or self._created.get(origin)
 
     def _forget(self, name: str) -> None:
         if success := self._by_name.pop(name, None):
             self._tasks[success.origin] -= Counter([success.task])
             if not self._tasks[success.origin]:
-                del self._tasks[success.origin], self._latest[success.origin]
+                del self._tasks[success.origin], self._started[success.origin]
             self._drop(success.origin)
 
     def _drop(self, origin: Origin) -> None:
         self._counted = None
         if origin not in self.active and origin not in self._tasks:
-            self._earliest.pop(origin, None)
+            self._created.pop(origin, None)
