@@ -12,9 +12,10 @@ from attrs import frozen
 
 from benchmarks import clusters
 from predicates.kinds import NODE, POD
+from predicates.model.pod_groups import GROUP_LABEL
 from scheduler.core.actions import Bind, Evict, Refuse, finish
 from scheduler.core.engine import Engine
-from scheduler.core.gangs.needs import DISRUPTION, GROUP_LABEL, SIZE
+from scheduler.core.gangs.needs import DISRUPTION, SIZE
 from scheduler.core.gangs.topology import PREFERRED, REQUIRED
 from scheduler.errors import BerthError
 from scheduler.kube.parsing import put_of
