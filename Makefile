@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test slow differential faults soak benchmark gangs packing neighbours manifest lock
+.PHONY: install demo lint test slow differential faults soak benchmark gangs packing rebalance neighbours manifest lock
 
 install: $(READY)
 
@@ -45,6 +45,9 @@ gangs: $(READY)
 
 neighbours: $(READY)
 	$(BIN)/python -m benchmarks.neighbours $(ARGS)
+
+rebalance: $(READY)
+	$(BIN)/python -m benchmarks.rebalance $(ARGS)
 
 packing: $(READY)
 	$(BIN)/python -m benchmarks.packing $(ARGS)

@@ -21,6 +21,11 @@ queues:
   enabled: false  # Grants the right to read them. Berth then enforces every ElasticQuota in the cluster.
   installCRD: false  # Leave it off if scheduler-plugins, or anything else, has installed the CRD.
 
+# Move running pods (docs/rebalance.md). Only with a goal may Berth use the Eviction API.
+rebalance:
+  goals: []  # Any of quorum, split, pending and empty.
+  movesPerMinute: 30
+
 # Judge other schedulers' decisions and write nothing (--shadow): one replica, which may only list and watch.
 shadow:
   enabled: false

@@ -1,7 +1,7 @@
 """Where replicated workloads stand now: what one lost node or zone would cost them, and how splits have drifted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -19,6 +19,7 @@ from predicates.model.workloads import WORKLOAD_KINDS
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import OWNER, PodQuery
+from scheduler.core.actions import MAY_SET_ASIDE, Work, finish
 from scheduler.core.gangs.needs import DISRUPTION, SIZE, stated_by
 from scheduler.core.gangs.topology import PREFERRED, REQUIRED
 from scheduler.manifests.objects import Object
@@ -28,6 +29,7 @@ NODE = "node"
 _OF_GANGS = (SIZE, DISRUPTION, REQUIRED, PREFERRED)
 _ANNOTATIONS = (groups.POLICY, groups.TOPOLOGY_KEY, groups.ENFORCEMENT, groups.REPLICAS, SPLIT, *_OF_GANGS)
 _NO_POLICY = ""
+_PODS_PER_YIELD = 1000
 
 
 @frozen
@@ -78,21 +80,36 @@ class Audit:
     groups: list[GroupAudit] = field(factory=list)
     splits: list[SplitAudit] = field(factory=list)
     findings: list[Finding] = field(factory=list)
+    at_risk: list[GroupAudit] = field(factory=list)  # The groups whose placement is among the findings.
 
 
-def audit(cluster: Snapshot, pending: Iterable[Pod], unready: Collection[str], namespace: str | None = None) -> Audit:
+def audit(cluster: Snapshot, pending: Iterable[Pod], unready: Container[str], namespace: str | None = None) -> Audit:
     """`unready` holds the UIDs of the pods that are known to be down, which survive nothing."""
-    pods = [pod for pod in (*cluster.placed.values(), *pending) if namespace in (None, pod.namespace)]
-    survey = _Survey(cluster, [pod for pod in pods if not pod.terminating], namespace)
+    return finish(auditing(cluster, pending, unready, namespace))
+
+
+def auditing(
+    cluster: Snapshot, pending: Iterable[Pod], unready: Container[str], namespace: str | None = None
+) -> Work[Audit]:
+    """As `audit`, for a daemon that must go on deciding."""
+    pods = (*cluster.placed.values(), *pending)
+    survey = _Survey(cluster)
+    yield from survey.read(
+        [pod for pod in pods if namespace in (None, pod.namespace) and not pod.terminating], namespace
+    )
     report, zones = Audit(), {node.labels.get(ZONE) for node in cluster.nodes} - {None}
     for space, group in survey.groups.values():
         nodes = [_node_of(pod, cluster) for pod in groups.members(group, cluster) if pod.uid not in unready]
         report.groups.append(audited := _audit_group(space, group, nodes))
-        survey.findings.update(Finding(space, group.name, text) for text in _risks(audited, group, len(zones)))
+        if risks := [Finding(space, group.name, text) for text in _risks(audited, group, len(zones))]:
+            report.at_risk.append(audited)
+            survey.findings.update(risks)
+        yield MAY_SET_ASIDE
     for space, name, share in survey.shares.values():
         report.splits.append(split := _audit_split(space, name, share, cluster))
         if split.drift:
             survey.findings.add(Finding(space, name, f"{split.drift} pod(s) would have to move to meet its {SPLIT}"))
+        yield MAY_SET_ASIDE
     report.groups.sort(key=lambda each: (each.namespace, each.name))
     report.splits.sort(key=lambda each: (each.namespace, each.name))
     report.findings = sorted(survey.findings)
@@ -116,19 +133,25 @@ def unenforced(cluster: Snapshot, pods: Iterable[Pod], is_berth: Callable[[str],
 class _Survey:
     """The groups and splits that pods declare, and what is wrong with their declarations."""
 
-    def __init__(self, cluster: Snapshot, pods: list[Pod], namespace: str | None) -> None:
+    def __init__(self, cluster: Snapshot) -> None:
         self._cluster = cluster
         self.groups: dict[Hashable, tuple[str, Group]] = {}
         self.shares: dict[Hashable, tuple[str, str, SplitShare]] = {}
         self.findings: set[Finding] = set()
         self._covered: set[str] = set()  # The UIDs of the controllers whose pods have a policy.
         self._seen: dict[Hashable, int] = Counter()
-        alike: dict[Hashable, list[Pod]] = defaultdict(list)
-        for pod in pods:
+
+    def read(self, pods: list[Pod], namespace: str | None) -> Work[None]:
+        cluster, alike = self._cluster, defaultdict[Hashable, list[Pod]](list)
+        for done, pod in enumerate(pods):
+            if done % _PODS_PER_YIELD == 0:
+                yield MAY_SET_ASIDE
             labels = pod.labels.get(groups.GROUP), tidb_component(pod)
             alike[pod.owner or pod.uid, pod.annotations, labels, bool(pod.claims)].append(pod)
         for pod, *others in alike.values():
-            self._read(pod, 1 + len(others))
+            if pod.annotations or tidb_component(pod):
+                self._read(pod, 1 + len(others))
+                yield MAY_SET_ASIDE
 
         # A dump may hold a StatefulSet's pods without it, and a StatefulSet may have no pods.
         owners = ((pod.namespace, pod.owner) for pod in pods if pod.owner and pod.owner.kind == "StatefulSet")

@@ -14,7 +14,9 @@ from scheduler.cli.election import add_election_flags, check_lease, election_tim
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.config.policy import SERVICE_RULE_SECONDS, Policy
 from scheduler.config.published import publish
+from scheduler.core.rebalance.plans import GOALS
 from scheduler.daemon.replica import Election, Settings, run_replica
+from scheduler.errors import InputError
 from scheduler.kube.credentials import connect
 from scheduler.service.process import run_service, unless_stopped
 
@@ -56,6 +58,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="judge the decisions of another scheduler (default: default-scheduler), and write nothing",
     )
     parser.add_argument("--decision-log", metavar="PATH", help="append a JSON line for each decision; - is stdout")
+    parser.add_argument(
+        "--rebalance",
+        type=flags.some_of(GOALS),
+        action="extend",
+        default=[],
+        metavar="GOAL[,GOAL]",
+        help=f"move running pods for these goals: {', '.join(GOALS)} (default: none)",
+    )
+    parser.add_argument(
+        "--rebalance-rate", type=flags.rate, default=30, metavar="N", help="moves a minute (default: 30)"
+    )
     add = add_election_flags(parser, "the first scheduler name").add_argument
     for part in ("name", "namespace"):
         add(
@@ -73,6 +86,8 @@ def _hold_after(text: str) -> float:
 
 
 def run(args: Namespace) -> None:
+    if args.shadow and args.rebalance:
+        raise InputError("a shadow writes nothing, so it cannot --rebalance: `berth rebalance` prints the moves")
     policy, command = load_policy(args, calls_extenders=not args.shadow), _shadow if args.shadow else _schedule
     if args.decision_log is None:
         command(args, policy, None)
@@ -134,6 +149,8 @@ def _schedule(args: Namespace, policy: Policy, records: "DecisionLog | None") ->
                 publish(policy),
                 records,
                 volcano_status=bool(args.volcano_status),
+                rebalance=tuple(dict.fromkeys(args.rebalance)),
+                moves_per_minute=args.rebalance_rate,
             ),
             stop,
         )

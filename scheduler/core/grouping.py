@@ -26,3 +26,7 @@ class Grouping:
     def essential(self, pods: list[Pod]) -> list[Pod]:
         """As few of a unit's pods as it can start with."""
         return pods
+
+    def shared_labels(self, pod: Pod) -> tuple[str, ...]:
+        """The node labels whose values all the pods of its job must share."""
+        return ()

@@ -40,7 +40,7 @@ class Loop:
         slice_end = 0.0
         while True:
             due, moment = engine.next_step_at(), now()
-            if informers.stale or due is None:
+            if informers.stale or due is None or informers.paused:  # Other work may have the engine.
                 await informers.changed.wait()
             elif due > moment:
                 await informers.changed.wait(due - moment)

@@ -16,6 +16,7 @@ from leaderelection import Elector, LeadershipLost, Timing
 from scheduler.core.engine import Engine
 from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.daemon.announcement import announce
+from scheduler.daemon.drift import DriftMetrics
 from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.group_status import GroupStatus
 from scheduler.daemon.limits import log_limits
@@ -32,6 +33,7 @@ from scheduler.kube.events import Event, Subject
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE
 from scheduler.kube.rivals import Rivals
+from scheduler.kube.writes import EVICTION_NEEDS
 from scheduler.service import informers as watches
 from scheduler.service.informers import Informers
 from scheduler.service.process import first_error
@@ -65,6 +67,8 @@ class Settings:
     published: object = None  # The configuration, for the Lease.
     decision_log: "DecisionLog | None" = None
     volcano_status: bool = field(default=False, kw_only=True)
+    rebalance: tuple[str, ...] = ()  # Goals.
+    moves_per_minute: float = 0.0
 
 
 class _Stopped(Exception):
@@ -107,7 +111,9 @@ class _Replica:
         self._informers = Informers(reads, engine)
         self._metrics = Metrics(self._informers)
         self._metrics.registry.register(QueueMetrics(engine))
-        self._needs = [*watches.NEEDS, *WRITE_NEEDS]
+        self._drift = DriftMetrics(self._informers)
+        self._metrics.registry.register(self._drift)
+        self._needs = [*watches.NEEDS, *WRITE_NEEDS, *(EVICTION_NEEDS if settings.rebalance else ())]
         self._leading = False
         self._displaced_by = ""
         self.elector = self._rivals = None
@@ -159,6 +165,7 @@ class _Replica:
             listeners.append(records.decided)
             writer.recorder.on_bind_failed = records.bind_failed
         background: list[asyncio.Task[None]] = []
+        deciding: list[asyncio.Task[None]] = []
 
         async def give_way(rivals: Rivals) -> None:
             self._displaced_by = await rivals.displaced()
@@ -185,16 +192,24 @@ class _Replica:
             groups = GroupStatus(self._engine, client, volcano=self._settings.volcano_status)
             background.append(start("group status", groups.run()))
             start("observed binds", writer.binder.check_observed())
+            deciding.append(start("drift", self._drift.run()))
+            if goals := self._settings.rebalance:
+                from scheduler.daemon.rebalancer import Rebalancer
+
+                rate = self._settings.moves_per_minute
+                rebalancer = Rebalancer(self._informers, client, writer.events, self._metrics, goals, rate)
+                deciding.append(start("rebalance", rebalancer.run()))
             await Loop(self._informers, writer, listeners).run()
 
         start("tidy", self._informers.every_few_minutes(self._engine.tidy))
         start("limits", log_limits(self._engine))
         start("stalls", self._metrics.watch_loop())
-        leading = start("lead", lead())
+        deciding.append(start("lead", lead()))
         await stop.wait()
         log.info("Stopping")
-        leading.cancel()
-        await asyncio.wait([leading])
+        for task in deciding:
+            task.cancel()
+        await asyncio.wait(deciding)
         await self._hand_over(writer, background)
         if self._displaced_by:
             raise BerthError(f"stopped, because {self._displaced_by}, and cannot see this daemon's Lease")

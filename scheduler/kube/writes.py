@@ -20,6 +20,8 @@ NEEDS = (
     Need("patch", POD, "status"),
 )
 
+EVICTION_NEEDS = (Need("create", POD, "eviction"),)
+
 Object = dict[str, Any]
 
 
@@ -102,6 +104,18 @@ async def evict(client: Client, victim: Pod, why: str) -> None:
     except ApiError as error:
         if not is_gone(error):
             raise
+
+
+async def request_eviction(client: Client, pod: Pod, *, dry_run: bool) -> None:
+    """Unlike `evict`, this keeps to disruption budgets: the answer 429 means not now."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else None},
+    }
+    # A short deadline, so that the client does not wait out a Retry-After and then evict on an old proof.
+    await client.write("POST", POD.path(pod.namespace, pod.name, "eviction"), eviction, timeout=5)
 
 
 async def scale(client: Client, metadata: Object, replicas: int, *, dry_run: bool) -> None:

@@ -12,6 +12,7 @@ from scheduler.kube import claim_writes
 from scheduler.kube.access import Need
 from scheduler.kube.lease import KubeLeaseStore
 from scheduler.kube.resources import LEASE, WATCHED
+from scheduler.kube.writes import EVICTION_NEEDS
 from scheduler.service import informers
 from tests.deploy.support import CHART, ROOT, helm, rendered
 
@@ -34,7 +35,9 @@ def test_the_chart_names_this_version():
 def test_the_roles_grant_what_berth_needs_and_no_more():
     granted = {
         (verb, group, resource, obj["metadata"].get("namespace", ""), name)
-        for obj in rendered({"queues": {"enabled": True}, "volcanoStatus": True}).values()
+        for obj in rendered(
+            {"queues": {"enabled": True}, "volcanoStatus": True, "rebalance": {"goals": ["split"]}}
+        ).values()
         for rule in obj.get("rules", ())
         for verb in rule["verbs"]
         for group in rule["apiGroups"]
@@ -50,12 +53,20 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
         *optional,
         *queues.NEEDS,
         *group_status.NEEDS,
+        *EVICTION_NEEDS,
         *KubeLeaseStore(None, "berth", "berth").needs,
     ]
     assert granted == {
         (n.verb, n.resource.group, f"{n.resource.plural}/{n.subresource}".rstrip("/"), n.namespace, n.name)
         for n in needs
     }
+
+
+def test_eviction_is_granted_only_with_a_goal():
+    assert "evict" not in json.dumps([*rendered({"rebalance": None}).values(), *rendered().values()])
+    deployment = rendered({"rebalance": {"goals": ["quorum", "empty"]}})["Deployment", "berth"]
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert {"--rebalance=quorum,empty", "--rebalance-rate=30"} <= set(container["args"])
 
 
 def test_quotas_are_read_only_on_request_and_never_by_the_extender():
@@ -142,6 +153,8 @@ def test_monitoring_objects_find_this_release():
         ({"profiles": [{"schedulerName": "default-scheduler"}]}, "would take every pod"),
         ({"extender": EXTENDER | {"schedulerName": "berth"}}, "a scheduler name of their own"),
         ({"extender": EXTENDER, "shadow": {"enabled": True}}, "a shadow writes nothing"),
+        ({"rebalance": {"goals": ["split"]}, "shadow": {"enabled": True}}, "a shadow writes nothing"),
+        ({"rebalance": {"goals": ["everything"]}}, "rebalance"),
         ({"extender": {"enabled": True}}, "set extender.kubeSchedulerImage"),
         ({"rules": {"files": {"a.py": ""}, "existingConfigMap": "b"}}, "not both"),
     ],

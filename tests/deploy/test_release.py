@@ -89,6 +89,7 @@ def test_berth_binds_preempts_and_binds_volumes_with_the_charts_permissions(box,
         "profiles": yaml.safe_load((rules / "profile.yaml").read_text())["profiles"],
         "rules": {"files": {name: (rules / name).read_text() for name in ("min_driver.py", "headroom.py")}},
         "nodePool": "pool in (ours)",
+        "rebalance": {"goals": ["quorum"]},
     }
     home = install(values)
     kubelet = Kubelet(box, home, "scheduler", tmp_path)

@@ -88,6 +88,30 @@ def test_four_members_on_three_zones_have_no_lawful_place():
     assert "has no other node to go to" in Cluster(*zones(), *quorum("a1", "a2", "b1", "c1")).why_not()
 
 
+def test_a_quorum_grows_through_four_once_it_says_that_it_will_be_five():
+    owner, *members = quorum("a1", "b1", "c1")
+    owner["spec"]["replicas"] = 4
+    cluster = Cluster(*zones(), owner, *members, build.replica(owner, 3))
+    assert cluster.settle() == {}
+    cluster.delete("db-3")
+    cluster.apply(build.replica(owner, 3, annotations=QUORUM | {"berth/replicas": "5"}))
+    assert list(cluster.settle()) == ["db-3"]
+
+
+def test_a_team_at_its_ceiling_can_move_only_a_statefulsets_pod():
+    quota = build.obj("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "team", spec={"max": {"cpu": "2"}})
+    assert "would not be admitted again" in Cluster(*pools(), quota, *spilled()).why_not()
+    assert len(Cluster(*pools(), quota, *spilled(kind="StatefulSet")).moves()) == 1
+
+
+def test_room_is_made_only_for_as_many_pods_as_their_quota_allows():
+    quota = build.obj("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "team", spec={"max": {GPU: "12"}})
+    cluster = Cluster(*gpu_nodes([1], [1], [1]), quota, pod("first", **gpus(8)), pod("second", **gpus(8)))
+    for _ in range(2):
+        plan = cluster.plan()
+        assert (len(plan["moves"]), list(plan["placed"])) == (1, ["default/first"])
+
+
 def test_spilled_replicas_return_but_only_as_many_as_fit():
     plan = Cluster(
         *pools(spot_cpu=2), *running("web", *["fixed"] * 4, cpu=1, annotations=split(fixed=1, spot=3))
@@ -191,6 +215,16 @@ def gang(members, size, gpus_each=8):
 def test_a_gang_gets_nodes_for_as_many_members_as_it_needs(members):
     plan = Cluster(*gpu_nodes([1], [2], [3], [1]), *gang(members, 2)).plan()
     assert sorted(move["from"] for move in plan["moves"]) == sorted(plan["placed"].values()) == ["n1", "n4"]
+
+
+def test_a_gang_that_must_share_a_rack_gets_the_rack_that_takes_the_fewest_moves():
+    objects, members = gpu_nodes([1], [1, 1, 1], [2], [2], [1]), gang(2, 2)
+    for each, rack in zip(objects, "aabbc", strict=False):
+        each["metadata"]["labels"]["rack"] = rack
+    for each in members:
+        each["metadata"]["annotations"]["berth/topology-required"] = "rack"
+    plan = Cluster(*objects, *members).plan()
+    assert (len(plan["moves"]), sorted(plan["placed"].values())) == (2, ["n3", "n4"])
 
 
 def test_nothing_moves_for_a_gang_that_would_not_start():

@@ -81,3 +81,24 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: A pod was placed over its failure domain's cap, so one outage may cost its group a majority.
+  - alert: BerthGroupAtRisk
+    expr: berth_group_at_risk{job="berth", policy!="none"} == 1
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.group }} would not survive the loss of one
+        node or zone.
+  - alert: BerthSplitDrifted
+    expr: berth_split_drift_pods{job="berth"} > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.workload }} has {{ $value }} pods outside
+        its split.
+  - alert: BerthMovesFailing
+    expr: sum by (job) (increase(berth_rebalance_moves_total{job="berth", result="failed"}[1h])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A pod that Berth moved did not come back Ready where it was meant to.

@@ -14,6 +14,9 @@
 {{- if and (or .Values.extender.enabled (.Values.federation | default dict).enabled) (include "berth.shadow" .) -}}
 {{- fail "a shadow writes nothing, so it cannot have the extender or federation: give those another release" -}}
 {{- end -}}
+{{- if and (.Values.rebalance | default dict).goals (include "berth.shadow" .) -}}
+{{- fail "a shadow writes nothing, so it cannot have rebalance.goals" -}}
+{{- end -}}
 {{- if and .Values.rules.files .Values.rules.existingConfigMap -}}
 {{- fail "give rules.files or rules.existingConfigMap, not both" -}}
 {{- end -}}

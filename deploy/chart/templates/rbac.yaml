@@ -51,6 +51,11 @@ rules:
 - apiGroups: [""]
   resources: [pods/binding]
   verbs: [create]
+{{- if (.Values.rebalance | default dict).goals }}
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+{{- end }}
 - apiGroups: [""]
   resources: [pods/status, persistentvolumeclaims, persistentvolumes]
   verbs: [patch]

@@ -27,6 +27,10 @@ spec:
         {{- with .Values.holdAfter }}
         - {{ print "--hold-after=" . | quote }}
         {{- end }}
+        {{- with (.Values.rebalance | default dict).goals }}
+        - --rebalance={{ join "," . }}
+        - --rebalance-rate={{ $.Values.rebalance.movesPerMinute | default 30 }}
+        {{- end }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}

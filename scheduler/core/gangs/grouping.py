@@ -45,6 +45,10 @@ class GangGrouping(Grouping):
         rest = [pod for pod in ranked if pod.uid not in chosen]
         return [*chosen.values(), *rest[: max(0, needs.size - present.total())]] or ranked[:1]
 
+    def shared_labels(self, pod: Pod) -> tuple[str, ...]:
+        needs = gang.needs(self._cluster) if (gang := self._gangs.of(pod.uid)) else None
+        return needs.topology.levels[: needs.topology.depth] if isinstance(needs, Needs) else ()
+
 
 def goal_of(gang: Gang, needs: Needs, pods: list[Pod], cluster: Snapshot) -> Goal:
     """What these pending members must achieve. Once the gang has started, any one of them will do."""

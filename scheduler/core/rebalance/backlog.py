@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 
 from attrs import define, evolve, field
 
+from predicates.groups.peers import policy_of
+from predicates.groups.pools import SPLIT
 from predicates.model.pods import Pod
 from predicates.rule import RuleError
 from predicates.snapshot.arrays import Mask
@@ -32,6 +34,7 @@ class Backlog:
         self._engine, self._parts, self._cluster, self._kept = engine, parts, parts.state.cluster, kept
         self.left: list[Alike] = []
         self.started: set[str] = set()  # UIDs.
+        self.mended: set[Hashable] = set()  # Workloads found without drift. Only a pod that starts can change that.
 
     def survey(self, resting: Container[Hashable] = ()) -> Work[None]:
         """Leave out the units that fit, and those for which the engine preempts."""
@@ -84,6 +87,8 @@ class Backlog:
             state.nominate(pod, node_name)
             nominees.set_placed(pod.uid, placed=True)
         attempt.keep_until(self._kept)
+        if any(policy_of(pod) or SPLIT in pod.annotations for pod, _ in gains):
+            self.mended.clear()
         self.started.update(pod.uid for pod, _ in gains)
 
     def start_on(self, node_names: set[str]) -> Work[None]:

@@ -1,13 +1,16 @@
 """The search for the fewest and smallest moves that give one waiting pod a node."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack
-from itertools import combinations, islice
+from itertools import accumulate, combinations, islice
 
 import numpy as np
 
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
+from predicates.model.selectors import Selector, equal_to
 from predicates.model.sharing import FrozenMap
 from predicates.snapshot.arrays import Ints, Rows
 from scheduler.core.actions import MAY_SET_ASIDE, Work
@@ -21,6 +24,7 @@ _MAX_MOVES = 16  # From one node.
 _MAX_NODES = 100  # The nearest to having room.
 _MAX_SETS = 256  # Of one size on one node.
 _MAX_PROOFS = 100
+_MAX_DOMAINS = 4
 
 _NO_ROOM = "moving the pods that may move, and that fit elsewhere, would leave no node with room for it"
 
@@ -29,26 +33,49 @@ class Clearing:
     def __init__(self, turn: Round) -> None:
         self._turn, self._parts, self._cluster = turn, turn.parts, turn.parts.state.cluster
         self._freeable = Sums(lambda pod: pod.terminating or self._may_move(pod), self._cluster)
-        # These two hold for the round. What a repair changes about them is seen in the next.
+        # These hold for the round. What a repair changes about them is seen in the next.
+        self._stays: dict[str, bool] = {}
         self._has_room: dict[FrozenMap[int], bool] = {}
         self._stuck: dict[Hashable, str] = {}
 
-    def clear(self, verdict: Verdict, moves: list[Move], kept: ExitStack) -> Work[int | str]:
+    def domains(self, pods: list[Pod], keys: tuple[str, ...]) -> Work[list[Selector]]:
+        """For pods that must share these labels: the few domains that might take them all with the fewest moves."""
+        yield from self._freeable.refresh()
+        cluster, rows, verdict = self._cluster, self._cluster.nodes.rows, self._parts.judge(pods[-1])
+        verdict.feasible()
+        now, later = np.full(len(cluster.nodes), len(pods)), np.full(len(cluster.nodes), len(pods))
+        for result in verdict.filters:
+            for counts, requested in ((now, cluster.load.requested), (later, self._remaining)):
+                if (copies := result.stage.rule.copies(result.want, cluster, rows, requested)) is not None:
+                    np.minimum(counts, copies, out=counts)
+                elif result.refused is not None and not result.stage.reads_pods:
+                    counts[result.refused] = 0
+        places, moves = Counter[tuple[str | None, ...]](), Counter[tuple[str | None, ...]]()
+        costs = self._freeable.of("pods", rows) / np.maximum(later - now, 1)
+        for row in sorted(np.flatnonzero(later).tolist(), key=lambda row: costs[row] * (later[row] > now[row])):
+            if places[values := tuple(map(cluster.nodes[row].label, keys))] < len(pods):
+                places[values] += int(later[row])
+                moves[values] += int(costs[row] * (later[row] - now[row]))
+        hopeful = [values for values, count in places.items() if count >= len(pods) and None not in values]
+        best = sorted(hopeful, key=moves.__getitem__)[:_MAX_DOMAINS]
+        return [equal_to(dict(zip(keys, map(str, values), strict=True))) for values in best]
+
+    def clear(self, verdict: Verdict, domain: Selector, moves: list[Move], kept: ExitStack) -> Work[int | str]:
         """Add to `moves`, which stay made until `kept` closes, and return the node's row. Or say why there is none."""
         pod, diagnosis = verdict.pod, verdict.diagnose()
         if not diagnosis.resolvable().any():
             return f"no move would help: {diagnosis.message.rstrip('.')}"
         yield from self._freeable.refresh()
         choices = {}
-        for name in self._shortlist(pod):
+        for name in self._shortlist(pod, domain):
             if (row := self._cluster.nodes.row_of(name)) is not None:
-                choices[name] = _MAX_COST * size(pod, row, self._cluster), *self._movable(pod, row, moves)
+                choices[name] = _MAX_COST * size(pod, row, self._cluster), self._movable(pod, row, moves)
             yield MAY_SET_ASIDE
         why, proofs, is_costly = "", 0, False
         for count in range(_MAX_MOVES + 1):
             found = []
-            for name, (limit, others, lacking) in choices.items():
-                for cost, victims in _sets(others, lacking, count):
+            for name, (limit, others) in choices.items():
+                for cost, victims in others.sets_of(count):
                     is_costly |= (is_over := cost > limit + 1e-9)
                     found += [] if is_over else [(cost, name, victims)]
                 yield MAY_SET_ASIDE
@@ -96,20 +123,19 @@ class Clearing:
                     break
         return why
 
-    def _shortlist(self, pod: Pod) -> list[str]:
+    def _remaining(self, resource: str, rows: Rows) -> Ints:
+        return self._cluster.load.requested(resource, rows) - self._freeable.of(resource, rows)
+
+    def _shortlist(self, pod: Pod, domain: Selector) -> list[str]:
         """Of the nodes that moves could give room, those nearest to having it."""
         cluster, verdict = self._cluster, self._parts.judge(pod)
         verdict.feasible()
         rows = np.flatnonzero(verdict.diagnose().resolvable())
         distance = np.zeros(len(rows))
-
-        def remaining(resource: str, rows: Rows) -> Ints:
-            return cluster.load.requested(resource, rows) - self._freeable.of(resource, rows)
-
-        hopeful = self._freeable.of("pods", rows) > 0
+        hopeful = (self._freeable.of("pods", rows) > 0) & cluster.nodes.matching(domain, rows)
         for result in verdict.filters:
             rule = result.stage.rule
-            if (refusals := rule.filter_amounts(result.want, cluster, rows, remaining)) is not None:
+            if (refusals := rule.filter_amounts(result.want, cluster, rows, self._remaining)) is not None:
                 shortfall = rule.shortfall(result.want, cluster, rows)
                 distance += 0 if shortfall is None else shortfall
                 for mask in refusals.values():
@@ -119,8 +145,7 @@ class Clearing:
         nearest = rows[hopeful][np.argsort(distance[hopeful], kind="stable")[:_MAX_NODES]]
         return [cluster.nodes[row].name for row in nearest.tolist()]
 
-    def _movable(self, pod: Pod, row: int, moves: list[Move]) -> tuple[list[tuple[float, Pod]], dict[str, int]]:
-        """The pods that may leave for this one, with their sizes, largest first; and what the node lacks for it."""
+    def _movable(self, pod: Pod, row: int, moves: list[Move]) -> "_Choices":
         cluster, present = self._cluster, self._cluster.load.pods_on(row)
         has, lacking, moved = cluster.nodes[row].allocatable, {}, {f"{move.pod.uid}+" for move in moves}
         for name, need in amounts(pod).items():
@@ -131,11 +156,13 @@ class Clearing:
                 lacking[name] = used + need - has[name]
         others = [each for each in present if each.priority <= pod.priority and each.uid not in moved]
         sized = [(size(each, row, cluster), each) for each in others if self._may_move(each)]
-        return sorted(sized, key=lambda each: (-each[0], each[1].key)), lacking
+        return _Choices(sorted(sized, key=lambda each: (-each[0], each[1].key)), lacking)
 
     def _may_move(self, pod: Pod) -> bool:
         """Whether it may, and some node has the room."""
-        if self._turn.eligibility.objection(pod):
+        if (stays := self._stays.get(pod.uid)) is None:
+            stays = self._stays[pod.uid] = bool(self._turn.eligibility.objection(pod))
+        if stays or pod.terminating:
             return False
         cluster, rows = self._cluster, self._cluster.nodes.rows
         if (roomy := self._has_room.get(pod.requests)) is None:
@@ -156,21 +183,26 @@ def _kind(pod: Pod) -> Hashable:
     return pod.owner, pod.template, pod.claims, pod.node_name
 
 
-def _sets(
-    pods: list[tuple[float, Pod]], lacking: dict[str, int], count: int
-) -> Iterator[tuple[float, tuple[Pod, ...]]]:
-    """The different sets of so many pods that would free what is lacking, with their sizes."""
-    frees = {name: [amounts(pod).get(name, 0) for _, pod in pods] for name in lacking}
-    if count > len(pods) or any(sum(sorted(frees[name])[::-1][:count]) < need for name, need in lacking.items()):
-        return
-    # Only so many are looked at, so those that free the most come first.
-    order = sorted(
-        range(len(pods)), key=lambda at: -sum(min(1, frees[name][at] / need) for name, need in lacking.items())
-    )
-    seen = set[Hashable]()
-    for chosen in islice(combinations(order, count), _MAX_SETS):
-        if all(sum([frees[name][at] for at in chosen]) >= need for name, need in lacking.items()):
-            victims = tuple([pods[at][1] for at in sorted(chosen)])
-            if (key := tuple(map(_kind, victims))) not in seen:
-                seen.add(key)
-                yield sum(pods[at][0] for at in chosen), victims
+class _Choices:
+    """The pods that may leave one node, with their sizes, and what the node lacks for the waiting pod."""
+
+    def __init__(self, pods: list[tuple[float, Pod]], lacking: dict[str, int]) -> None:
+        self._pods = pods
+        self._frees = [([amounts(pod).get(name, 0) for _, pod in pods], need) for name, need in lacking.items()]
+        self._fewest = max(
+            (bisect_left([0, *accumulate(sorted(frees, reverse=True))], need) for frees, need in self._frees), default=0
+        )
+
+    def sets_of(self, count: int) -> Iterator[tuple[float, tuple[Pod, ...]]]:
+        """The different sets of so many pods that would free what is lacking, with their sizes."""
+        pods, seen = self._pods, set[Hashable]()
+        if not self._fewest <= count <= len(pods):
+            return
+        # Only so many are looked at, so those that free the most come first.
+        order = sorted(range(len(pods)), key=lambda at: -sum([min(1, frees[at] / need) for frees, need in self._frees]))
+        for chosen in islice(combinations(order, count), _MAX_SETS):
+            if all(sum([frees[at] for at in chosen]) >= need for frees, need in self._frees):
+                victims = tuple([pods[at][1] for at in sorted(chosen)])
+                if (key := tuple(map(_kind, victims))) not in seen:
+                    seen.add(key)
+                    yield sum(pods[at][0] for at in chosen), victims

@@ -26,10 +26,14 @@ def mend_drift(goal: str, turn: Round) -> Work[None]:
         if done % _PODS_PER_YIELD == 0:
             yield MAY_SET_ASIDE
     seen = set[Hashable]()
-    for pod in sorted(examples.values(), key=lambda pod: pod.key):
+    for key, pod in sorted(examples.items(), key=lambda each: each[1].key):
         if turn.is_over:
             return
-        if (measure := _measure(goal, pod, turn)) and measure.excess and (measure.peers, measure.key) not in seen:
+        if (goal, key) in turn.backlog.mended:
+            continue
+        if not ((measure := _measure(goal, pod, turn)) and measure.excess):
+            turn.backlog.mended.add((goal, key))
+        elif (measure.peers, measure.key) not in seen:
             seen.add((measure.peers, measure.key))
             yield from _mend(goal, pod, measure, turn)
         yield MAY_SET_ASIDE

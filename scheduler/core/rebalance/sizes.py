@@ -1,5 +1,6 @@
 """How large a pod is on a node, and what some of each node's pods add up to."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from predicates.devices.allocation import inventory_of
 from predicates.devices.demand import devices_by_class
 from predicates.model.pods import Pod
+from predicates.model.sharing import FrozenMap, remembered
 from predicates.snapshot.arrays import Ints, Rows, row_list
 from predicates.snapshot.changes import POD_CHANGED
 from predicates.snapshot.cluster import Snapshot
@@ -41,8 +43,14 @@ def fullness(pod: Pod, row: int, cluster: Snapshot) -> Ints:
 
 
 def _dominant(pod: Pod, row: int, cluster: Snapshot) -> tuple[float, str]:
-    has = cluster.nodes[row].allocatable
-    return max(((need / has[name], name) for name, need in amounts(pod).items() if has.get(name)), default=(0, "pods"))
+    largest: tuple[float, str] = _largest_share(pod.requests, cluster.nodes[row].allocatable)
+    return largest
+
+
+@remembered
+def _largest_share(requests: FrozenMap[int], has: FrozenMap[int]) -> tuple[float, str]:
+    needs = {**requests, "pods": 1}
+    return max(((need / has[name], name) for name, need in needs.items() if has.get(name)), default=(0, "pods"))
 
 
 class Sums:
@@ -70,8 +78,10 @@ class Sums:
         stale = cluster.versions.rows_since(self._counted_at, POD_CHANGED, len(cluster.nodes))
         self._amounts.clear_rows(stale)
         for done, row in enumerate(row_list(stale), 1):
-            for pod in filter(self._test, cluster.load.pods_on(row)):
-                self._amounts.add(amounts(pod), row, 1)
+            shapes = Counter([pod.requests for pod in cluster.load.pods_on(row) if self._test(pod)])
+            self._amounts["pods"][row] = shapes.total()
+            for requests, pods in shapes.items():
+                self._amounts.add(requests, row, pods)
             if done % _ROWS_PER_YIELD == 0:
                 yield MAY_SET_ASIDE
         self._counted_at = version

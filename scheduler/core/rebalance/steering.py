@@ -61,6 +61,9 @@ class Steering:
         for pod, _ in repair.gains:
             self._drop(pod.uid, self._gains.pop(pod.uid, ""))
 
+    def count(self) -> int:
+        return len(self._holds) + len(self._gains)
+
     def put(self, pod: Pod, standing: str) -> None:
         if standing != PENDING or not (self._holds or self._gains):
             return

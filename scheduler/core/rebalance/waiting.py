@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from random import Random
 
 from predicates.model.pods import Pod
+from predicates.model.selectors import EVERYTHING, Selector
 from predicates.rule import RuleError
 from scheduler.core.actions import MAY_SET_ASIDE, UNSCHEDULABLE, Refuse, Work
 from scheduler.core.placement import choose
@@ -74,20 +75,30 @@ class Waiting:
         return (yield from self._turn.backlog.start(pods, attempt))
 
     def _search(self, pods: list[Pod]) -> Work[tuple[list[Move], set[str]] | str]:
-        """Clear a node for each member that is needed and lacks one, the largest first."""
-        moves, cleared, needed = list[Move](), set[str](), self._parts.grouping.essential(pods)
-        largest_first = sorted(needed, key=lambda pod: sorted(pod.requests.items(), reverse=True), reverse=True)
+        grouping, domains = self._parts.grouping, [EVERYTHING]
+        needed = sorted(grouping.essential(pods), key=lambda pod: sorted(pod.requests.items())[::-1], reverse=True)
+        if keys := grouping.shared_labels(pods[0]):
+            domains = yield from self._clearing.domains(needed, keys)
+        found: tuple[list[Move], set[str]] | str = f"no moves would make room for it within one {' and '.join(keys)}"
+        for domain in domains:
+            if not isinstance(found := (yield from self._search_in(domain, needed)), str):
+                break
+        return found
+
+    def _search_in(self, domain: Selector, largest_first: list[Pod]) -> Work[tuple[list[Move], set[str]] | str]:
+        """Clear a node for each member that lacks one."""
+        moves, cleared, nodes = list[Move](), set[str](), self._cluster.nodes
         with ExitStack() as scratch:
             for pod in largest_first:
                 verdict = self._parts.judge(pod)
                 yield from verdict.work_ahead()
-                if (row := choose(verdict, Random(0))) is None:
+                if (row := choose(verdict, Random(0), nodes.matching(domain, nodes.rows))) is None:
                     if len(moves) >= _MAX_UNIT_MOVES:
                         return f"it would take over {_MAX_UNIT_MOVES} moves"
-                    if isinstance(found := (yield from self._clearing.clear(verdict, moves, scratch)), str):
+                    if isinstance(found := (yield from self._clearing.clear(verdict, domain, moves, scratch)), str):
                         return found
                     row = found
-                    cleared.add(self._cluster.nodes[row].name)
+                    cleared.add(nodes[row].name)
                 scratch.enter_context(self._parts.trial()).place(self._parts.judge(pod), row)
                 yield MAY_SET_ASIDE
         return (moves, cleared) if cleared else "no move would help"
