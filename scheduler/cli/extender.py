@@ -5,6 +5,9 @@ import ssl
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from attrs import evolve
+
+from predicates.kinds import ELASTIC_QUOTA
 from scheduler.cli import flags
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.config.policy import SERVICE_RULE_SECONDS
@@ -28,7 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     tls = _tls(args.tls_cert_file, args.tls_private_key_file, args.client_ca_file)
     policy = load_policy(args)
-    engine = policy.engine(serves=every_pod)
+    # kube-scheduler chooses the order and the victims, so quotas could be kept only in part.
+    engine = evolve(policy, unread_kinds=frozenset({ELASTIC_QUOTA.key})).engine(serves=every_pod)
 
     async def serve(stop: asyncio.Event) -> None:
         login = connect(args.kubeconfig or policy.config.kubeconfig, args.context, args.master)

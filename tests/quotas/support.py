@@ -74,7 +74,12 @@ class Pool(Offline):
         pass
 
     def replace(self, name):
+        """It begins to terminate, and its controller makes another."""
         old = self.get(name)
+        where = {"nodeName": self.engine.cluster.placed[old["metadata"]["uid"]].node_name}
+        leaving = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+        marked = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]}
+        self.apply(old | {"metadata": old["metadata"] | leaving, "spec": old["spec"] | where, "status": marked})
         spec = {key: value for key, value in old["spec"].items() if key != "nodeName"}
         metadata = old["metadata"] | {"name": (new := f"{old['metadata']['namespace']}-{next(_names)}"), "uid": new}
         self.apply(old | {"metadata": metadata, "spec": spec, "status": {}})

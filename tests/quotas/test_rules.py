@@ -160,8 +160,15 @@ def test_another_teams_quota_for_cpu_leaves_a_guarantee_of_gpus_whole():
 
 
 def test_guarantees_of_different_resources_do_not_take_turns():
-    pool = Pool(gpu_node("n1", 4), quota("a", {"cpu": 64}), quota("b", 4), job("a", 4, cpu=64), job("b", 4, cpu=64))
-    assert (pool.settle(), pool.evicted) == ({"a": 4}, [])
+    pool = Pool(gpu_node("n1", 4), quota("a", {"cpu": 64}), quota("b", 4), job("a", 4, cpu=64, on="n1"))
+    pool.apply(job("b", 4, cpu=64))
+    assert (pool.settle(), len(pool.evicted)) == ({"b": 4}, 1)
+
+
+def test_two_teams_small_and_large_jobs_do_not_take_turns():
+    pool = Pool(gpu_node("n1"), gpu_node("kept", taints={"other": "NoSchedule"}), quota("a", 5), quota("b", 5))
+    pool.apply(*(job(team, gpus, priority=gpus) for team in "ab" for gpus in (5, 8)))
+    assert (pool.settle(), len(pool.evicted)) == ({"b": 5}, 1)
 
 
 def test_a_disruption_budget_steers_reclaim():

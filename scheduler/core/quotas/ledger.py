@@ -53,14 +53,21 @@ class Ledger:
         return self.teams.get(namespace) or Team(namespace)
 
     def request(self, pods: list[Pod]) -> Request:
-        team, new, resources = self.team(pods[0].namespace), list[Charge](), set[str]()
+        team = self.team(pods[0].namespace)
+        if team.latest and team.latest[0] is pods[0] and len(pods) == 1:
+            return team.latest[1]
+        new: list[Charge] = []
+        resources: set[str] = set()
         for pod in pods:
-            holder = self.holders.get(pod.uid)
-            charges = holder.charges if holder else self.prices.charges(pod, self._parts.grouping.job_of(pod))
+            holder, job = self.holders.get(pod.uid), self._parts.grouping.job_of(pod)
+            charges = holder.charges if holder else self.prices.charges(pod, job)
             new += () if holder else charges
             for charge in charges:
                 resources.update(charge.amounts, charge.floor)
-        return Request(team, new, resources, team.claimed.after(new))
+        request = Request(team, new, resources, team.claimed.after(new))
+        if not (job or pod.device_claims) and len(pods) == 1:
+            team.latest = pod, request
+        return request
 
     def share_with(self, request: Request) -> float:
         return 0.0 if request.is_guaranteed else request.team.share(request.after, self.totals)
@@ -110,6 +117,9 @@ class Ledger:
         if pod := self._cluster.placed.get(uid):
             self.put(pod, PLACED)
             self._worth_changed(self.holders[uid])
+            for nominee in self._cluster.nominees.on(pod.node_name):
+                if nominee.namespace != pod.namespace and (claimant := self.holders.get(nominee.uid)):
+                    claimant.has_reclaimed = True
         elif self._cluster.nominees.node_of(uid) and (entry := self._state.queue.entries.get(uid)):
             self._hold(entry.pod, NOMINATED)
         else:
@@ -166,6 +176,7 @@ class Ledger:
         was_bound = old is not None and old.standing != NOMINATED
         holder = Holder(pod, standing, old.since if old and was_bound else pod.started or self._cluster.now)
         if old:
+            holder.has_reclaimed = old.has_reclaimed
             self._leave(old)
         team = self._enter(holder)
         if standing == RUNNING and not was_bound and (old or self._began_to_borrow(team, holder)):
@@ -173,9 +184,7 @@ class Ledger:
 
     def _began_to_borrow(self, team: Team, holder: Holder) -> bool:
         running = team.running.amounts
-        return any(
-            running[name] - amount <= team.min.get(name, 0) < running[name] for name, amount in holder.held.items()
-        )
+        return any(0 < running[name] - team.min.get(name, 0) <= amount for name, amount in holder.held.items())
 
     def _recharge(self, holders: list[Holder]) -> None:
         for holder in holders:
@@ -220,6 +229,7 @@ class Ledger:
 
     def _moved(self, team: Team) -> None:
         self.version += 1
+        team.latest = None
         self.moved.add(team.name)
         self._unranked.add(team.name)
         if not (team.quota or team.holders):

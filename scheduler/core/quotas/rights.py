@@ -37,15 +37,31 @@ class Rights:
 
     def allow(self, victims: Iterable[Pod], *, in_part: bool = False) -> bool:
         """With `in_part`, the other members of a victim's gang may yet be added."""
-        by_team: dict[str, list[Holder]] = {}
+        by_team, at_home = dict[str, list[Holder]](), list[Holder]()
         for pod in victims:
             holder = self._ledger.holders.get(pod.uid)
-            if holder and holder.standing == RUNNING and not self.is_home(self._ledger.teams[pod.namespace]):
-                by_team.setdefault(pod.namespace, []).append(holder)
+            if holder and holder.standing == RUNNING:
+                if not self.is_home(self._ledger.teams[pod.namespace]):
+                    by_team.setdefault(pod.namespace, []).append(holder)
+                elif pod.namespace == self.team.name:
+                    at_home.append(holder)
+        if not in_part and self._would_borrow_reclaimed_room(at_home):
+            return False
         return all(
             name in self.lenders and self._may_lose(self._ledger.teams[name], self._evictions(holders, in_part))
             for name, holders in by_team.items()
         )
+
+    def _would_borrow_reclaimed_room(self, at_home: list[Holder]) -> bool:
+        """The other team could take it back and do the same, so their small and large jobs would take turns."""
+        if not (reclaimers := [holder for holder in at_home if holder.has_reclaimed]):
+            return False
+        team, totals = self.team, self._ledger.totals
+        after = team.claimed.after(self.request.charges, [charge for holder in at_home for charge in holder.charges])
+        if team.covers(self.request.resources, after):
+            return False
+        were_covered = any(team.covers(holder.held, team.running.amounts) for holder in reclaimers)
+        return were_covered or team.share(after, totals) > team.share(team.claimed.amounts, totals)
 
     def _could_spare(self, team: Team, resources: frozenset[str], held: Amounts) -> bool:
         if resources.isdisjoint(held):
@@ -79,13 +95,15 @@ class Rights:
         left, resources = team.running.amounts.copy(), self.lenders[team.name].resources
         for held in evictions:
             add(left, held, -1)
-        if not self.is_guaranteed and self.share > team.share(left, self._ledger.totals):
-            return False
+        if not self.is_guaranteed:
+            if self.share > team.share(left, self._ledger.totals):
+                return False
+            # Its share may be high in another resource, and yet the victim's replacement be guaranteed.
+            return all(_is_borrowed(team, held, _with(left, held), resources) for held in evictions)
         while evictions:
             earlier = []
             for held in evictions:
-                add(before := left.copy(), held)
-                if _is_borrowed(team, held, before, resources):
+                if _is_borrowed(team, held, before := _with(left, held), resources):
                     left = before
                 else:
                     earlier.append(held)
@@ -99,6 +117,11 @@ def _is_borrowed(team: Team, held: Amounts, running: Mapping[str, int], resource
     """A victim that its own guarantee covers would reclaim in its turn, for another resource, and so on for ever."""
     is_above = any(running[name] > team.min.get(name, 0) for name in held if name in resources)
     return is_above and not team.covers(held, running)
+
+
+def _with(amounts: Amounts, more: Amounts) -> dict[str, int]:
+    add(total := dict(amounts), more)
+    return total
 
 
 def _held_by(holders: Collection[Holder]) -> Amounts:

@@ -35,10 +35,12 @@ class Tally:
         self._shared: dict[Hashable, _Shared] = {}
 
     def add(self, charges: Iterable[Charge], step: int) -> None:
+        total = self.amounts
         for charge in charges:
             if charge.key is None:
-                add(self.amounts, charge.amounts, step)
-            elif not _share(self.amounts, self._shared, charge, step):
+                for name, amount in charge.amounts.items():
+                    total[name] = total.get(name, 0) + step * amount
+            elif not _share(total, self._shared, charge, step):
                 del self._shared[charge.key]
 
     def after(self, added: Iterable[Charge], removed: Iterable[Charge] = ()) -> dict[str, int]:

@@ -1,8 +1,7 @@
 """One namespace's quota and use, and the two measures that the order and reclaim have in common."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from attrs import define, field
 
@@ -11,6 +10,8 @@ from predicates.model.pods import Pod
 from predicates.model.sharing import NONE, FrozenMap
 from scheduler.core.grouping import Job
 from scheduler.core.quotas.tally import Amounts, Charge, Tally
+
+K = TypeVar("K")
 
 NOMINATED, RUNNING, LEAVING = "nominated", "running", "leaving"
 
@@ -27,6 +28,7 @@ class Holder:
     actual: tuple[Charge, ...] = ()  # The same, without what is promised to its gang.
     held: FrozenMap[int] = NONE  # The sum of those.
     is_young: bool = False
+    has_reclaimed: bool = False  # Another team's pod was evicted from its node for it.
 
 
 class Request(NamedTuple):
@@ -55,8 +57,9 @@ class Team:
     claimed: Tally = field(factory=Tally)  # By those that are not leaving. It decides what more the team may have.
     # By those that run. It decides what the team may lose, since room that is only promised cannot be taken back.
     running: Tally = field(factory=Tally)
-    priorities: Counter[int] = field(factory=Counter)  # Of the pods that run.
-    shapes: Counter[FrozenMap[int]] = field(factory=Counter)  # What each of those holds.
+    priorities: dict[int, int] = field(factory=dict)  # The pods that run, counted by priority.
+    shapes: dict[FrozenMap[int], int] = field(factory=dict)  # The same, by what they hold.
+    latest: tuple[Pod, Request] | None = None  # The order asks about a lone pod, and then the admission does.
 
     def take_quota(self, quotas: Iterable[ElasticQuota]) -> None:
         """Of several, the oldest goes on protecting the pods that run."""
@@ -80,12 +83,18 @@ class Team:
         return share
 
     def covers(self, resources: Iterable[str], amounts: Amounts) -> bool:
-        """Whether its guarantee names some of these resources, and these amounts are within it for all that it names.
+        """Whether its guarantee names some of these resources, and these amounts are within it.
 
-        So another team's quota for CPU does not void a guarantee of GPUs.
+        Every pod needs some CPU and memory, so a quota that leaves those out is not held to none of them. One that
+        leaves out a device is, or a guarantee of CPU would keep other teams' GPUs.
         """
-        named = [name for name in resources if name in self.min]
-        return bool(named) and all(amounts.get(name, 0) <= self.min[name] for name in named)
+        is_named = False
+        for name in resources:
+            if name in self.min or "/" in name:
+                if amounts.get(name, 0) > self.min.get(name, 0):
+                    return False
+                is_named = True
+        return is_named
 
     def borrowed(self, amounts: Amounts) -> dict[str, int]:
         return {name: over for name, amount in amounts.items() if (over := amount - self.min.get(name, 0)) > 0}
@@ -96,9 +105,10 @@ class Team:
             self.claimed.add(holder.charges, step)
         if holder.standing == RUNNING:
             self.running.add(holder.actual, step)
-            self.priorities[holder.pod.priority] += step
-            self.shapes[holder.held] += step
-            if not self.priorities[holder.pod.priority]:
-                del self.priorities[holder.pod.priority]
-            if not self.shapes[holder.held]:
-                del self.shapes[holder.held]
+            _count(self.priorities, holder.pod.priority, step)
+            _count(self.shapes, holder.held, step)
+
+
+def _count(counts: dict[K, int], key: K, step: int) -> None:
+    if count := counts.pop(key, 0) + step:
+        counts[key] = count

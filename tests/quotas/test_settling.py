@@ -1,0 +1,84 @@
+"""Random pools, whose victims are replaced by their controllers, come to rest and break no promise on the way."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+from scheduler.core.actions import Bind, Evict
+from scheduler.core.quotas.feature import Quotas
+from tests.groups.support import GROUP
+from tests.quotas.support import GPU, Pool, gang, gpu_node, job, quota
+
+
+class CheckedPool(Pool):
+    def __init__(self, *objects, **options):
+        self.ceilings, self.claimants = {}, set()
+        super().__init__(*objects, **options)
+
+    def check(self, action):
+        if isinstance(action, Evict):
+            self.claimants.add(action.claimant.uid)
+        elif isinstance(action, Bind):
+            self.claimants -= {each.pod.uid for each in action.placements}
+            team = action.placements[0].pod.namespace
+            for resource, most in self.ceilings.get(team, {}).items():
+                assert self.use(resource).get(team, 0) <= most * (1000 if resource == "cpu" else 1)
+
+
+def random_pool(random):
+    sizes = [random.choice([2, 4, 8, 8]) for _ in range(random.randint(1, 5))]
+    nodes = [gpu_node(f"n{i}", size, cpu=2 * size, zone=random.choice("xy")) for i, size in enumerate(sizes)]
+    pool, teams = CheckedPool(*nodes, seed=random.random()), "abcd"[: random.randint(2, 4)]
+    for team in teams:
+        if team == "a" or random.random() < 0.8:
+            resources = random.choice([[GPU], [GPU], [GPU, "cpu"], ["cpu"]])
+            least = {name: random.randint(0, 2 * sum(sizes) // len(teams)) for name in resources}
+            most = {name: amount + random.randint(0, 8) for name, amount in least.items() if random.random() < 0.5}
+            pool.apply(quota(team, least, most, weight=random.choice([1, 1, 2, 0.5])))
+            pool.ceilings[team] = most
+    return pool, teams
+
+
+def random_unit(random, team):
+    fields = {"cpu": random.choice([0, 1, 1, 4]), "priority": random.choice([0, 0, 0, 5, 9])}
+    if random.random() < 0.2:
+        fields["nodeSelector"] = {"topology.kubernetes.io/zone": random.choice("xy")}
+    gpus = random.choice([0, 1, 1, 1, 2, 2, 4, 8])
+    if random.random() < 0.3:
+        size = random.randint(2, 3)
+        return gang(team, size, min(gpus, 4), number=size + random.choice([0, 0, 2]), **fields)
+    return [job(team, gpus, **fields)]
+
+
+def run(seed):
+    random = Random(seed)
+    pool, teams = random_pool(random)
+    for _ in range(6):
+        for team in random.sample(teams, random.randint(1, 2)):
+            for _ in range(random.randint(1, 5)):
+                pool.apply(*random_unit(random, team))
+        pool.settle()
+        assert not pool.claimants, "somebody was evicted for a unit that did not start"
+        # Every waiting pod is tried again by then, and may have been entitled to more only by a change of no event.
+        pool.step(after=400)
+        pool.settle()
+        evicted = len(pool.evicted)
+        for _ in range(2):
+            pool.step(after=400)
+        assert len(pool.evicted) == evicted
+        standings = pool.engine.feature(Quotas).standings
+        assert {team: gpus for team in teams if (gpus := standings.used(team).get(GPU))} == (
+            pool.use() if GPU in standings.totals()[0] else {}
+        )
+        alone = [pod for pod in pool.engine.cluster.placed.values() if GROUP not in pod.labels]
+        for pod in random.sample(alone, len(alone) // 4):
+            pool.delete(pod.name)
+    return Counter(each.cause.condition.split()[0] for each in pool.evictions)
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_random_pools_settle(first):
+    causes = sum(map(run, range(first, first + 30)), Counter())
+    assert causes["reclaiming"] > 30
+    assert causes["preempting"] > 30
