@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test slow differential faults soak benchmark gangs packing rebalance neighbours manifest lock
+.PHONY: install demo lint test slow differential faults soak benchmark gangs packing queues rebalance neighbours manifest lock
 
 install: $(READY)
 
@@ -48,6 +48,9 @@ neighbours: $(READY)
 
 rebalance: $(READY)
 	$(BIN)/python -m benchmarks.rebalance $(ARGS)
+
+queues: $(READY)
+	$(BIN)/python -m benchmarks.queues $(ARGS)
 
 packing: $(READY)
 	$(BIN)/python -m benchmarks.packing $(ARGS)

@@ -12,6 +12,7 @@ from attrs import frozen
 from benchmarks import clusters
 from benchmarks.clusters import REPLICA_SETS, Rules, Size
 from predicates.kinds import KINDS
+from predicates.model.quantity import parse_millis
 from predicates.model.sharing import NONE
 from scheduler.core.actions import Bind, finish
 from scheduler.core.engine import Engine
@@ -21,6 +22,8 @@ from scheduler.sandbox import Object
 
 DECISIONS = "decisions"
 LONGEST_STRETCH = "the longest time between two yields, in ms"
+
+TEAMS = 200
 
 _STRETCH_STEPS = 100
 
@@ -75,6 +78,21 @@ def _split_over_hosts(size: Size) -> Iterator[Object]:
         yield from _workload(f"web-{group}", "default", clusters.no_rules, [""] * (size.pods // REPLICA_SETS), split)
 
 
+def _teams(size: Size, *, with_quotas: bool) -> Iterator[Object]:
+    """Each is guaranteed half of what it asks for, so half of the decisions are by share."""
+    places = [""] * (size.pods // TEAMS)
+    for index in range(TEAMS):
+        name, millis = (
+            f"team-{index}",
+            parse_millis(clusters.pod("")["spec"]["containers"][0]["resources"]["requests"]["cpu"]),
+        )
+        if with_quotas:
+            metadata = {"name": name, "namespace": name, "annotations": {"berth/weight": str(1 + index % 4)}}
+            spec = {"min": {"cpu": f"{millis * len(places) // 2}m"}, "max": {"cpu": f"{millis * len(places)}m"}}
+            yield {"kind": "ElasticQuota", "metadata": metadata, "spec": spec}
+        yield from _workload(name, name, clusters.no_rules, places)
+
+
 def _different(size: Size) -> Iterator[Object]:
     return map(clusters.different_pod, range(size.pods))
 
@@ -110,6 +128,8 @@ CASES = {
     "30 residents a node": Case(_MIXED, residents_per_node=30),
     "plain replicas, 10 times the nodes": Case(_PLAIN, node_factor=10),
     "plain replicas, 500 nominated pods": Case(_PLAIN, nominees=500),
+    "200 teams, no quotas": Case(partial(_teams, with_quotas=False)),
+    "200 teams with quotas": Case(partial(_teams, with_quotas=True)),
 }
 # A case's rate, divided by another's if one is named, must be at least this.
 TARGETS: dict[str, tuple[str | None, float]] = {
@@ -122,6 +142,7 @@ TARGETS: dict[str, tuple[str | None, float]] = {
     "30 residents a node": ("3 residents a node", 1 / 1.5),
     "plain replicas, 10 times the nodes": ("plain replicas", 1 / 10),
     "plain replicas, 500 nominated pods": (None, 1000),
+    "200 teams with quotas": ("200 teams, no quotas", 1 / 1.5),
 }
 
 
