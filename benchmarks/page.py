@@ -3,6 +3,7 @@
 import argparse
 import json
 import statistics
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from typing import Any
 
 from benchmarks import clusters
 
-_WAITING_WORKLOADS = 100
+_GPU = "nvidia.com/gpu"
+_WAITING_SIZES = 100
 
 # Runs an action, and reports the milliseconds until a frame has shown the selector, and the longest that one took.
 _TIMED = """
@@ -33,18 +35,28 @@ _STEPS = {
     "Open a node": ("#/room?fill=memory&node=node-000007", ".panel .meter"),
     "Search the map": ("#/room?q=node-00001", ".map.large"),
     "Pending pods, with an explanation and its map": ("#/pending", "button.cell[data-verdict]"),
-    "Risks": ("#/risks", ".empty, .card"),
+}
+_SLOW_STEPS = {
+    "The rebalancing plan": ("#/risks", ".card > p"),
+    "Drain a node": ("#/what-if?drain=node-000001", ".stats"),
 }
 
 
 def _objects(nodes: int, pods: int) -> Iterator[dict[str, Any]]:
-    yield from ({"apiVersion": "v1"} | clusters.node(index) for index in range(nodes))
+    """Every fifth node has 8 GPUs, and some of its pods take 3 each, which strands the rest."""
+    for index in range(nodes):
+        node = clusters.node(index)
+        if index % 5 == 0:
+            node["status"]["allocatable"] = node["status"]["allocatable"] | {_GPU: "8"}
+        yield {"apiVersion": "v1"} | node
     for index in range(pods):
         home = index % nodes
         pod = clusters.pod(f"pod-{index}", cpu_millis=100 * (1 + home * 7 % 29), nodeName=clusters.node_name(home))
+        if home % 5 == 0 and index // nodes < home % 3:
+            pod["spec"]["containers"][0]["resources"]["limits"] = {_GPU: "3"}
         yield {"apiVersion": "v1"} | pod
     for index in range(pods // 50):
-        too_much = clusters.NODE_CPUS * 1000 - 2000 + index % _WAITING_WORKLOADS * 50
+        too_much = clusters.NODE_CPUS * 1000 - 2000 + index % _WAITING_SIZES * 50
         yield {"apiVersion": "v1"} | clusters.pod(f"waiting-{index}", cpu_millis=too_much)
 
 
@@ -71,10 +83,14 @@ def main() -> None:
                         times[step].append(timed(_TIMED, action, selector)[0])
                 for step, each in times.items():
                     print(f"{step}: {statistics.median(each):.0f} ms ({min(each):.0f} to {max(each):.0f})")
-                took, longest = timed(_TIMED, f"#/what-if?drain={clusters.node_name(1)}", ".stats")
-                print(f"Drain a node: {took:.0f} ms, in which the longest frame took {longest:.0f} ms")
+                for step, (action, selector) in _SLOW_STEPS.items():
+                    took, longest = timed(_TIMED, action, selector)
+                    print(f"{step}: {took:.0f} ms, in which the longest frame took {longest:.0f} ms")
                 if args.screenshot:
                     browser.open(ui.url).settle().driver.save_screenshot(args.screenshot)
+        started = time.monotonic()
+        size = len(subprocess.check_output([*harness.BERTH, "ui", "-f", path, "--export", "-"]))
+        print(f"An export: {time.monotonic() - started:.1f} s, {size / 2**20:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Waiting pods by cause, and one pod's explanation in the shape that a map needs."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from heapq import nsmallest
 from itertools import chain
@@ -91,13 +91,16 @@ def explanation(source: Source, key: str) -> dict[str, Any]:
         {"reasons": reasons, "nodes": names, "nearest": [[each, misses[each]] for each in names if misses.get(each)]}
         for reasons, names in sorted(by_reasons.items(), key=lambda item: (bool(item[0]), -len(item[1])))
     ]
-    scored = [node for node in by_reasons.get((), ()) if nodes[node]["scores"]] if answer.node_name else []
+    is_chosen_by_score = answer.node_name and not answer.gang and not engine.cluster.nominees.node_of(pod.uid)
+    scored = [node for node in by_reasons.get((), ()) if nodes[node]["scores"]] if is_chosen_by_score else []
     best = nsmallest(_MOST_SCORED, scored, key=lambda node: (node != answer.node_name, -nodes[node]["score"]))
     found = answer.refusal and answer.refusal.preemption
     return entry | {
         "result": _cause(engine, answer)[0],
         "verdicts": verdicts,
         "scores": [[node, nodes[node]["scores"]] for node in best],
+        "ties": sum(nodes[node]["score"] == nodes[best[0]]["score"] for node in scored),
+        "passedOver": Counter(verdict["passedOverBy"] for verdict in nodes.values() if "passedOverBy" in verdict),
         "whyNoPreemption": why_no_candidate(found, pod.priority) if isinstance(found, NoCandidate) else None,
         "requests": requests_of(pod),
         "priority": pod.priority,

@@ -7,6 +7,7 @@ from attrs import asdict
 
 from scheduler.analysis.audit import audit, audit_json, unenforced
 from scheduler.analysis.queues import queues_report
+from scheduler.analysis.rebalancing import rebalancing_json
 from scheduler.ui import nodes, pending
 from scheduler.ui.sources import Source
 
@@ -23,6 +24,10 @@ def _audit(source: Source, query: Mapping[str, str]) -> dict[str, Any]:
     return audit_json(audit(cluster, waiting, source.unready)) | {"unenforced": [*map(asdict, ignored)]}
 
 
+def _rebalance(source: Source, query: Mapping[str, str]) -> dict[str, Any]:
+    return rebalancing_json(source.engine_of(missing_pods=False), unready=source.unready)
+
+
 QUESTIONS: dict[str, Question] = {
     "nodes": lambda source, _: nodes.overview(source.engine.cluster),
     "node": lambda source, query: nodes.detail(source.engine.cluster, query.get("name", ""), source.unready),
@@ -30,13 +35,16 @@ QUESTIONS: dict[str, Question] = {
     "explain": lambda source, query: pending.explanation(source, query.get("name", "")),
     "queues": lambda source, _: queues_report(source.engine_of(missing_pods=True)),
     "audit": _audit,
+    "rebalance": _rebalance,
 }
-SLOW: set[Question] = set()
+SLOW = {_rebalance}
 
 
 def every_answer(source: Source) -> dict[str, Any]:
     """By question, and then by the name that was asked about, if any."""
-    answers = {name: {"": ask(source, {})} for name, ask in QUESTIONS.items() if name not in ("node", "explain")}
+    answers = {
+        name: {"": ask(source, {})} for name, ask in QUESTIONS.items() if name not in ("node", "explain", "rebalance")
+    }
     causes = [cause["workloads"] for cause in answers["pending"][""]["causes"]]
     # Each cause's first workloads go first, so that one cause cannot use up the limit.
     ranked = sorted((rank, each["pods"][0]) for workloads in causes for rank, each in enumerate(workloads))
@@ -46,4 +54,5 @@ def every_answer(source: Source) -> dict[str, Any]:
     }
     for name, each in subjects.items():
         answers[name] = {subject: QUESTIONS[name](source, {"name": subject}) for subject in each}
-    return answers | {"status": source.status()}
+    # Last, since the planner joins the engine for good.
+    return answers | {"rebalance": {"": _rebalance(source, {})}, "status": source.status()}

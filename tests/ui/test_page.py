@@ -102,8 +102,12 @@ def test_teams_stand_against_their_guarantees(view, cluster):
 def test_a_fatal_zone_leads_to_its_what_if(view, cluster):
     page = view("risks")
     findings = answer_of("audit", "-f", cluster)["findings"]
-    assert page.texts(".finding") == [f"✕ {each['namespace']}/{each['name']}: {each['message']}" for each in findings]
+    shown = page.texts(".finding:has(.bad)")
+    assert shown == [f"✕ {each['namespace']}/{each['name']}: {each['message']}" for each in findings]
     assert "3 pods to move general 5 of 2 planned spot 3 of 6 planned" in page.text()
+    moves = answer_of("rebalance", "-f", cluster)["moves"]
+    rows = [f"{move['pod']} {move['from']} → {move['to']} {move['goal']}{move['reason']}" for move in moves]
+    assert page.texts(".stack > .card:last-child:has(> p) tbody tr") == rows != []
     assert page.click(".domain[data-fatal]").texts(".change") == ["Drain zone eu-1a ✕"]
 
 
@@ -202,10 +206,13 @@ def test_it_follows_a_cluster_with_the_leaders_configuration_and_only_reads(brow
         assert page.find(".search:focus").get_property("value") == "ou"
         assert "Lose their place 1" in page.click("button.cell").click(".panel a", "Drain it").text()
 
+        (path := tmp_path / "page.html").write_text(berth("ui", "--kubeconfig", box.kubeconfig, "--export", "-").stdout)
+
         proxy.when("GET").answer(503)
         proxy.cut_watches()
         page.wait_for("The API server is not answering")
         proxy.heal()
         page.wait_for("Live", ".source")
+    assert "0 of 2 nodes can take it" in browser.open(f"{path.as_uri()}#/pending").settle().text()
     posted = {each.path.rpartition("/")[2] for each in proxy.seen() if each.method != "GET"}
     assert posted == {"selfsubjectaccessreviews"}

@@ -55,15 +55,18 @@ async function refresh(url, entry) {
   try {
     const reply = await fetch(url, { signal: entry.busy.signal });
     const isJson = reply.headers.get("Content-Type")?.startsWith("application/json");
-    const body = isJson ? await reply.json() : { error: `berth ui answered ${reply.status}, and its terminal may say why` };
+    const body = isJson
+      ? await reply.json()
+      : { error: `berth ui answered ${reply.status}, and its terminal may say why` };
     Object.assign(entry, { version, data: reply.ok ? body : undefined, error: body.error });
-    // A slow answer is renewed less often, so that an open page leaves the machine mostly idle.
-    entry.due = performance.now() + 3 * (performance.now() - started);
-  } catch (error) {
-    if (error.name !== "AbortError") entry.due = performance.now() + POLL_MS; // The poll reports a lost connection.
+  } catch {
+    // Either nobody waits any more, or the connection is lost, which the poll reports.
   }
   entry.busy = null;
+  entry.due = Infinity;
   draw();
+  // What is slow to answer or to draw is renewed less often, so that an open page leaves the machine mostly idle.
+  entry.due = entry.version === version ? performance.now() + 3 * (performance.now() - started) : 0;
 }
 
 /** After drawing: stop the work that no view waits for any more. */

@@ -4,7 +4,8 @@
 const INVISIBLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 
 /** Spell out control characters and direction marks, which could make one name look like another. */
-const printable = (text) => String(text).replace(INVISIBLE, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
+const printable = (text) =>
+  String(text).replace(INVISIBLE, (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`);
 
 /** `h("p.note", {title}, children...)`. The properties may be left out, and so may any child that is false or null. */
 function h(selector, ...children) {
@@ -16,7 +17,12 @@ function h(selector, ...children) {
 function patch(parent, children) {
   let node = parent.firstChild;
   for (const child of children) {
-    if (!node || node.view?.selector !== child.selector || node.view?.props.key !== child.props?.key || (!child.selector && node.nodeType !== Node.TEXT_NODE)) {
+    if (
+      !node ||
+      node.view?.selector !== child.selector ||
+      node.view?.props.key !== child.props?.key ||
+      (!child.selector && node.nodeType !== Node.TEXT_NODE)
+    ) {
       const made = child.selector ? create(child.selector) : document.createTextNode("");
       node ? node.replaceWith(made) : parent.append(made);
       node = made;

@@ -9,30 +9,42 @@ const MEASURES = {
 const ZONE = "topology.kubernetes.io/zone";
 
 const groupingTitle = (key) => (key === ZONE ? "zone" : key);
-const grouping = (overview) => [param("by"), ...overview.groupings].find((key) => key === "-" || overview.groupings.includes(key)) ?? "-";
+const grouping = (overview) =>
+  [param("by"), ...overview.groupings].find((key) => key === "-" || overview.groupings.includes(key)) ?? "-";
 const measure = () => (Object.hasOwn(MEASURES, param("fill") ?? "") ? param("fill") : "cpu");
 const totals = (nodes, name) => [0, 1].map((index) => sum(nodes, (node) => node[name]?.[index] ?? 0));
 const shareOf = ([used, total] = []) => (total ? used / total : 0);
 
 function groupingChoice(overview) {
-  const options = [...overview.groupings.map((key) => h("option", { value: key }, groupingTitle(key))), h("option", { value: "-" }, "nothing")];
+  const options = [
+    ...overview.groupings.map((key) => h("option", { value: key }, groupingTitle(key))),
+    h("option", { value: "-" }, "nothing"),
+  ];
   const onchange = (event) => go({ by: event.target.value });
   return h("label.choice", "Group by", h("select", { value: grouping(overview), onchange }, options));
 }
 
-/** `paint(node)` gives `{text, value, mark, props}`, and `summary(nodes)` a group's line. */
+/** `paint(node)` gives its `text` and `props`, a `mark` for a small cell and a `value` for a large one. */
 function nodeMap(overview, nodes, paint, summary) {
   const key = grouping(overview);
   const index = overview.groupings.indexOf(key);
   const size = nodes.length <= 72 ? "large" : nodes.length <= 900 ? "medium" : "small";
-  const groups = [...Map.groupBy(nodes.toSorted((a, b) => byName(a.name, b.name)), (node) => node.in[index] ?? null)];
+  const groups = [
+    ...Map.groupBy(
+      nodes.toSorted((a, b) => byName(a.name, b.name)),
+      (node) => node.in[index] ?? null,
+    ),
+  ];
   groups.sort(([a], [b]) => (a === null) - (b === null) || byName(a, b));
   const open = param("node");
   const stop = nodes.some((node) => node.name === open) ? open : groups[0]?.[1][0].name;
   const cell = (node) => {
     const { text, value, mark, props } = paint(node);
     const own = { "data-node": node.name, "aria-label": `${node.name}: ${text}`, "aria-current": node.name === open };
-    const content = size === "large" ? [h("span.name", node.name), h("span.value", mark && h("b", mark), value)] : mark;
+    const content =
+      size === "large"
+        ? [h("span.name", node.name), h("span.value", value), "--fill" in props && h("span.level")]
+        : mark;
     return h("button.cell", { ...own, tabindex: node.name === stop ? 0 : -1, ...props }, content);
   };
   const group = ([value, members]) => {
@@ -41,7 +53,16 @@ function nodeMap(overview, nodes, paint, summary) {
     return h("section.group", head, h("div.cells", members.map(cell)));
   };
   const events = { onclick: openCell, onkeydown: moveInMap, onmouseover: showTip, onmouseleave: hideTip };
-  return h(`div.map.${size}`, { "data-many": groups.length > 8, role: "group", "aria-label": "Nodes. The arrow keys move between them.", ...events }, groups.map(group));
+  return h(
+    `div.map.${size}`,
+    {
+      "data-many": groups.length > 8,
+      role: "group",
+      "aria-label": "Nodes. The arrow keys move between them.",
+      ...events,
+    },
+    groups.map(group),
+  );
 }
 
 /** A node filled by how much of a resource is requested. */
@@ -59,16 +80,24 @@ function filled(node, name) {
     "data-full": share >= 0.9,
     "data-none": !amounts,
     "data-stranded": Boolean(node.stranded),
-    "data-striped": Boolean(node.stranded) && name === "gpu",
+    "data-striped": name === "gpu" && node.stranded > 0 && node.stranded > amounts?.[1] - amounts?.[0] - 0.01,
     "data-held": Boolean(node.held),
     "data-cordoned": Boolean(node.cordoned),
   };
-  return { text: facts.filter(Boolean).join(", "), value: node.cordoned ? "cordoned" : amounts ? percent(share) : "–", props };
+  return {
+    text: facts.filter(Boolean).join(", "),
+    value: node.cordoned ? "cordoned" : amounts ? percent(share) : `no ${title}`,
+    props,
+  };
 }
 
 const MARKS = { stranded: "Stranded GPUs", held: "Room held", cordoned: "Cordoned" };
 const swatch = (props, mark) => h("span.cell.swatch", { ...props, "aria-hidden": "true" }, mark);
-const legend = (...entries) => h("ul.legend", entries.filter(Boolean).map(([props, text, mark]) => h("li", swatch(props, mark), text)));
+const legend = (...entries) =>
+  h(
+    "ul.legend",
+    entries.filter(Boolean).map(([props, text, mark]) => h("li", swatch(props, mark), text)),
+  );
 
 function openCell(event) {
   const name = event.target.closest("button.cell:not([data-added])")?.dataset.node;
@@ -80,12 +109,20 @@ function moveInMap(event) {
   const at = cells.indexOf(event.target);
   const vertical = (step) => {
     const from = event.target.getBoundingClientRect();
-    const distance = (box) => (step * (box.y - from.y) > 1 ? Math.abs(box.y - from.y) + 4 * Math.abs(box.x - from.x) : Infinity);
+    const distance = (box) =>
+      step * (box.y - from.y) > 1 ? Math.abs(box.y - from.y) + 4 * Math.abs(box.x - from.x) : Infinity;
     const distances = cells.map((cell) => distance(cell.getBoundingClientRect()));
     const least = distances.reduce((a, b) => Math.min(a, b));
     return least < Infinity ? distances.indexOf(least) : at;
   };
-  const moves = { ArrowLeft: () => at - 1, ArrowRight: () => at + 1, ArrowUp: () => vertical(-1), ArrowDown: () => vertical(1), Home: () => 0, End: () => cells.length - 1 };
+  const moves = {
+    ArrowLeft: () => at - 1,
+    ArrowRight: () => at + 1,
+    ArrowUp: () => vertical(-1),
+    ArrowDown: () => vertical(1),
+    Home: () => 0,
+    End: () => cells.length - 1,
+  };
   if (!moves[event.key] || event.altKey || event.metaKey) return;
   event.preventDefault();
   const next = cells[moves[event.key]()];

@@ -5,29 +5,37 @@ const number = (value) => NUMBER.format(value < 100 ? value : Math.round(value))
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-const clock = (milliseconds) => new Date(milliseconds).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
+const clock = (milliseconds) =>
+  new Date(milliseconds).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** Only what is empty reads 0%, and only what is full 100%. */
-const percent = (share) => `${share > 0 && share < 1 ? Math.min(99, Math.max(1, Math.round(share * 100))) : Math.round(share * 100)}%`;
+const percent = (share) =>
+  `${share > 0 && share < 1 ? Math.min(99, Math.max(1, Math.round(share * 100))) : Math.round(share * 100)}%`;
 
 function bytes(value) {
   const power = Math.min(5, Math.floor(Math.log2(Math.max(value, 1)) / 10));
   return `${number(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
 }
 
-const requestsText = (requests) => Object.entries(requests).map(([name, amount]) => `${amount} ${name}`).join(" · ") || "no requests";
+const requestsText = (requests) =>
+  Object.entries(requests)
+    .map(([name, amount]) => `${amount} ${name}`)
+    .join(" · ") || "no requests";
 
 // Each tone has a sign as well as a colour.
 const SIGNS = { good: "✓", bad: "✕", warn: "!", wait: "…", plain: "" };
 const sign = (tone) => h(`span.sign.${tone}`, { "aria-hidden": "true" }, SIGNS[tone]);
-const badge = (tone, text) => h(`span.badge.${tone}`, SIGNS[tone] && h("span", { "aria-hidden": "true" }, `${SIGNS[tone]} `), text);
+const badge = (tone, text) =>
+  h(`span.badge.${tone}`, SIGNS[tone] && h("span", { "aria-hidden": "true" }, `${SIGNS[tone]} `), text);
 const notice = (tone, ...content) => h(`div.notice.${tone}`, sign(tone), h("div", content));
-const bar = (share) => h("span.bar", { "--fill": Math.min(share, 1), "data-full": share >= 0.9, "aria-hidden": "true" });
+const bar = (share) =>
+  h("span.bar", { "--fill": Math.min(share, 1), "data-full": share >= 0.9, "aria-hidden": "true" });
 const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", text));
 const card = (title, ...content) => h("section.card", title && h("h2", title), content);
 const heading = (title, ...summary) => h("div.heading", h("h1", { tabindex: -1 }, title), h("p", summary));
-const stat = (label, value, note, tone = "plain") => h(`div.stat.${tone}`, h("span", label), h("b", value), h("small", note));
+const stat = (label, value, note, tone = "plain") =>
+  h(`div.stat.${tone}`, h("span", label), h("b", value), h("small", note));
 const nodeLink = (name) => h("a", { href: link({ node: name }) }, name);
 const podLink = (name) => (exported ? h("span", name) : h("a", { href: link({ pod: name }, "pending") }, name));
 
@@ -37,12 +45,23 @@ const loading = (text) => h("div.loading", { role: "status" }, h("span.spinner")
 function answered(answer, waiting, content) {
   if (answer.data) return content(answer.data);
   if (!answer.error) return loading(isLost ? "Waiting for the connection…" : waiting);
-  return h("div.failed", { role: "alert" }, notice("bad", sentence(answer.error), "."), answer.again && h("button", { onclick: answer.again }, "Try again"));
+  return h(
+    "div.failed",
+    { role: "alert" },
+    notice("bad", sentence(answer.error), "."),
+    answer.again && h("button", { onclick: answer.again }, "Try again"),
+  );
 }
 
 function search(label) {
   const oninput = (event) => go({ q: event.target.value }, { replace: true });
-  return h("input.search", { type: "search", placeholder: label, "aria-label": label, value: param("q") ?? "", oninput });
+  return h("input.search", {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    value: param("q") ?? "",
+    oninput,
+  });
 }
 
 /** Whether a text has every word of the search. */
@@ -63,13 +82,29 @@ function limited(key, items, first) {
 
 function list(key, items, item, first = 10) {
   const [shown, more] = limited(key, items, first);
-  return [h("ul.list", shown.map((each) => h("li", item(each)))), more];
+  return [
+    h(
+      "ul.list",
+      shown.map((each) => h("li", item(each))),
+    ),
+    more,
+  ];
 }
 
 function table(key, headers, items, cells, first = 20) {
   const [shown, more] = limited(key, items, first);
-  const head = h("thead", h("tr", headers.map((text) => h("th", { scope: "col" }, text))));
-  const row = (item) => h("tr", cells(item).map((cell, index) => h("td", { "data-label": headers[index] }, h("div", cell))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headers.map((text) => h("th", { scope: "col" }, text)),
+    ),
+  );
+  const row = (item) =>
+    h(
+      "tr",
+      cells(item).map((cell, index) => h("td", { "data-label": headers[index] }, h("div", cell))),
+    );
   return [h("table", head, h("tbody", shown.map(row))), more];
 }
 

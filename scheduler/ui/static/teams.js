@@ -1,52 +1,131 @@
 // Who is using what?
 
 function teamsView() {
-  const title = heading("Who is using what?", "Each team against its guarantee and its ceiling, and what it has waiting.");
+  const title = heading(
+    "Who is using what?",
+    "Each team against its guarantee and its ceiling, and what it has waiting.",
+  );
   return [title, answered(ask("queues"), "Adding up the teams…", teams)];
 }
 
-const inUnits = (resource, units) => (/^(memory|ephemeral-storage|hugepages-.*)$/.test(resource) ? bytes(units) : number(units));
+const inUnits = (resource, units) =>
+  /^(memory|ephemeral-storage|hugepages-.*)$/.test(resource) ? bytes(units) : number(units);
 const resourceTitle = (resource) => resource.replace(/\.deviceclass\.resource\.k8s\.io\/devices$/, " devices");
 
 function teams({ resources, queues, problems }) {
   const warnings = problems.map((text) => notice("bad", sentence(text)));
-  if (!queues.length) return h("div.stack", warnings, empty("There are no teams", "With no ", h("code", "ElasticQuota"), " that can be read, pods go by priority and age."));
+  if (!queues.length)
+    return h(
+      "div.stack",
+      warnings,
+      empty(
+        "There are no teams",
+        "With no ",
+        h("code", "ElasticQuota"),
+        " that can be read, pods go by priority and age.",
+      ),
+    );
   const matches = searched();
   const found = queues.filter((queue) => matches(queue.namespace));
   const waiting = found.filter((queue) => queue.waiting.length);
   const pool = ([name, { used, allocatable, guaranteed }]) =>
-    h("div.stat", h("span", resourceTitle(name)), h("b", inUnits(name, used), h("small", ` of ${inUnits(name, allocatable)} in use`)), bar(shareOf([used, allocatable])), h("small", `${inUnits(name, guaranteed)} guaranteed`));
-  const needs = (unit) => Object.entries(unit.needs).map(([name, units]) => `${inUnits(name, units)} ${resourceTitle(name)}`).join(" · ");
+    h(
+      "div.stat",
+      h("span", resourceTitle(name)),
+      h("b", inUnits(name, used), h("small", ` of ${inUnits(name, allocatable)} in use`)),
+      bar(shareOf([used, allocatable])),
+      h("small", `${inUnits(name, guaranteed)} guaranteed`),
+    );
+  const needs = (unit) =>
+    Object.entries(unit.needs)
+      .map(([name, units]) => `${inUnits(name, units)} ${resourceTitle(name)}`)
+      .join(" · ");
   const nextCells = ({ namespace, waiting: [unit, ...rest] }) => [
     [h("b", namespace), rest.length > 0 && h("small", `${number(rest.length)} more behind it`)],
-    [h("a", { href: link({ q: `${namespace}/${unit.name}` }, "pending") }, unit.name), h("small", unit.kind === "gang" ? `Gang · ${counted(unit.pods, "pod")}` : "Pod", needs(unit) && ` · ${needs(unit)}`)],
+    [
+      h("a", { href: link({ q: `${namespace}/${unit.name}` }, "pending") }, unit.name),
+      h(
+        "small",
+        unit.kind === "gang" ? `Gang · ${counted(unit.pods, "pod")}` : "Pod",
+        needs(unit) && ` · ${needs(unit)}`,
+      ),
+    ],
     unit.guaranteed ? badge("good", "within its guarantee") : badge("plain", "would borrow"),
   ];
   const teamCells = (queue) => [
-    [h("b", queue.namespace), h("small", queue.quota ? `weight ${number(queue.weight)}` : "no quota", queue.waiting.length > 0 && ` · ${number(sum(queue.waiting, (unit) => unit.pods))} waiting`), queue.problem && badge("bad", "bad quota")],
-    Object.keys({ ...queue.min, ...queue.max, ...queue.used }).sort().map((name) => useOf(queue, name, resources[name]?.allocatable ?? 0)),
+    [
+      h("b", queue.namespace),
+      h(
+        "small",
+        queue.quota ? `weight ${number(queue.weight)}` : "no quota",
+        queue.waiting.length > 0 && ` · ${number(sum(queue.waiting, (unit) => unit.pods))} waiting`,
+      ),
+      queue.problem && badge("bad", "bad quota"),
+    ],
+    Object.keys({ ...queue.min, ...queue.max, ...queue.used })
+      .sort()
+      .map((name) => useOf(queue, name, resources[name]?.allocatable ?? 0)),
   ];
   const key = (props, text) => h("li", h("span.gauge.key", props), text);
-  const keys = h("ul.legend", key({ "--fill": 1, "--mark": 9 }, "Within its guarantee"), key({ "--fill": 1, "--mark": 0, "data-over": true }, "Borrowed"), h("li", h("span.tick"), "Guarantee"), h("li", h("span.ceiling"), "Ceiling"), h("li", "A whole bar is the whole pool."));
+  const keys = h(
+    "ul.legend",
+    key({ "--fill": 1, "--mark": 9 }, "Within its guarantee"),
+    key({ "--fill": 1, "--mark": 0, "data-over": true }, "Borrowed"),
+    h("li", h("span.tick"), "Guarantee"),
+    h("li", h("span.ceiling"), "Ceiling"),
+    h("li", "A whole bar is the whole pool."),
+  );
   return h(
     "div.stack",
     warnings,
     h("div.stats", Object.entries(resources).map(pool)),
     (queues.length > 8 || param("q")) && search("Find a team"),
-    found.length ? card("Teams", h("div.even.teams", table("teams", ["Team", "Use"], found.toSorted((a, b) => byName(a.namespace, b.namespace)), teamCells)), keys) : h("p.muted", "No team matches."),
-    waiting.length > 0 && card("Who is next", h("div.even", table("next", ["Team, in turn", "First in its queue", "Claim"], waiting, nextCells))),
+    found.length
+      ? card(
+          "Teams",
+          h(
+            "div.even.teams",
+            table(
+              "teams",
+              ["Team", "Use"],
+              found.toSorted((a, b) => byName(a.namespace, b.namespace)),
+              teamCells,
+            ),
+          ),
+          keys,
+        )
+      : h("p.muted", "No team matches."),
+    waiting.length > 0 &&
+      card(
+        "Who is next",
+        h("div.even", table("next", ["Team, in turn", "First in its queue", "Claim"], waiting, nextCells)),
+      ),
   );
 }
 
 function useOf(queue, name, pool) {
-  const [min, max, used, borrowed] = [queue.min[name] ?? 0, queue.max[name], queue.used[name] ?? 0, queue.borrowed[name] ?? 0];
+  const [min, max, used, borrowed] = [
+    queue.min[name] ?? 0,
+    queue.max[name],
+    queue.used[name] ?? 0,
+    queue.borrowed[name] ?? 0,
+  ];
   const scale = Math.max(pool, used, min, 1e-9);
   const ceiling = max <= scale && h("span.ceiling", { "--at": max / scale });
   const facts = [`guarantee ${inUnits(name, min)}`, max === undefined ? "no ceiling" : `ceiling ${inUnits(name, max)}`];
   return h(
     "div.use",
-    h("span", h("b", inUnits(name, used)), ` ${resourceTitle(name)}`, borrowed > 0 && h("em", ` · ${inUnits(name, borrowed)} borrowed`)),
+    h(
+      "span",
+      h("b", inUnits(name, used)),
+      ` ${resourceTitle(name)}`,
+      borrowed > 0 && h("em", ` · ${inUnits(name, borrowed)} borrowed`),
+    ),
     h("small", facts.join(" · ")),
-    h("span.gauge", { "--fill": used / scale, "--mark": min / scale, "data-over": used > min, "aria-hidden": "true" }, ceiling),
+    h(
+      "span.gauge",
+      { "--fill": used / scale, "--mark": min / scale, "data-over": used > min, "aria-hidden": "true" },
+      ceiling,
+    ),
   );
 }

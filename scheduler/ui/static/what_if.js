@@ -2,22 +2,67 @@
 
 function whatIfView() {
   const title = heading("What if?", "Drain nodes or add some, and see what moves. Nothing is written to the cluster.");
-  if (exported) return [title, empty("A what-if needs Berth running", "This file holds only answers. Run ", h("code", "berth ui"), " or ", h("code", "berth simulate --drain NODE"), " on the cluster.")];
+  if (exported)
+    return [
+      title,
+      empty(
+        "A what-if needs Berth running",
+        "This file holds only answers. Run ",
+        h("code", "berth ui"),
+        " or ",
+        h("code", "berth simulate --drain NODE"),
+        " on the cluster.",
+      ),
+    ];
   const [drain, add] = ["drain", "add"].map((name) => route().params.getAll(name));
-  const form = answered(ask("nodes"), "Reading the nodes…", (overview) => memo("form", [overview, location.hash], () => changeForm(overview, drain, add)));
-  if (!drain.length && !add.length) return [title, h("div.stack", form, empty("Choose a change", "Changes add up, so you can drain a zone and then add nodes to make up for it."))];
-  const answer = ask("what-if", [...drain.map((each) => ["drain", each]), ...add.map((each) => ["add", each])], { once: true });
+  const form = answered(ask("nodes"), "Reading the nodes…", (overview) =>
+    memo("form", [overview, location.hash], () => changeForm(overview, drain, add)),
+  );
+  if (!drain.length && !add.length)
+    return [
+      title,
+      h(
+        "div.stack",
+        form,
+        empty("Choose a change", "Changes add up, so you can drain a zone and then add nodes to make up for it."),
+      ),
+    ];
+  const answer = ask("what-if", [...drain.map((each) => ["drain", each]), ...add.map((each) => ["add", each])], {
+    once: true,
+  });
   const waiting = `Simulating… ${answer.startedAt ? Math.floor((Date.now() - answer.startedAt) / 1000) : 0} s`;
-  return [title, h("div.stack", form, answered(answer, waiting, (result) => outcome(result, answer)))];
+  return [
+    title,
+    h(
+      "div.stack",
+      form,
+      answered(answer, waiting, (result) => outcome(result, answer)),
+    ),
+  ];
 }
 
 function changeForm(overview, drain, add) {
-  const values = (key) => [...new Set(overview.nodes.map((node) => node.in[overview.groupings.indexOf(key)]))].filter((value) => value != null).sort(byName);
+  const values = (key) =>
+    [...new Set(overview.nodes.map((node) => node.in[overview.groupings.indexOf(key)]))]
+      .filter((value) => value != null)
+      .sort(byName);
   const zones = overview.groupings.includes(ZONE) ? values(ZONE) : [];
-  const selectors = overview.groupings.filter((key) => key !== "pool").flatMap((key) => values(key).slice(0, 100).map((value) => `${key}=${value}`));
+  const selectors = overview.groupings
+    .filter((key) => key !== "pool")
+    .flatMap((key) =>
+      values(key)
+        .slice(0, 100)
+        .map((value) => `${key}=${value}`),
+    );
   const names = overview.nodes.slice(0, 1000).map((node) => node.name);
-  const suggestions = (id, texts) => h("datalist", { id }, texts.map((value) => h("option", { value })));
-  const field = (label, props) => h("label.field", label, h("input", { required: true, autocomplete: "off", spellcheck: "false", ...props }));
+  const suggestions = (id, texts) =>
+    h(
+      "datalist",
+      { id },
+      texts.map((value) => h("option", { value })),
+    );
+  const field = (label, props) =>
+    h("label.field", label, h("input", { required: true, autocomplete: "off", spellcheck: "false", ...props }));
   const submit = (change) => (event) => {
     event.preventDefault();
     const fields = Object.fromEntries(new FormData(event.target));
@@ -25,15 +70,37 @@ function changeForm(overview, drain, add) {
     go(change(fields));
   };
   const drained = (text) => ({ drain: [...new Set([...drain, text])] });
-  const chip = (name, all, text) => (each, index) => h("a.chip.change", { href: link({ [name]: all.toSpliced(index, 1) }), title: "Take this change back" }, text(each), h("span", { "aria-hidden": "true" }, "✕"));
+  const chip = (name, all, text) => (each, index) =>
+    h(
+      "a.chip.change",
+      { href: link({ [name]: all.toSpliced(index, 1) }), title: "Take this change back" },
+      text(each),
+      h("span", { "aria-hidden": "true" }, "✕"),
+    );
   return card(
     null,
     h(
       "div.forms",
       h(
         "div",
-        h("form", { onsubmit: submit(({ nodes }) => drained(nodes.trim())) }, field("Drain a node, or nodes by label", { name: "nodes", list: "drainable", placeholder: "node-1, or pool=spot" }), h("button", "Drain")),
-        zones.length > 1 && h("div.chips", zones.filter((zone) => !drain.includes(`${ZONE}=${zone}`)).slice(0, 8).map((zone) => h("a.chip", { href: link(drained(`${ZONE}=${zone}`)) }, `Drain zone ${zone}`))),
+        h(
+          "form",
+          { onsubmit: submit(({ nodes }) => drained(nodes.trim())) },
+          field("Drain a node, or nodes by label", {
+            name: "nodes",
+            list: "drainable",
+            placeholder: "node-1, or pool=spot",
+          }),
+          h("button", "Drain"),
+        ),
+        zones.length > 1 &&
+          h(
+            "div.chips",
+            zones
+              .filter((zone) => !drain.includes(`${ZONE}=${zone}`))
+              .slice(0, 8)
+              .map((zone) => h("a.chip", { href: link(drained(`${ZONE}=${zone}`)) }, `Drain zone ${zone}`)),
+          ),
       ),
       h(
         "form",
@@ -45,40 +112,79 @@ function changeForm(overview, drain, add) {
     ),
     suggestions("drainable", [...selectors, ...names]),
     suggestions("copyable", names),
-    drain.length + add.length > 0 && h(
-      "div.chips.changes",
-      drain.map(chip("drain", drain, (each) => `Drain ${each.replace(`${ZONE}=`, "zone ")}`)),
-      add.map(chip("add", add, (each) => each.replace(/(.*)=(.*)/, "Add $2 like $1"))),
-    ),
+    drain.length + add.length > 0 &&
+      h(
+        "div.chips.changes",
+        drain.map(chip("drain", drain, (each) => `Drain ${each.replace(`${ZONE}=`, "zone ")}`)),
+        add.map(chip("add", add, (each) => each.replace(/(.*)=(.*)/, "Add $2 like $1"))),
+      ),
   );
 }
 
 function outcome(result, answer) {
   const before = (pod) => result.before[pod];
   const parted = (pods) => [pods.filter(before), pods.filter((pod) => !before(pod))];
-  const [[moved, started], [lost, waiting]] = [result.placed, result.unschedulable].map((pods) => parted(Object.keys(pods)));
+  const [[moved, started], [lost, waiting]] = [result.placed, result.unschedulable].map((pods) =>
+    parted(Object.keys(pods)),
+  );
   const cause = ([message, pods]) => {
     const [shown, more] = limited(message, pods, 6);
-    return [h("div.inline", shown.map((pod) => h("b", pod))), more, h("small", message)];
+    return [
+      h(
+        "div.inline",
+        shown.map((pod) => h("b", pod)),
+      ),
+      more,
+      h("small", message),
+    ];
   };
-  const causes = (title, pods) => pods.length > 0 && card(title, list(title, [...Map.groupBy(pods, (pod) => result.causes[pod])], cause, 5));
-  const move = (pod) => [pod, before(pod) || h("span.muted", before(pod) === "" ? "pending" : "not created yet"), result.placed[pod]];
-  const warnings = [...(result.bare.length ? [`${counted(result.bare.length, "pod")} with no controller would be lost by a real drain, though shown here as recreated: ${result.bare.slice(0, 5).join(", ")}${result.bare.length > 5 ? " and more" : ""}.`] : []), ...result.warnings];
+  const causes = (title, pods) =>
+    pods.length > 0 && card(title, list(title, [...Map.groupBy(pods, (pod) => result.causes[pod])], cause, 5));
+  const move = (pod) => [
+    h("b", pod),
+    [before(pod) || h("span.muted", before(pod) === "" ? "pending" : "not created yet"), " → ", result.placed[pod]],
+  ];
+  const warnings = [
+    ...(result.bare.length
+      ? [
+          `${counted(result.bare.length, "pod")} with no controller would be lost by a real drain, though shown here as recreated: ${result.bare.slice(0, 5).join(", ")}${result.bare.length > 5 ? " and more" : ""}.`,
+        ]
+      : []),
+    ...result.warnings,
+  ];
   return [
     h(
       "div.stats",
       stat("Lose their place", number(lost.length), "run now, and would be pending", lost.length ? "bad" : "good"),
       stat("Move", number(moved.length), "find another node"),
       stat("Start", number(started.length), `wait now; ${number(waiting.length)} would still wait`),
-      stat("Preempted", number(result.preempted.length), "are evicted to make room", result.preempted.length ? "warn" : "plain"),
+      stat(
+        "Preempted",
+        number(result.preempted.length),
+        "are evicted to make room",
+        result.preempted.length ? "warn" : "plain",
+      ),
     ),
     warnings.slice(0, 5).map((text) => notice("warn", sentence(text))),
     causes("Would lose their place", lost),
     memo("after", [result, location.hash], () => afterMap(result)),
-    moved.length + started.length > 0 && card("What moves", table("moves", ["Pod", "From", "To"], [...moved, ...started], move, 12)),
-    result.preempted.length > 0 && card("Preempted", table("preempted", ["Pod", "From"], result.preempted, (pod) => [pod, before(pod)], 12)),
+    moved.length + started.length > 0 &&
+      card("What moves", h("div.even.moves", table("moves", ["Pod", "Move"], [...moved, ...started], move, 12))),
+    result.preempted.length > 0 &&
+      card(
+        "Preempted",
+        h(
+          "div.even.moves",
+          table("preempted", ["Pod", "From"], result.preempted, (pod) => [h("b", pod), before(pod)], 12),
+        ),
+      ),
     causes("Would still wait", waiting),
-    status.state !== "fixed" && h("p.muted", `As the cluster was at ${clock(answer.startedAt)}. `, h("button", { onclick: answer.again }, "Run again")),
+    status.state !== "fixed" &&
+      h(
+        "p.muted",
+        `As the cluster was at ${clock(answer.startedAt)}. `,
+        h("button", { onclick: answer.again }, "Run again"),
+      ),
   ];
 }
 
@@ -88,20 +194,43 @@ function afterMap(result) {
   const paint = (node) => {
     const [cell, gained] = [filled(node, name), gains.get(node.name)?.length];
     if (drained.has(node.name)) return { ...cell, text: "drained", value: "drained" };
-    const text = [added.has(node.name) && "added", cell.text, gained && `gains ${counted(gained, "pod")}`].filter(Boolean).join(", ");
-    return { ...cell, text, mark: gained && "+", props: { ...cell.props, "data-added": added.has(node.name) } };
+    const text = [added.has(node.name) && "added", cell.text, gained && `gains ${counted(gained, "pod")}`]
+      .filter(Boolean)
+      .join(", ");
+    return {
+      ...cell,
+      text,
+      mark: gained && "+",
+      value: gained ? `${cell.value} · +${counted(gained, "pod")}` : cell.value,
+      props: { ...cell.props, "data-added": added.has(node.name) },
+    };
   };
   const options = Object.entries(MEASURES).map(([value, { title }]) => h("option", { value }, title));
-  const fill = h("label.choice", "Fill by", h("select", { value: name, onchange: (event) => go({ fill: event.target.value }) }, options));
-  const marks = ["stranded", "held"].map((mark) => result.after.nodes.some((node) => node[mark]) && [{ [`data-${mark}`]: true }, MARKS[mark]]);
+  const fill = h(
+    "label.choice",
+    "Fill by",
+    h("select", { value: name, onchange: (event) => go({ fill: event.target.value }) }, options),
+  );
+  const marks = ["stranded", "held"].map(
+    (mark) => result.after.nodes.some((node) => node[mark]) && [{ [`data-${mark}`]: true }, MARKS[mark]],
+  );
   const summary = (nodes) => {
-    const usable = totals(nodes.filter((node) => !node.cordoned), name);
+    const usable = totals(
+      nodes.filter((node) => !node.cordoned),
+      name,
+    );
     return usable[1] > 0 && `${percent(shareOf(usable))} requested`;
   };
   return card(
     null,
     h("div.toolbar", h("h2", "The nodes afterwards"), fill, groupingChoice(result.after)),
     nodeMap(result.after, result.after.nodes, paint, summary),
-    legend([{ "data-cordoned": true }, "Drained or cordoned"], [{ "--fill": 0.3 }, "Gains pods", "+"], added.size > 0 && [{ "data-added": true }, "Added"], ...marks, [{ "--fill": 1, "data-full": true }, "90% or more"]),
+    legend(
+      [{ "data-cordoned": true }, "Drained or cordoned"],
+      [{ "--fill": 0.3 }, "Gains pods", "+"],
+      added.size > 0 && [{ "data-added": true }, "Added"],
+      ...marks,
+      [{ "--fill": 1, "data-full": true }, "90% or more"],
+    ),
   );
 }
