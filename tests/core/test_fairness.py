@@ -66,7 +66,7 @@ class Timed(Offline):
 
 def nodes(number, cpu=1):
     spare = node("spare", cpu="100m", pods=9999, zone="z", labels={"spare": "yes"})
-    return [spare, *(node(f"n{index}", cpu=cpu, zone="z") for index in range(number))]
+    return [spare, *(node(f"n{index}", cpu=cpu, zone="z", labels={"pair": str(index // 2)}) for index in range(number))]
 
 
 def fillers(number, **spec):
@@ -79,10 +79,10 @@ def gang(name, size, present=None, **spec):
 
 
 def waiting_gangs():
-    """Counts cannot rule these out, since it is anti-affinity that leaves each one node short."""
+    """Counts cannot rule these out, since it is anti-affinity that leaves each one pair of nodes short."""
     return [
-        *nodes(7, cpu=2),
-        *(p for g in range(60) for p in gang(f"g{g}", 8, priority=9, affinity=repels({"app": f"g{g}"}))),
+        *nodes(14, cpu=2),
+        *(p for g in range(60) for p in gang(f"g{g}", 8, priority=9, affinity=repels({"app": f"g{g}"}, "pair"))),
     ]
 
 
@@ -93,7 +93,7 @@ def partly_bound_gangs():
 
 
 def preempting_gang():
-    return [*nodes(30), *fillers(30), *gang("big", 31, priority=9, affinity=repels({"app": "big"}))]
+    return [*nodes(60), *fillers(60), *gang("big", 31, priority=9, affinity=repels({"app": "big"}, "pair"))]
 
 
 def surplus_replicas(owners=1, size=40):

@@ -1,12 +1,13 @@
 """The search for an arrangement, against an exhaustive one that shares no code with it."""
 
 from collections import Counter
-from itertools import product
+from itertools import count, product
 from random import Random
 from typing import NamedTuple
 
 import pytest
 
+from scheduler.core.actions import Bind, Evict, finish
 from tests.builders import HOSTNAME, attracts, container, node, obj, pod, repels
 from tests.groups.support import GROUP, fillers, member, members
 from tests.offline import Offline
@@ -168,6 +169,38 @@ def test_a_gang_starts_if_any_arrangement_exists_and_evicts_nobody_otherwise(fir
     assert min(outcomes[each] for each in ("fits", "preempts", "cannot")) >= 10
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_a_search_that_is_set_aside_at_every_step_survives_any_change(seed):
+    random, ticks = Random(seed), count(step=0.03)
+    case = random_case(random)
+    world = Offline(*objects(case), seed=seed, clock=lambda: next(ticks))
+    cluster, hosts = world.engine.cluster, [host.name for host in case.hosts]
+    for turn in range(150):
+        if (mishap := random.random()) < 0.02 and hosts:
+            world.delete(hosts.pop(random.randrange(len(hosts))), "Node")
+        elif mishap < 0.05:
+            hosts.append(f"new{turn}")
+            world.apply(node(hosts[-1], labels={"rack": random.choice("ab"), "disk": "ssd"}, extra={GPU: "4"}))
+        elif mishap < 0.1:
+            world.apply(pod(f"bystander{turn}", namespace="other", cpu=1, priority=9, preemptionPolicy="Never"))
+        world.now += 1
+        decision = finish(world.engine.step(world.now))
+        for action in decision.actions if decision else ():
+            for victim in action.victims if isinstance(action, Evict) else ():
+                assert victim.priority < PRIORITY
+                world.delete(victim.name)
+            if isinstance(action, Bind) and action.placements[0].pod.name.startswith("g-"):
+                started = [each for each in cluster.placed.values() if each.name.startswith("g-")]
+                racks = {
+                    world.get(each.node_name, "Node")["metadata"]["labels"].get("rack") for each in action.placements
+                }
+                assert len(started) >= case.needed
+                assert len(racks) == 1 or case.together != "annotation"
+        for resource in ("cpu", GPU):
+            rows = cluster.nodes.rows
+            assert (cluster.load.requested(resource, rows) <= cluster.nodes.allocatable(resource, rows)).all()
+
+
 def test_one_victim_may_make_room_for_two_members():
     world = Offline(node("n1", cpu=8), pod("old", on="n1", cpu=8), *members("a", 2, cpu=2, priority=9))
     assert (world.run(), world.evicted) == ({}, ["old"])
@@ -179,12 +212,19 @@ def test_a_small_victim_is_spared_if_a_large_one_must_go_anyway():
     assert (world.run(), world.evicted) == ({}, ["large"])
 
 
+def test_a_small_victim_is_spared_on_each_node_where_it_fits_again():
+    world = Offline(*members("a", 4, cpu=2, priority=9))
+    for name in ("n0", "n1"):
+        world.apply(node(name, cpu=5), *fillers(1, name), pod(f"{name}-large", on=name, cpu=3, priority=1))
+    assert (world.run(), sorted(world.evicted)) == ({}, ["n0-large", "n1-large"])
+
+
 def test_members_of_a_large_gang_leave_each_other_the_nodes_that_they_need():
     """Each role fits two pools, and only one way of sharing them holds everyone."""
     pools = {"p": "a", "q": "ab", "r": "bc", "s": "c"}
     world = Offline()
-    for (pool, roles), count in zip(pools.items(), [30, 40, 40, 10], strict=True):
-        world.apply(*(node(f"{pool}{index}", cpu=1, labels=dict.fromkeys(roles, "yes")) for index in range(count)))
+    for (pool, roles), size in zip(pools.items(), [30, 40, 40, 10], strict=True):
+        world.apply(*(node(f"{pool}{index}", cpu=1, labels=dict.fromkeys(roles, "yes")) for index in range(size)))
     world.apply(*(member("g", f"{role}{i}", 120, nodeSelector={role: "yes"}) for role in "abc" for i in range(40)))
     assert len(world.run()) == 120
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.builders import ZONE, attracts, node, obj, pod
-from tests.groups.support import GROUP, member
+from tests.groups.support import GROUP, member, members
 from tests.offline import Offline
 
 
@@ -61,6 +61,15 @@ def test_a_budget_on_another_node_counts():
 
 def test_the_claimants_companion_is_not_taken_with_its_gang():
     assert victims([1, 1], *running("a", 2, ["n0", "n1"]), affinity=attracts({GROUP: "a"}, ZONE)) == []
+
+
+@pytest.mark.parametrize(("claimants", "lost"), [(1, 1), (2, 2), (3, 4)])
+def test_the_members_of_a_gang_that_preempts_share_the_victims_extras(claimants, lost):
+    names = [f"n{index}" for index in range(4)]
+    world = Offline(*(node(name, cpu=1) for name in names), *running("a", 2, names))
+    world.apply(*members("b", claimants, priority=9))
+    world.run()
+    assert len(world.evicted) == len(set(world.evicted)) == lost
 
 
 def test_a_wrong_mode_is_named():

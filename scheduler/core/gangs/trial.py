@@ -28,7 +28,7 @@ from scheduler.core.gangs.roster import Roster
 from scheduler.core.gangs.search import Move, Problem, Search
 from scheduler.core.gangs.shortfall import obstacle_and_shortfall
 from scheduler.core.gangs.topology import Topology
-from scheduler.core.gangs.victims import Victims
+from scheduler.core.gangs.victims import Victims, with_fewer_victims
 from scheduler.core.parts import Parts
 from scheduler.core.placement import changes_at, relevant_changes
 
@@ -261,8 +261,10 @@ class _Arrangement:
         if found:
             assignments = [(move.pod, move.node_name) for move in found.moves]
             evictions = [move.eviction for move in found.moves if move.eviction]
+            if (fewer := with_fewer_victims(self._cluster, assignments, evictions)) is not evictions:
+                plan = yield from self._confirm(assignments, fewer)
             if evictions or (self._was_set_aside and self._goal.topology.required):
-                plan = yield from self._confirm(assignments, evictions)
+                plan = plan or (yield from self._confirm(assignments, evictions))
             else:
                 plan = GangPlan(assignments, complete=True, fitting=len(assignments))
         self._failed.is_outdated = plan is None and self._was_set_aside
@@ -274,8 +276,11 @@ class _Arrangement:
         if not (assignments and goal.is_met_by(pod for pod, _ in assignments) and self._are_together(assignments)):
             return None
         victims = [pod for eviction in evictions for pod in eviction.victims]
-        if victims and len(self._parts.preemption.toll(evictions[0].claimant, victims).victims) > len(victims):
-            return None  # A gang among them has lost its extras meanwhile.
+        if victims:
+            preemption, claimant = self._parts.preemption, evictions[0].claimant
+            leaves_part_of_a_gang = len(preemption.toll(claimant, victims).victims) > len(victims)
+            if leaves_part_of_a_gang or not preemption.policy.allows(claimant, victims):
+                return None
         with self._parts.trial() as trial:
             trial.evict(victims)
             before = -1

@@ -1,17 +1,19 @@
 """The cheapest victims for one member after another, without a search of the cluster for each."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from heapq import heappop, heappush
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
+from attrs import evolve
 
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Ints, Mask
 from predicates.snapshot.changes import OBJECTS
-from scheduler.core.actions import MAY_SET_ASIDE, Work
+from predicates.snapshot.cluster import Snapshot
+from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work
 from scheduler.core.eviction.protection import Protection
 from scheduler.core.findings import Candidate
 from scheduler.core.gangs.classes import MemberClass
@@ -119,6 +121,36 @@ class Victims:
         found = self._preemption.candidate_on(self._parts.judge(pod), row, protection)
         self._answers[members][index] = _Answer(found, is_local, local_state if is_local else versions.now)
         return found
+
+
+def with_fewer_victims(cluster: Snapshot, assignments: list[tuple[Pod, str]], evictions: list[Evict]) -> list[Evict]:
+    """Spare those whose requests fit again, because a later eviction on their node has freed more than was lacking."""
+    rounds = Counter(name for eviction in evictions for name in {pod.node_name for pod in eviction.victims})
+    taken = {name: Counter[str]() for name, count in rounds.items() if count > 1}
+    departures = [(pod, pod.node_name, -1) for eviction in evictions for pod in eviction.victims]
+    for pod, name, sign in (*departures, *((pod, name, 1) for pod, name in assignments)):
+        if name in taken:
+            taken[name].update({resource: sign * amount for resource, amount in _amounts(pod).items()})
+
+    def stays(pod: Pod) -> bool:
+        if pod.node_name not in taken or (row := cluster.nodes.row_of(pod.node_name)) is None:
+            return False
+        rows, more = slice(row, row + 1), taken[pod.node_name]
+        for resource, amount in _amounts(pod).items():
+            free = cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows)
+            if amount and free[0] - more[resource] < amount:
+                return False
+        more.update(_amounts(pod))
+        return True
+
+    # The later victims cost more, so they are spared first.
+    spared = {pod.uid for each in reversed(evictions) if not each.is_whole for pod in each.victims if stays(pod)}
+    fewer = [evolve(each, victims=tuple([pod for pod in each.victims if pod.uid not in spared])) for each in evictions]
+    return [each for each in fewer if each.victims] if spared else evictions
+
+
+def _amounts(pod: Pod) -> dict[str, int]:
+    return {**pod.requests, "pods": 1}
 
 
 def _price(candidate: Candidate, rank: Ints | None, index: int) -> tuple[float, ...]:
