@@ -5,7 +5,6 @@ from collections.abc import Hashable
 
 from attrs import define, field
 
-from predicates.evaluation.pipeline import Verdict
 from predicates.evaluation.results import Result
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
@@ -21,6 +20,7 @@ class MemberClass:
     task: str
     may_preempt: bool
     is_coupled: bool  # Where one member goes can change what other nodes say to the next.
+    has_choices: bool  # Where one goes can even change how many of the class fit.
     shares_claims: bool  # Several members name one of its device claims.
     pods: list[Pod] = field(factory=list)
 
@@ -46,8 +46,14 @@ def classes_of(parts: Parts, pods: list[Pod]) -> Work[list[MemberClass]]:
             frozenset([term for term, _ in cluster.pods.terms_selecting(pod.namespace, pod.labels)]),
         )
         if key not in classes:
-            is_coupled = bool(shared or pod.claims) or _spans_nodes(verdict)
-            classes[key] = MemberClass(task_of(pod), parts.preemption.is_possible(pod), is_coupled, bool(shared))
+            spanning = [each for each in active_filters(verdict) if each.stage.spans_nodes or may_relent(each, pod)]
+            is_coupled = bool(shared or pod.claims or spanning)
+            # Anti-affinity by one label allows one member a domain, whichever node it takes.
+            only_repels = all(map(_is_affinity, spanning)) and len(set(hard_keys(pod))) <= 1 and not companion_keys(pod)
+            has_choices = bool(shared or pod.claims) or not only_repels
+            classes[key] = MemberClass(
+                task_of(pod), parts.preemption.is_possible(pod), is_coupled, has_choices, bool(shared)
+            )
         classes[key].pods.append(pod)
         yield MAY_SET_ASIDE
     return list(classes.values())
@@ -78,7 +84,3 @@ def may_relent(result: Result, pod: Pod) -> bool:
 
 def _is_affinity(result: Result) -> bool:
     return isinstance(result.stage.rule, InterPodAffinity)
-
-
-def _spans_nodes(verdict: Verdict) -> bool:
-    return any(result.stage.spans_nodes or may_relent(result, verdict.pod) for result in active_filters(verdict))

@@ -52,9 +52,9 @@ class Problem:
 
     @property
     def has_choices(self) -> bool:
-        """False if members are alike and nodes independent, so that `fill` places as many as any search could."""
+        """False if `fill` places as many as any search could."""
         first, *others = self.rooms
-        return bool(others or first.is_coupled or (self.victims and self.victims.met_guards))
+        return bool(others or first.has_choices or (self.victims and self.victims.met_guards))
 
 
 class Move(NamedTuple):
