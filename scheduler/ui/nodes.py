@@ -111,7 +111,9 @@ def detail(cluster: Snapshot, name: str, unready: Collection[str]) -> dict[str, 
 
 
 def requests_of(pod: Pod) -> dict[str, str]:
-    return {name: format_amount(name, amount) for name, amount in pod.requests.items() if amount}
+    claims = len(pod.device_claims)
+    amounts = {**pod.requests, "device claim" if claims == 1 else "device claims": claims}
+    return {name: format_amount(name, amount) for name, amount in amounts.items() if amount}
 
 
 def _resources(node: Node, pods: list[Pod]) -> list[dict[str, Any]]:

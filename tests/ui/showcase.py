@@ -59,7 +59,8 @@ def training(dice):
 
 
 def shared_gpus():
-    server = build.pod("embed", namespace="search", cpu=4, on="infer-00", tolerations=TOLERATES)
+    uses = [{"name": "gpu", "resourceClaimName": "embed-gpu"}]
+    server = build.pod("embed", namespace="search", cpu=4, on="infer-00", tolerations=TOLERATES, resourceClaims=uses)
     claim = dra.allocated("embed-gpu", "infer-00", "gpu-0", users=[server], share={"memory": "30Gi"})
     claim["metadata"]["namespace"] = "search"
     yield from (dra.device_class(), server, claim)

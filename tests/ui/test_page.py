@@ -62,7 +62,7 @@ def test_a_node_opens_to_its_pods_and_devices_by_keyboard(view):
     assert page.text("#tip").startswith("infer-01 CPU 0 of 32")
     page.press(Keys.LEFT, Keys.ENTER)
     page.wait_for("gpu-0 38% in use search/embed gpu-1 free", ".panel:focus")
-    assert "search/embed 4 cpu" in page.text(".panel")
+    assert "search/embed 4 cpu · 1 device claim" in page.text(".panel")
     page.press(Keys.ESCAPE)
     assert (page.texts(".panel"), list(page.cells(":focus"))) == ([], ["infer-00"])
     page.driver.back()
