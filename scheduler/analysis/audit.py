@@ -12,6 +12,7 @@ from predicates.groups.peers import Group
 from predicates.groups.pool_split import PoolSplit, SplitShare
 from predicates.groups.pools import SPLIT
 from predicates.groups.tidb import tidb_component
+from predicates.model.meta import Owner
 from predicates.model.nodes import HOSTNAME, ZONE, Node
 from predicates.model.pods import Pod
 from predicates.model.selectors import label_in
@@ -30,6 +31,7 @@ _OF_GANGS = (SIZE, DISRUPTION, REQUIRED, PREFERRED)
 _ANNOTATIONS = (groups.POLICY, groups.TOPOLOGY_KEY, groups.ENFORCEMENT, groups.REPLICAS, SPLIT, *_OF_GANGS)
 _NO_POLICY = ""
 _PODS_PER_YIELD = 1000
+_MAX_UNKNOWN = 32  # Annotations of one pod to look for misspellings in, which is slow and also runs in the daemon.
 
 
 @frozen
@@ -92,11 +94,8 @@ def auditing(
     cluster: Snapshot, pending: Iterable[Pod], unready: Container[str], namespace: str | None = None
 ) -> Work[Audit]:
     """As `audit`, for a daemon that must go on deciding."""
-    pods = (*cluster.placed.values(), *pending)
     survey = _Survey(cluster)
-    yield from survey.read(
-        [pod for pod in pods if namespace in (None, pod.namespace) and not pod.terminating], namespace
-    )
+    yield from survey.read([*cluster.placed.values(), *pending], namespace)
     report, zones = Audit(), {node.labels.get(ZONE) for node in cluster.nodes} - {None}
     for space, group in survey.groups.values():
         nodes = [_node_of(pod, cluster) for pod in groups.members(group, cluster) if pod.uid not in unready]
@@ -146,16 +145,20 @@ class _Survey:
         for done, pod in enumerate(pods):
             if done % _PODS_PER_YIELD == 0:
                 yield MAY_SET_ASIDE
+            if pod.terminating or namespace not in (None, pod.namespace):
+                continue
             labels = pod.labels.get(groups.GROUP), tidb_component(pod)
             alike[pod.owner or pod.uid, pod.annotations, labels, bool(pod.claims)].append(pod)
+        owners = Counter[tuple[str, Owner]]()
         for pod, *others in alike.values():
+            if pod.owner and pod.owner.kind == "StatefulSet":
+                owners[pod.namespace, pod.owner] += 1 + len(others)
             if pod.annotations or tidb_component(pod):
                 self._read(pod, 1 + len(others))
                 yield MAY_SET_ASIDE
 
         # A dump may hold a StatefulSet's pods without it, and a StatefulSet may have no pods.
-        owners = ((pod.namespace, pod.owner) for pod in pods if pod.owner and pod.owner.kind == "StatefulSet")
-        sets = {owner.uid: (space, owner.name, size) for (space, owner), size in Counter(owners).items()}
+        sets = {owner.uid: (space, owner.name, size) for (space, owner), size in owners.items()}
         for each in cluster.workloads.controllers["StatefulSet"].items.values():
             sets[each.uid] = (each.namespace, each.name, each.replicas)
         for uid, (space, name, replicas) in sets.items():
@@ -169,10 +172,10 @@ class _Survey:
         group, share = groups.group_of(pod, self._cluster), PoolSplit().want(pod, self._cluster)
         stated = [groups.positive_annotation(pod, groups.REPLICAS), *(value for _, value in stated_by(pod))]
         problems = [each.text for each in (group, share, *stated) if isinstance(each, Reason)]
-        for key in pod.annotations:
-            if key.startswith("berth") and key not in _ANNOTATIONS:
-                close = get_close_matches(key, _ANNOTATIONS, n=1, cutoff=0.85)
-                problems += [f"annotation {key} is unknown; did you mean {meant}?" for meant in close]
+        unknown = [key for key in pod.annotations if key.startswith("berth") and key not in _ANNOTATIONS]
+        for key in unknown[:_MAX_UNKNOWN]:
+            close = get_close_matches(key, _ANNOTATIONS, n=1, cutoff=0.85)
+            problems += [f"annotation {key} is unknown; did you mean {meant}?" for meant in close]
         self.findings.update(Finding(pod.namespace, name, text) for text in problems)
         if isinstance(share, SplitShare):
             self.shares[share.peers, share.split] = pod.namespace, name, share

@@ -142,6 +142,7 @@ class Rebalancer:
             elif now() > deadline:
                 raise _Outdated(f"a disruption budget has kept {hold.move.pod.key} for too long")
             else:
+                log.debug("Waiting for a disruption budget to let %s go", hold.move.pod.key)
                 await asyncio.sleep(_PERIOD_SECONDS)
         if not await self._until(lambda: not any(map(self._waits, (pod for pod, _ in repair.gains))), _START_SECONDS):
             raise _Surprise("it has not started in the room that was made for it")

@@ -73,3 +73,38 @@ def test_an_emptied_node_takes_a_pod_only_when_no_other_does(box):
     assert wait_bound(box, "small") == full
     box.api.create(build.pod("large", cpu=3))
     assert wait_bound(box, "large") != full
+
+
+def test_a_budget_that_closes_between_two_moves_makes_the_second_wait(box):
+    box.api.create_all([build.node("a"), budget("web", minAvailable=1)])
+    berth = rebalancer(box, "pending")
+    box.api.create(build.workload("Deployment", "web", 2, cpu=1, annotations={HOLD_TERMINATING: "true"}))
+    wait_for_layout(box, "web", a=2)
+    box.api.create_all([build.node("b", cpu=2), build.pod("large", cpu=4)])
+    (first,) = wait_until(lambda: terminating(box), "the first eviction")
+    box.api.patch("PodDisruptionBudget", "web", {"spec": {"minAvailable": 2}})
+    wait_until(lambda: box.api.get("PodDisruptionBudget", "web")["status"]["desiredHealthy"] == 2, "the budget")
+    let_go(box, first)
+    berth.wait_for_log("Waiting for a disruption budget")
+    assert (terminating(box), layout(box, "web")) == ([], {"a": 1, "b": 1})
+    box.api.patch("PodDisruptionBudget", "web", {"spec": {"minAvailable": 1}})
+    let_go(box, *wait_until(lambda: terminating(box), "the second eviction"))
+    assert wait_bound(box, "large") == "a"
+    wait_for_moves(berth, 2)
+
+
+def test_a_replacement_that_loses_its_room_goes_elsewhere_and_rests_its_workload(box):
+    marks = split(fixed=1, spot=1) | {HOLD_TERMINATING: "true"}
+    box.api.create_all([build.node("fixed", labels={"pool": "fixed"}), build.priority_class("rival", 10)])
+    box.api.create(build.workload("StatefulSet", "db", 2, cpu=1, annotations=marks))
+    berth = rebalancer(box, "split")
+    wait_for_layout(box, "db", f=2)
+    box.api.create(build.node("spot", cpu=1, labels={"pool": "spot"}))
+    (leaving,) = wait_until(lambda: terminating(box), "the eviction")
+    box.api.create(build.pod("rival", cpu=1, priorityClassName="rival", nodeSelector={"pool": "spot"}))
+    wait_bound(box, "rival")
+    let_go(box, leaving)
+    berth.wait_for_log(f"for half an hour: .*/{leaving} went to fixed, and not to spot")
+    wait_for_layout(box, "db", f=2)
+    assert berth.metric("berth_rebalance_moves_total", result="failed") == 1
+    assert berth.metric("berth_rebalance_holds") == 0

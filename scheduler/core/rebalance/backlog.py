@@ -11,7 +11,7 @@ from predicates.groups.pools import SPLIT
 from predicates.model.pods import Pod
 from predicates.rule import RuleError
 from predicates.snapshot.arrays import Mask
-from scheduler.core.actions import MAY_SET_ASIDE, Bind, Evict, Refuse, Work
+from scheduler.core.actions import MAY_SET_ASIDE, SCHEDULER_ERROR, Bind, Evict, Refuse, Work
 from scheduler.core.counting import most_that_fit
 from scheduler.core.engine import Engine
 from scheduler.core.parts import Parts, Plans
@@ -73,7 +73,10 @@ class Backlog:
         for pod, name in gains:
             row = self._cluster.nodes.row_of(name)
             assert row is not None
-            attempt.trial.place(self._parts.judge(pod), row)
+            try:
+                attempt.trial.place(self._parts.judge(pod), row)
+            except RuleError as error:
+                return Refuse(pod, SCHEDULER_ERROR, str(error))
             yield None
         return tuple(gains) or refusal
 
