@@ -12,8 +12,10 @@ from scheduler.analysis.simulation import Simulation
 from scheduler.cli import flags, simulate_report
 from scheduler.cli.output import Page, as_json, counted, listed
 from scheduler.cli.policy import add_policy_flags
-from scheduler.cli.state import add_state_flags, load_state
+from scheduler.cli.state import State, add_state_flags, load_state
+from scheduler.documents.text import printable
 from scheduler.errors import InputError
+from scheduler.manifests.release_faults import release_faults
 from scheduler.manifests.warnings import unsimulated
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ _REDRAW_SECONDS = 0.1
 def add_arguments(parser: ArgumentParser) -> None:
     add_state_flags(parser)
     add = parser.add_argument
+    add("-n", "--namespace", type=flags.object_name, metavar="NAME", help="for objects in files that name none")
     add("--drain", action="append", default=[], metavar="NODE|SELECTOR", help="cordon and empty nodes; repeatable")
     add("--add-nodes", type=_copies, action="append", default=[], metavar="NAME=COUNT", help="copy a node; repeatable")
     add("--seed", type=int, default=0, metavar="N", help="decides ties between nodes (default: 0)")
@@ -35,7 +38,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    state = load_state(args, quotas=True)
+    state = load_state(args, quotas=True, namespace=args.namespace)
+    _check_release(state, is_gate=args.fail_on_pending)
     engine = state.engine(seed=args.seed)
     objects = state.objects
     for doubt, names in unsimulated(state.from_files, objects, state.replaced, state.skipped):
@@ -67,6 +71,15 @@ def run(args: Namespace) -> int:
         pods = list(({pod.key: pod for pod in pods} | outcome.later_pods).values())
         simulate_report.report(Page(), engine.cluster, pods, outcome, scenario.plane.rollouts, changes, args.pool_label)
     return int(args.fail_on_pending and bool(outcome.unschedulable))
+
+
+def _check_release(state: State, *, is_gate: bool) -> None:
+    """A gate must not pass a release that it has not seen."""
+    empty = (f"{path}: found no Kubernetes objects; did the command that wrote it fail?" for path in state.empty)
+    for fault in map(printable, (*empty, *release_faults(state.from_files, state.objects, state.replaced))):
+        if is_gate:
+            raise InputError(fault)
+        log.warning("%s", fault)
 
 
 def _copies(text: str) -> tuple[str, int]:

@@ -35,6 +35,7 @@ class State:
     skipped: dict[str, bool] = field(factory=dict)
     policy: Policy | None = None  # The flags' over the leaders'. None for a command that has no such flags.
     leaders: "Leaders | None" = None  # None unless they were looked for.
+    empty: list[str] = field(factory=list)  # The paths that gave no Kubernetes object.
 
     def engine(self, *, seed: int | None = None) -> Engine:
         """An empty engine that decides every pod as the daemon would."""
@@ -79,14 +80,17 @@ def _lease(text: str) -> tuple[str, str] | str:
     return namespace, name
 
 
-def load_state(args: Namespace, *, quotas: bool = False) -> State:
-    """With `quotas`, there is a warning if a live cluster's ResourceQuotas may not be read."""
+def load_state(args: Namespace, *, quotas: bool = False, namespace: str | None = None) -> State:
+    """With `quotas`, there is a warning if a live cluster's ResourceQuotas may not be read.
+
+    `namespace` is for the objects in files that name none.
+    """
     policy, leaders = policy_of_flags(args) if "config" in args else None, None
     if args.filename.count("-") > 1:
         raise InputError("-f - is given twice, but standard input can be read only once")
     if (release := args.kubernetes_version) is not None and (doubt := releases.doubt_about(release)):
         log.warning("%s", doubt)
-    files = read_files(args.filename) if args.filename else Files()
+    files = read_files(args.filename, namespace) if args.filename else Files()
     given = files.objects
     if args.filename and not (args.live or args.kubeconfig or args.context or args.master):
         if isinstance(args.leader, tuple):
@@ -105,7 +109,7 @@ def load_state(args: Namespace, *, quotas: bool = False) -> State:
         state = State(admit(given, live), given, connection.namespace, release or served, replaced, files.skipped)
     for doubt, names in input_warnings(given, state.objects).items():
         log.warning("%s: %s", listed(names, 60), doubt)
-    return evolve(state, policy=policy, leaders=leaders)
+    return evolve(state, policy=policy, leaders=leaders, empty=files.empty)
 
 
 async def follow_leaders(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from predicates.model.storage import BIND_COMPLETED
 from scheduler.documents.checks import Invalid
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.controllers import CONTROLLERS
+from scheduler.manifests.controllers import CONTROLLERS, job_run_again
 from scheduler.manifests.objects import (
     UNSTORED,
     Key,
@@ -47,6 +47,9 @@ def admit(objects: Iterable[Object], live: Iterable[Object] = ()) -> list[Object
     # For each object whose UID is not the file's, the one that the file gave it, if any.
     file_uids: dict[Key, str | None] = {}
     for key, obj in given.items():
+        if key in state and (job := job_run_again(obj, state[key])):
+            obj = job
+            del state[key]
         if key in state or not obj["metadata"].get("uid"):
             file_uids[key] = obj["metadata"].get("uid") or (state[key]["metadata"]["uid"] if key in state else None)
         state[key] = _with_identity(_over_live(obj, state[key]) if key in state else obj, key, now)

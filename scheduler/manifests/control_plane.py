@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from attrs import define, field, frozen
 
+from scheduler.manifests.bounds import Bounds
 from scheduler.manifests.collector import collector_paused
 from scheduler.manifests.controllers import OwnerIndex, Shortfall
 from scheduler.manifests.expansion import Factory
@@ -34,7 +35,7 @@ class Changes:
 
 @frozen
 class Forbidden:
-    """A pod that a quota keeps from being created."""
+    """A pod that a quota or a bound keeps from being created."""
 
     pod: Object
     message: str
@@ -64,7 +65,7 @@ class ControlPlane:
         self._store.written.clear()
 
         existing = [obj for obj in objects if uid_of(obj) not in applied]
-        self._quotas = Quotas(existing)
+        self._quotas, self._bounds = Quotas(existing), Bounds(existing)
         self._charged = {uid_of(obj) for obj in existing}
         self._changes = Changes()
         self._rollout_of = {uid: each for each in self.rollouts for uid in (*each.old, *each.new)}
@@ -154,20 +155,26 @@ class ControlPlane:
 
     def _admit(self, pod: Object) -> bool:
         namespace = pod["metadata"]["namespace"]
-        if uid_of(pod) in self._charged or not self._quotas.limits(namespace):
+        if uid_of(pod) in self._charged:
+            return True
+        if refusal := self._bounds.refusal(pod):
+            return self._forbid(pod, f"the pod is forbidden: {refusal}")
+        if not self._quotas.limits(namespace):
             return True
         claims = self._claims(pod)
-        # A StatefulSet's claims are made before its pod, and ephemeral ones after it.
+        # A StatefulSet's claims are made before its pod, and those that the pod owns after it.
         ephemeral = [claim for claim in claims if _controller_uid(claim) == uid_of(pod)]
         for obj in (*(claim for claim in claims if claim not in ephemeral), pod, *ephemeral):
             if uid_of(obj) not in self._charged:
                 if refusal := self._quotas.charge(obj):
-                    message = f"{'the pod' if obj is pod else 'its claim'} is forbidden: {refusal}"
-                    self._forbidden[namespace][_controller_uid(pod)][uid_of(pod)] = Forbidden(pod, message)
-                    self._release(pod, wakes=False)
-                    return False
+                    return self._forbid(pod, f"{'the pod' if obj is pod else 'its claim'} is forbidden: {refusal}")
                 self._charged.add(uid_of(obj))
         return True
+
+    def _forbid(self, pod: Object, message: str) -> bool:
+        self._forbidden[pod["metadata"]["namespace"]][_controller_uid(pod)][uid_of(pod)] = Forbidden(pod, message)
+        self._release(pod, wakes=False)
+        return False
 
     def _release(self, obj: Object, *, wakes: bool = True) -> None:
         if uid_of(obj) in self._charged:
@@ -191,7 +198,9 @@ class ControlPlane:
                 names.append(f"{metadata['name']}-{volume['name']}")
             elif "persistentVolumeClaim" in volume:
                 names.append(volume["persistentVolumeClaim"]["claimName"])
-        keys = (key_for("PersistentVolumeClaim", metadata["namespace"], name) for name in names)
+        keys = [key_for("PersistentVolumeClaim", metadata["namespace"], name) for name in names]
+        for each in pod.get("status", {}).get("resourceClaimStatuses") or ():
+            keys.append(key_for("ResourceClaim", metadata["namespace"], each.get("resourceClaimName", "")))
         return [self._store[key] for key in keys if key in self._store]
 
 

@@ -18,6 +18,7 @@ from scheduler.manifests.objects import (
     controller_of,
     controller_reference,
     is_active,
+    is_stored,
     key_for,
     kind_of,
     labels_of,
@@ -30,6 +31,7 @@ from scheduler.manifests.templates import TEMPLATE_HASH, same_template
 
 REVISION = "controller-revision-hash"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_HOOKS = ("helm.sh/hook", "argocd.argoproj.io/hook")
 _JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
@@ -216,6 +218,16 @@ def _job(job: Object, owners: OwnerIndex) -> Shortfall | None:
     taken += [part for field in ("completedIndexes", "failedIndexes") for part in status.get(field, "").split(",")]
     free = _free_indexes(taken, spec.get("completions", spec["parallelism"]))
     return Shortfall(job, spec["template"], missing, map(indexed, islice(free, max(0, missing))))
+
+
+def job_run_again(obj: Object, before: Object) -> Object | None:
+    """A Job as a new object, if it is a release's hook or has another template, which no Job may be updated to."""
+    if kind_of(obj) != ("batch", "Job") or is_stored(obj) or not is_stored(before):
+        return None
+    new, old = ({"spec": each["spec"]["template"]["spec"]} for each in (obj, before))
+    if annotations_of(obj).keys().isdisjoint(_HOOKS) and same_template(new, old):
+        return None
+    return with_fields(obj, "metadata", uid=made_up_uid("again", before["metadata"].get("uid", "")))
 
 
 def _free_indexes(taken: list[str], total: int) -> Iterator[int]:

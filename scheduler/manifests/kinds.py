@@ -118,9 +118,8 @@ _ATTACHMENT_SPEC = {
     "nodeName": text,
     "source": record({"persistentVolumeName": text, "inlineVolumeSpec": record(_VOLUME_SPEC)}),
 }
-_LIMIT = record(
-    {"type": text, **dict.fromkeys(("default", "defaultRequest", "min", "max"), quantities)}, required=("type",)
-)
+_BOUNDS = ("default", "defaultRequest", "min", "max", "maxLimitRequestRatio")
+_LIMIT = record({"type": text, **dict.fromkeys(_BOUNDS, quantities)}, required=("type",))
 _SCOPE = record({"scopeName": text, "operator": text, "values": texts}, required=("scopeName", "operator"))
 _QUOTA_SPEC = {"hard": quantities, "scopes": texts, "scopeSelector": record({"matchExpressions": list_of(_SCOPE)})}
 _TIDB_COMPONENT = record({"replicas": _COUNT})

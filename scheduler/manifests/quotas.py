@@ -14,6 +14,7 @@ from scheduler.manifests.selector_schema import PREFERRED, REQUIRED
 Usage = Counter[str]  # In thousandths, by the name that a quota gives the resource.
 
 _ONE = 1000
+_MOST_DEVICES = 32  # That a claim can be given, which is what a request for all of them is charged.
 _COMPUTE = ("cpu", "memory")
 # A quota on one of these refuses a container that does not state it.
 _MUST_STATE = {
@@ -43,11 +44,11 @@ class Quotas:
             spec = obj["spec"]
             scopes = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes", ())]
             scopes += spec.get("scopeSelector", {}).get("matchExpressions", ())
-            quota = _Quota(_name(obj), scopes, _millis(spec.get("hard")), Counter())
+            quota = _Quota(_name(obj), scopes, millis(spec.get("hard")), Counter())
             self._quotas[obj["metadata"]["namespace"]].append(quota)
-            reported.append((quota, _millis(obj.get("status", {}).get("used"))))
+            reported.append((quota, millis(obj.get("status", {}).get("used"))))
         for obj in objects if reported else ():
-            if obj["kind"] in ("Pod", "PersistentVolumeClaim"):
+            if obj["kind"] in ("Pod", "PersistentVolumeClaim", "ResourceClaim"):
                 for quota in self._covering(obj):
                     quota.used.update(_usage(obj))
         for quota, used in reported:
@@ -83,17 +84,19 @@ class Quotas:
 def _usage(obj: Object) -> Usage:
     spec = obj["spec"]
     if obj["kind"] == "PersistentVolumeClaim":
-        size = _millis(spec.get("resources", {}).get("requests"))["storage"]
+        size = millis(spec.get("resources", {}).get("requests"))["storage"]
         own = {"persistentvolumeclaims": _ONE, "requests.storage": size}
         name = annotations_of(obj).get(BETA_CLASS) or spec.get("storageClassName")
         of_class = {f"{name}.storageclass.storage.k8s.io/{key}": value for key, value in own.items()}
         return Counter({"count/persistentvolumeclaims": _ONE} | own | of_class)
+    if obj["kind"] == "ResourceClaim":
+        return _device_usage(spec)
     usage = Counter({"count/pods": _ONE})
     if obj.get("status", {}).get("phase") in ("Succeeded", "Failed"):
         return usage
     usage["pods"] = _ONE
-    overhead, limits = _millis(spec.get("overhead")), _total(spec, "limits")
-    for name, value in (_total(spec, "requests") + overhead).items():
+    overhead, limits = millis(spec.get("overhead")), pod_total(spec, "limits")
+    for name, value in (pod_total(spec, "requests") + overhead).items():
         usage[f"requests.{name}"] = value
         if "/" not in name:
             usage[name] = value
@@ -103,16 +106,28 @@ def _usage(obj: Object) -> Usage:
     return usage
 
 
-def _total(spec: Object, section: str) -> Usage:
+def _device_usage(spec: Object) -> Usage:
+    """A request with alternatives is charged the largest of each class."""
+    usage = Counter({"count/resourceclaims.resource.k8s.io": _ONE})
+    for request in spec.get("devices", {}).get("requests") or ():
+        most = Usage()
+        for option in request.get("firstAvailable") or [request["exactly"]]:
+            count = _MOST_DEVICES if option.get("allocationMode") == "All" else option.get("count", 1)
+            most |= Counter({f"{option['deviceClassName']}.deviceclass.resource.k8s.io/devices": count * _ONE})
+        usage += most
+    return usage
+
+
+def pod_total(spec: Object, section: str) -> Usage:
     """The most that the containers need at once, unless the pod states a figure of its own."""
     running, peak = Usage(), Usage()
     for field in CONTAINER_LISTS:
         for container in spec.get(field) or ():
-            needed = running + _millis(container.get("resources", {}).get(section))
+            needed = running + millis(container.get("resources", {}).get(section))
             peak |= needed
             if field == "containers" or container.get("restartPolicy") == "Always":
                 running = needed
-    return Counter({**peak, **_millis(spec.get("resources", {}).get(section))})
+    return Counter({**peak, **millis(spec.get("resources", {}).get(section))})
 
 
 def _unstated(spec: Object, hard: Iterable[str]) -> Iterator[str]:
@@ -130,7 +145,7 @@ def _in_scope(spec: Object, scope: Object) -> bool:
         case "Terminating" | "NotTerminating":
             return ("activeDeadlineSeconds" in spec) == (name == "Terminating")
         case "BestEffort" | "NotBestEffort":
-            asks = any(_total(spec, section)[each] for section in ("requests", "limits") for each in _COMPUTE)
+            asks = any(pod_total(spec, section)[each] for section in ("requests", "limits") for each in _COMPUTE)
             return asks == (name == "NotBestEffort")
         case "PriorityClass":
             given, operator = spec.get("priorityClassName"), scope["operator"]
@@ -144,7 +159,7 @@ def _in_scope(spec: Object, scope: Object) -> bool:
     return False
 
 
-def _millis(amounts: Object | None) -> Usage:
+def millis(amounts: Object | None) -> Usage:
     return Counter({name: parse_millis(text) for name, text in (amounts or {}).items()})
 
 

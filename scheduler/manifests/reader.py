@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import count
 from typing import Any
 
@@ -14,7 +14,7 @@ from scheduler.documents.text import printable
 from scheduler.errors import InputError
 from scheduler.manifests import devices
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.controllers import CONTROLLERS
+from scheduler.manifests.controllers import CONTROLLERS, job_run_again
 from scheduler.manifests.kinds import KINDS, USUAL_KINDS
 from scheduler.manifests.objects import (
     Key,
@@ -24,6 +24,7 @@ from scheduler.manifests.objects import (
     is_stored,
     keep_replicas,
     key_of,
+    kind_of,
     made_up_suffix,
     with_fields,
 )
@@ -40,31 +41,33 @@ class Files:
     objects: list[Object] = field(factory=list)  # Those that matter to scheduling, in order.
     replaced: dict[Key, Object] = field(factory=dict)  # The first version of each workload that is given again.
     skipped: dict[str, bool] = field(factory=dict)  # What may make pods, by name, and whether a server had stored it.
+    empty: list[str] = field(factory=list)  # The paths with no Kubernetes object or list of any kind.
 
 
 def read_objects(paths: Iterable[StrPath]) -> list[Object]:
     return read_files(paths).objects
 
 
-def read_files(paths: Iterable[StrPath]) -> Files:
-    """Of two objects with one name, the later is kept."""
+def read_files(paths: Iterable[StrPath], namespace: str | None = None) -> Files:
+    """Of two objects with one name, the later is kept. `namespace` is for those that name none."""
     paths, files = list(paths), Files()
     objects: dict[Key, Object] = {}
     serials = count()
     with collector_paused():
-        for file in (file for path in paths for file in _files(path)):
-            for obj in _read_file(file, files.skipped):
-                while not obj["metadata"].get("name"):
-                    name = obj["metadata"]["generateName"] + made_up_suffix(str(next(serials)))
-                    if key_of(named := with_fields(obj, "metadata", name=name)) not in objects:
-                        obj = named
-                key = key_of(obj)
-                if key in objects and key[:2] in CONTROLLERS:
-                    files.replaced.setdefault(key, objects[key])
-                    obj = keep_replicas(obj, objects[key])
-                objects[key] = obj
+        for obj in (obj for path in paths for obj in _read_path(path, files)):
+            if namespace and not obj["metadata"].get("namespace") and KINDS[kind_of(obj)].namespaced:
+                obj = with_fields(obj, "metadata", namespace=namespace)
+            while not obj["metadata"].get("name"):
+                name = obj["metadata"]["generateName"] + made_up_suffix(str(next(serials)))
+                if key_of(named := with_fields(obj, "metadata", name=name)) not in objects:
+                    obj = named
+            key = key_of(obj)
+            if key in objects and key[:2] in CONTROLLERS:
+                files.replaced.setdefault(key, objects[key])
+                obj = job_run_again(obj, objects[key]) or keep_replicas(obj, objects[key])
+            objects[key] = obj
     if not objects:
-        names = ", ".join("standard input" if path == "-" else os.fspath(path) for path in paths)
+        names = ", ".join(map(_path_name, paths))
         raise InputError(printable(f"{names}: found no pods, nodes, workloads or other objects that scheduling uses"))
     # A dump has a cluster's CronJobs only because it has everything, and they do not all run at once.
     is_dump = any(obj["kind"] == "Pod" and is_stored(obj) for obj in objects.values())
@@ -74,6 +77,18 @@ def read_files(paths: Iterable[StrPath]) -> Files:
         else:
             files.objects.append(obj)
     return files
+
+
+def _path_name(path: StrPath) -> str:
+    return "standard input" if path == "-" else os.fspath(path)
+
+
+def _read_path(path: StrPath, files: Files) -> Iterator[Object]:
+    found = False
+    for file in _files(path):
+        found |= yield from _read_file(file, files.skipped)
+    if not found:
+        files.empty.append(_path_name(path))
 
 
 def _files(path: StrPath) -> list[StrPath]:
@@ -91,11 +106,14 @@ def _files(path: StrPath) -> list[StrPath]:
     return [*sorted(found)]
 
 
-def _read_file(path: StrPath, skipped: dict[str, bool]) -> Iterator[Object]:
+def _read_file(path: StrPath, skipped: dict[str, bool]) -> Generator[Object, None, bool]:
+    """Returns whether anything in the file has a kind."""
+    found = False
     # A stack, so that lists may nest, and so that each raw object is freed once it has been checked.
     todo = [(f"document {number}", entry) for number, entry in enumerate(read_documents(path), 1)][::-1]
     while todo:
         place, entry = todo.pop()
+        found |= isinstance(entry, dict) and "kind" in entry
         try:
             if (items := _items(entry)) is not None:
                 todo += [(f"{place}, item {number}", item) for number, item in enumerate(items, 1)][::-1]
@@ -106,6 +124,7 @@ def _read_file(path: StrPath, skipped: dict[str, bool]) -> Iterator[Object]:
                 skipped[_name(entry) or f"a {entry['kind'][:80]}"] = stored
         except Invalid as error:
             raise file_error(path, f"{_name(entry) or place[:200]}: {error.lines()[0]}") from None
+    return found
 
 
 def _items(entry: Any) -> list[Any] | None:

@@ -48,6 +48,10 @@ def unsimulated(
     if names := [name for name, stored in skipped.items() if stored]:
         yield "only pods that exist already are simulated", names
 
+    workloads = (obj for obj in given if kind_of(obj) in CONTROLLERS and not is_stored(obj))
+    if names := [describe(obj) for obj in workloads if obj["spec"]["template"]["spec"].get("nodeName")]:
+        yield "its template has a nodeName, so no scheduler checks that its pods fit", names
+
     kinds = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"))
     keys = [key_of(obj) for obj in given if kind_of(obj) in kinds and is_stored(obj) and key_of(obj) not in replaced]
     owners = OwnerIndex({key_of(obj): obj for obj in admitted} if keys else {})
