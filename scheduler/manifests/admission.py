@@ -65,6 +65,8 @@ def admit(objects: Iterable[Object], live: Iterable[Object] = ()) -> list[Object
             state[key] = _link_claim(state[key], state, file_uids)
         elif key[1] == "ResourceClaim" and state[key].get("status", {}).get("reservedFor"):
             state[key] = _link_consumers(state[key], state, file_uids)
+        elif key[1] == "HorizontalPodAutoscaler" and "scaleTargetRef" in state[key]["spec"]:
+            _scale_to_minimum(state[key], state)
     _fill_budgets(state, [key for key in given if key[1] == "PodDisruptionBudget"])
     return list(state.values())
 
@@ -208,6 +210,16 @@ def _link_claim(volume: Object, state: dict[Key, Object], file_uids: dict[Key, s
             reference["uid"] = _resolve(reference, target, state, file_uids)
         volume = with_fields(volume, "spec", claimRef=reference)
     return with_defaults(volume, "status", phase="Bound" if is_bound else "Available")
+
+
+def _scale_to_minimum(autoscaler: Object, state: dict[Key, Object]) -> None:
+    """What an autoscaler does at once, whatever the load. It leaves a workload of no replicas alone."""
+    reference, least = autoscaler["spec"]["scaleTargetRef"], autoscaler["spec"].get("minReplicas", 1)
+    key = key_for(reference["kind"], autoscaler["metadata"]["namespace"], reference["name"], api_version_of(reference))
+    if key[:2] not in CONTROLLERS or key not in state or (is_stored(autoscaler) and is_stored(state[key])):
+        return
+    if 0 < state[key]["spec"].get("replicas", 0) < least:
+        state[key] = with_fields(state[key], "spec", replicas=least)
 
 
 def _fill_budgets(state: dict[Key, Object], budgets: list[Key]) -> None:

@@ -141,7 +141,7 @@ class ControlPlane:
                     rollout.survey(self._owners)
                 except RecursionError:
                     raise object_error(obj, "spec.template: nested too many levels deep") from None
-                if rollout.old and self._factory.admitted_spec(obj, obj["spec"]["template"]):
+                if rollout.is_needed and self._factory.admitted_spec(obj, obj["spec"]["template"]):
                     yield rollout
 
     def _remove(self, pod: Object) -> None:

@@ -122,6 +122,8 @@ _BOUNDS = ("default", "defaultRequest", "min", "max", "maxLimitRequestRatio")
 _LIMIT = record({"type": text, **dict.fromkeys(_BOUNDS, quantities)}, required=("type",))
 _SCOPE = record({"scopeName": text, "operator": text, "values": texts}, required=("scopeName", "operator"))
 _QUOTA_SPEC = {"hard": quantities, "scopes": texts, "scopeSelector": record({"matchExpressions": list_of(_SCOPE)})}
+_SCALE_TARGET = record({"apiVersion": text, "kind": nonempty_text, "name": nonempty_text}, required=("kind", "name"))
+_AUTOSCALER_SPEC = record({"scaleTargetRef": _SCALE_TARGET, "minReplicas": _COUNT})
 _TIDB_COMPONENT = record({"replicas": _COUNT})
 _TIDB_STATUS = {
     "pd": record({"failureMembers": _members(podName=text, memberDeleted=boolean, createdAt=timestamp)}),
@@ -273,6 +275,7 @@ _ALL = (
     _kind("ResourceSlice", dra.API_VERSION, namespaced=False, required=("spec",), spec=dra.SLICE_SPEC),
     _kind("ResourceClaim", dra.API_VERSION, namespaced=True, spec=dra.CLAIM_SPEC, status=dra.CLAIM_STATUS),
     _kind("ResourceClaimTemplate", dra.API_VERSION, namespaced=True, required=("spec",), spec=dra.TEMPLATE_SPEC),
+    _kind("HorizontalPodAutoscaler", "autoscaling/v2", namespaced=True, spec=_AUTOSCALER_SPEC),
     _kind("LimitRange", "v1", namespaced=True, spec=record({"limits": list_of(_LIMIT)})),
     _kind(
         "TidbCluster",

@@ -152,3 +152,20 @@ def test_a_selector_in_another_order_is_the_same(berth):
     labels = dict.fromkeys("ab", "x")
     state = [node("n"), stored(workload("Deployment", "web", 1, labels=labels, spec=before))]
     assert berth("simulate", state, [changed("Deployment", "web", 1, labels=labels, spec=after)], GATE).status == 0
+
+
+@pytest.mark.parametrize(("replicas", "placed"), [(None, 3), (4, 4), (0, 0)])
+def test_an_autoscalers_minimum(berth, replicas, placed):
+    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 3, "maxReplicas": 9}
+    release = [
+        obj("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec=spec),
+        changed("Deployment", "web", replicas),
+    ]
+    assert len(berth("simulate", [node("n")], release, "-o=json").json["placed"]) == placed
+
+
+@pytest.mark.parametrize(("kind", "spec"), [("Deployment", {}), ("Deployment", {"paused": True}), ("StatefulSet", {})])
+def test_fewer_replicas_free_room(berth, kind, spec):
+    release = [changed(kind, "web", 1, cpu=1, spec=spec), changed("Deployment", "api", 4, cpu=1)]
+    result = berth("simulate", [node("n"), *running(kind, "web", 4, cpu=1)], release, "-o=json")
+    assert (results(result), len(result.json["placed"])) == ([("complete", 1, 0)], 3)

@@ -15,7 +15,7 @@ class Server(Protocol):
 
 
 class Rollout(ABC):
-    """A workload's pods by UID, and the steps of its controller. There is one only while a pod is old."""
+    """A workload's pods by UID, and the steps of its controller."""
 
     replicas: int
     held_by = ""  # The setting that keeps old pods on purpose, if any.
@@ -46,6 +46,12 @@ class Rollout(ABC):
 
     def placed(self, uid: str) -> None:
         self.unavailable.pop(uid, None)
+
+    @property
+    def is_needed(self) -> bool:
+        """After the survey: whether a pod is old, or a file has lowered the number of replicas."""
+        before = self._previous["spec"].get("replicas", 0) if self._previous else 0
+        return bool(self.old) or self._spec.get("replicas", before) < min(before, len(self.new))
 
     @property
     def updated(self) -> int:

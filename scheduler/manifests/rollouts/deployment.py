@@ -34,23 +34,25 @@ class DeploymentRollout(Rollout):
         self.held_by = "spec.paused" if self._spec.get("paused") else ""
         owner, self._template = current_replica_set(self.workload, owners)
         self._owner = with_fields(owner, "spec", replicas=self.replicas)
-        self._order_old()
+        self._order = self._ranked(self.old)
 
         # The controller obeys a new number of replicas first, and with the template that is running.
         if len(self._old_sets) == 1 and not self.new and (self.held_by or not self._recreates):
             running = with_fields(self._old_sets[0], "spec", replicas=self.replicas)
             self._create(server, alike(running, running["spec"]["template"], self.replicas - len(self.old)), old=True)
             self._delete_old(server, len(self.old) - self.replicas)
-            self._order_old()
+            self._order = self._ranked(self.old)
 
     def step(self, server: Server) -> None:
-        if self.held_by:
+        if self.held_by and self.old:
             return
         if self._recreates and self.old:
             self._delete(server, self.old.values())
             return
         if (extra := len(self.new) - self.replicas) > 0:
-            self._delete(server, sorted(self.new.values(), key=lambda pod: uid_of(pod) not in self.unavailable)[:extra])
+            self._delete(server, [self.new[uid] for uid in self._ranked(self.new)[-extra:]])
+            return
+        if self.held_by:
             return
         room = self.replicas + self._surge - len(self.old) - len(self.new)
         if self._create(server, alike(self._owner, self._template, min(room, self.replicas - len(self.new)))):
@@ -58,16 +60,22 @@ class DeploymentRollout(Rollout):
         new_unavailable = sum(uid in self.new for uid in self.unavailable)
         self._delete_old(server, len(self.old) + len(self.new) - new_unavailable - self._least_available)
 
-    def _order_old(self) -> None:
-        """Last to go first: the oldest ReplicaSet loses its pods first, the cheapest, and those on crowded nodes."""
+    def _ranked(self, pods: dict[str, Object]) -> list[str]:
+        """Last to go first: the unavailable, the oldest ReplicaSet's, the cheapest, and those on crowded nodes."""
         ages = {uid_of(each): age for age, each in enumerate(self._old_sets)}
         on_node: Counter[str] = Counter()
         ranks: dict[str, tuple[int, ...]] = {}
-        for pod in sorted(self.old.values(), key=_created):
+        for pod in sorted(pods.values(), key=_created):
             on_node[node := pod["spec"].get("nodeName", "")] += 1
             age = ages.get((controller_of(pod) or {}).get("uid", ""), -1)
-            ranks[uid_of(pod)] = (-age, -_deletion_cost(pod), on_node[node], len(ranks))
-        self._order = sorted(ranks, key=ranks.__getitem__)
+            ranks[uid_of(pod)] = (
+                uid_of(pod) in self.unavailable,
+                -age,
+                -_deletion_cost(pod),
+                on_node[node],
+                len(ranks),
+            )
+        return sorted(ranks, key=ranks.__getitem__)
 
     def _delete_old(self, server: Server, count: int) -> None:
         down = list(islice((pod for uid, pod in self.unavailable.items() if uid in self.old), max(0, count)))
