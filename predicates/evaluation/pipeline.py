@@ -62,6 +62,7 @@ class Verdict:
         if self.rejection:
             return slice(0, 0)
         refused: Mask | None = None
+        last = None
         for result in self.filters:
             try:
                 result.refresh_filter(self.cluster)
@@ -70,9 +71,11 @@ class Verdict:
             if result.refused is not None:
                 if FAILS_THE_POD in result.refusals:
                     self._fail(result, refused)
-                refused = result.refused if refused is None else refused | result.refused
+                refused, last = result.refused if refused is None else refused | result.refused, result
         if self.cluster.nominees.by_node:
             refused = self._refuse_held_room(refused)
+        if last and refused is last.refused:
+            return last.passed()
         return self.cluster.nodes.rows if refused is None else (~refused).nonzero()[0]
 
     def diagnose(self) -> Diagnosis:
@@ -109,7 +112,7 @@ class Verdict:
         return None
 
     def narrow(self, feasible: Rows) -> Rows:
-        for _, kept in self.narrowings(feasible):
+        for _, kept in self.narrowings(feasible) if self._wants.narrowers else ():
             feasible = kept
         return feasible
 

@@ -6,7 +6,7 @@ Only the rows that changed are worked out again, or all of them once something w
 from collections.abc import Hashable, Iterator
 from functools import reduce
 from operator import or_
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class Result:
 
     __slots__ = (
         "_filtered_at",
+        "_passed",
         "_scored_at",
         "_scores",
         "flat",
@@ -71,6 +72,7 @@ class Result:
     def clear(self) -> None:
         self.refusals: dict[Reason, Mask] = {}
         self.refused: Mask | None = None
+        self._passed: Ints | None = None
         self._scores: Ints | None = None
         self.flat = False  # Every node is known to have the same score.
         self._filtered_at = self._scored_at = NEVER
@@ -78,7 +80,14 @@ class Result:
     @property
     def nbytes(self) -> int:
         masks = 0 if self.refused is None else self.refused.nbytes * (len(self.refusals) + 1)
-        return masks + (0 if self._scores is None else self._scores.nbytes)
+        return masks + sum(array.nbytes for array in (self._passed, self._scores) if array is not None)
+
+    def passed(self) -> Ints:
+        """The rows that are not `refused`. They are kept, since one selector is often all that refuses a node."""
+        if self._passed is None:
+            assert self.refused is not None
+            self._passed = (~self.refused).nonzero()[0]
+        return self._passed
 
     def work_ahead(self, cluster: Snapshot) -> Iterator[None]:
         if cluster.versions.of(self.stage.reads) <= self._filtered_at:
@@ -98,7 +107,7 @@ class Result:
                 self._patch(fresh, rows, len(cluster.nodes))
             if len(self.refusals) > _MAX_OWN_MASKS:
                 self._share_masks()
-            self.refused = reduce(or_, self.refusals.values()) if self.refusals else None
+            self.refused, self._passed = reduce(or_, self.refusals.values()) if self.refusals else None, None
         self._filtered_at = cluster.versions.now
 
     def scores(self, cluster: Snapshot) -> Ints | None:
@@ -121,7 +130,7 @@ class Result:
         if versions.of(self.stage.reads_beyond_row) > since:
             return cluster.nodes.rows
         rows = versions.rows_since(since, reads, cluster.nodes.rows.stop)
-        return cast(Rows, rows.start) if self.stage.rule.elementwise and isinstance(rows, slice) else rows
+        return rows.start if self.stage.rule.elementwise and isinstance(rows, slice) else rows
 
     def _share_masks(self) -> None:
         """A pod that asks for thousands of made-up resources has as many reasons, all for the same nodes."""
@@ -140,7 +149,7 @@ class Result:
 
 
 def _has_rows(rows: Rows) -> bool:
-    return isinstance(rows, int) or row_count(rows) > 0
+    return isinstance(rows, int) or (rows.stop > rows.start if isinstance(rows, slice) else len(rows) > 0)
 
 
 def _sized(array: np.ndarray[Any, Any] | None, size: int, dtype: type) -> np.ndarray[Any, Any]:

@@ -1,7 +1,7 @@
 """The array types that rules exchange, and integer columns that grow with the cluster."""
 
 from collections.abc import Hashable, Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,8 +32,12 @@ def at_rows(column: Ints, rows: Rows) -> Ints:
 
 
 def at_most(values: Numbers, limit: Numbers | float) -> Numbers:
-    """`np.minimum`, which is slow on the scalars that an elementwise rule may be working with."""
-    return cast(Numbers, np.minimum(values, limit) if isinstance(values, np.ndarray) else min(values, limit))
+    """`np.minimum`, which is slow on the scalars that an elementwise rule may be working with, and for one limit."""
+    if not isinstance(values, np.ndarray):
+        return values if values < limit else limit
+    if isinstance(limit, float) and values.size and values[values.argmax()] <= limit:
+        return values
+    return np.minimum(values, limit)
 
 
 def any_of(mask: Mask) -> bool:

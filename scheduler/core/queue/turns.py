@@ -18,7 +18,7 @@ Turn = Unit | Group
 # Whether the last unit might take room in which the first could start, given that so many pods like it wait.
 Contests = Callable[[Unit, int, Unit], bool]
 
-_Item = tuple[bool, tuple[int, float, int], int, Turn]
+_Item = tuple[bool, int, float, int, int, Turn]  # Flat, since nested tuples compare slowly.
 
 _CONTESTANTS = 2
 _SHORTEST_WAIT_SECONDS = 0.001
@@ -42,35 +42,35 @@ class Turns:
 
     def push(self, turn: Turn) -> None:
         unit = turn.head
-        heappush(self._lanes.setdefault(self.order.lane(unit), []), (not unit.urgent, unit.rank, turn.ticket, turn))
+        heappush(self._lanes.setdefault(self.order.lane(unit), []), (not unit.urgent, *unit.rank, turn.ticket, turn))
 
     def reorder(self, order: Order) -> None:
-        items = [item for heap in self._lanes.values() for item in heap if item[2] == item[3].ticket]
+        items = [item for heap in self._lanes.values() for item in heap if item[-2] == item[-1].ticket]
         self.order, self._lanes = order, {}
         for item in items:
-            self.push(item[3])
+            self.push(item[-1])
 
     def pop(self, now: float) -> Turn | None:
         self.was_contest = False
         if not (self.share.clear_at or self._deferred or self.paused):
-            return heappop(heap)[3] if (heap := self._next_lane()) else None
+            return heappop(heap)[-1] if (heap := self._next_lane()) else None
         self.share.advance(now)
         for account in self._next_deferred():
             if not self.share.wait(account):
-                self.push(heappop(self._deferred[account])[3])
+                self.push(heappop(self._deferred[account])[-1])
         while heap := self._next_lane():
-            turn = heap[0][3]
+            turn = heap[0][-1]
             account = account_of(turn)
             if account.work != CHECKS and account.namespace in self.paused:
                 account = Account(account.namespace, BINDS)
             elif not self.share.wait(account):
-                return self._contestant(turn) or heappop(heap)[3]
+                return self._contestant(turn) or heappop(heap)[-1]
             self.deferred_at[account] = now
             heappush(self._deferred.setdefault(account, []), heappop(heap))
         # A pod has one first attempt, so those need no pacing once nobody else waits.
         for account in self._next_deferred():
             if account.work == ATTEMPTS:
-                return heappop(self._deferred[account])[3]
+                return heappop(self._deferred[account])[-1]
         return None
 
     def next_at(self, now: float) -> float | None:
@@ -87,23 +87,23 @@ class Turns:
 
     def compact(self) -> None:
         for heap in (*self._lanes.values(), *self._deferred.values()):
-            heap[:] = [item for item in heap if item[2] == item[3].ticket]
+            heap[:] = [item for item in heap if item[-2] == item[-1].ticket]
             heapify(heap)
         _trimmed(self._lanes)
         _trimmed(self._deferred)
 
     def _next_lane(self) -> list[_Item] | None:
-        if len(self._lanes) == 1 and (heap := self._lanes.get(None)) and heap[0][2] == heap[0][3].ticket:
+        if len(self._lanes) == 1 and (heap := self._lanes.get(None)) and heap[0][-2] == heap[0][-1].ticket:
             return heap  # Nearly always so, under the default order.
         return self._lanes.get(self.order.next_lane(self._lanes, self._head))
 
     def _head(self, lane: Hashable) -> Unit | None:
         """An empty lane is dropped."""
         heap = self._lanes.get(lane)
-        while heap and heap[0][2] != heap[0][3].ticket:
+        while heap and heap[0][-2] != heap[0][-1].ticket:
             heappop(heap)
         if heap:
-            return heap[0][3].head
+            return heap[0][-1].head
         self._lanes.pop(lane, None)
         return None
 
@@ -118,13 +118,13 @@ class Turns:
 
     def _contestant(self, turn: Turn) -> Turn | None:
         if isinstance(turn, Unit) and self._deferred and self.share.may_contest:
-            above = [heap for heap in _trimmed(self._deferred).values() if heap[0][1][0] < turn.rank[0]]
-            for heap in nsmallest(_CONTESTANTS, above, key=lambda heap: heap[0][1]):
-                first = heap[0][3]
+            above = [heap for heap in _trimmed(self._deferred).values() if heap[0][1] < turn.rank[0]]
+            for heap in nsmallest(_CONTESTANTS, above, key=lambda heap: heap[0][1:4]):
+                first = heap[0][-1]
                 alike = len(heap) * len(first.head.entries) * (len(first.units) if isinstance(first, Group) else 1)
                 if self.contests(first.head, alike, turn):
                     self.was_contest = True
-                    return heappop(heap)[3]
+                    return heappop(heap)[-1]
         return None
 
 
@@ -132,7 +132,7 @@ def _trimmed(heaps: dict[K, list[_Item]]) -> dict[K, list[_Item]]:
     """With no dead item at the top of a heap, and no empty heap."""
     emptied = []
     for key, heap in heaps.items():
-        while heap and heap[0][2] != heap[0][3].ticket:
+        while heap and heap[0][-2] != heap[0][-1].ticket:
             heappop(heap)
         if not heap:
             emptied.append(key)
