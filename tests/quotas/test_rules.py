@@ -146,6 +146,15 @@ def test_a_claimant_that_never_preempts_reclaims_nothing():
     assert pool.settle() == {"a": 1}
 
 
+def test_a_gang_is_not_told_that_reclaim_failed_unless_it_was_tried():
+    pool = Pool(gpu_node("n1", 2), quota("b", 2), *jobs("a", 2, on="n1"), *gang("b", 1, preemptionPolicy="Never"))
+    pool.apply(*gang("b", 1))
+    assert len(pool.step() + pool.step(after=1)) == 1
+    pool.apply(gpu_node("n2", 0))
+    pool.step(after=61)
+    assert [message for _, message in pool.messages() if "Queue b" in message] == []
+
+
 def test_a_victim_must_hold_a_governed_resource_that_the_claimant_requests():
     running = [job("a", 0, cpu=64, on="n1"), job("a", 1, on="n2")]
     nodes = [gpu_node("n1", 2), gpu_node("n2", 1)]

@@ -177,7 +177,7 @@ class GangDecisions:
         plan = yield from arrange(
             self._parts, goal_of(gang, needs, pods, self._cluster), random, may_preempt=may_preempt
         )
-        remark = "" if plan.complete or not pods else self._parts.preemption.policy.remark(pods[0])
+        remark = self._parts.preemption.policy.remark(pods[0]) if may_preempt and pods and not plan.complete else ""
         status = f"{status} and {gang.started + plan.fitting} fit."
         if has_started(gang, needs):
             status = f"gang {gang.key.name} has started, and its other members join it."

@@ -94,6 +94,8 @@ class Reclaim(VictimPolicy):
         return messages.reclaimed(claimant, rights, lenders) if lenders else super().cause(claimant, victims)
 
     def remark(self, claimant: Pod) -> str:
+        if self._ledger.store.problem or not (claimant.may_preempt and self._parts.profile_of(claimant).preempts):
+            return ""
         rights = self.rights(claimant)
         young = [
             name
