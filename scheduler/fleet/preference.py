@@ -56,11 +56,13 @@ def read_preference(path: str) -> ReplicaPreference:
 
 
 def find_preferences(path: str) -> list[dict[str, Any]]:
-    return [obj for document in read_documents(path) for obj in _objects(document) if obj.get("kind", KIND) == KIND]
+    return [obj for document in read_documents(path) for obj in _objects(document) if _is_meant(obj)]
 
 
 def parse_preference(raw: dict[str, Any]) -> ReplicaPreference:
     """A ValueError names the field."""
+    if raw.get("kind", KIND) != KIND:
+        raise ValueError(f"kind: must be {KIND}, not {raw['kind']!r}")
     try:
         document = _DOCUMENT(raw)
         metadata, spec = document.get("metadata", {}), document["spec"]
@@ -76,6 +78,12 @@ def parse_preference(raw: dict[str, Any]) -> ReplicaPreference:
         rebalance=spec.get("rebalance", False),
         clusters=dict(clusters),
     )
+
+
+def _is_meant(obj: dict[str, Any]) -> bool:
+    """One whose kind is misspelt is a mistake to report, and not some other manifest to pass over."""
+    spec = obj.get("spec")
+    return obj.get("kind", KIND) == KIND or (isinstance(spec, dict) and "totalReplicas" in spec)
 
 
 def _objects(document: Any) -> list[dict[str, Any]]:

@@ -23,6 +23,8 @@ class Cluster:
     hidden_limit: int = 1000  # One that a simulation does not find.
     state: str = "up"
     rolling: bool = False
+    paused: bool = False  # With a new template that has no pods yet.
+    leaving: bool = False
 
     def start_pods(self):
         self.ready = min(self.replicas, self.room, self.hidden_limit)
@@ -30,7 +32,8 @@ class Cluster:
     def reading(self):
         bound = min(self.replicas, self.room, self.hidden_limit)
         limit = bound if bound < self.replicas else None
-        return Reading(self.replicas, bound, self.ready, self.ready, limit, rolling=self.rolling)
+        flags = {"rolling": self.rolling or self.paused, "mixed": self.rolling, "leaving": self.leaving}
+        return Reading(self.replicas, bound, self.ready, self.ready, limit, **flags)
 
 
 class World:
@@ -171,6 +174,59 @@ def test_a_rollout_stops_moves_but_not_growth():
 def test_a_preference_that_places_too_few_takes_no_ready_replica_away():
     world = World(9, (3, 3, 3), clusters={"typo": Preference(weight=1)}, rebalance=True)
     assert (world.settle(), world.decision.unplaced) == ((3, 3, 3), 9)
+
+
+def test_a_preference_that_places_too_few_loses_no_replica_to_a_restart():
+    world = World(9, (3, 3, 5), clusters={"typo": Preference(weight=1)})
+    assert world.settle() == (3, 3, 3)
+    world.a.ready = world.b.ready = 0
+    assert world.step() == (3, 3, 3)
+
+
+def test_a_change_by_hand_is_undone_though_the_maximums_are_short_of_the_total():
+    world = World(9, clusters={"*": Preference(0, 2, 1)})
+    world.settle()
+    world.a.replicas = 4
+    assert world.step() == (2, 2, 2)
+
+
+def test_a_paused_deployment_is_still_scaled_down():
+    world = World(9, (3, 3, 3))
+    world.settle()
+    world.a.paused = world.b.paused = world.c.paused = True
+    world.a.replicas = 20
+    assert world.settle() == (3, 3, 3)
+    world.prefer(total=3)
+    assert world.settle() == (1, 1, 1)
+
+
+def test_a_deployment_in_mid_rollout_is_shrunk_only_to_nothing():
+    world = World(6, (2, 2, 2))
+    world.a.rolling = world.b.rolling = world.c.rolling = True
+    world.prefer(total=3)
+    assert world.settle() == (2, 2, 2)
+    world.prefer(total=6, clusters=EVEN | {"A": Preference(0, 0, 1)})
+    assert world.step() == (2, 3, 3)
+    world.b.ready = 3
+    assert world.step() == (2, 3, 3)
+    assert world.settle() == (0, 3, 3)
+    world.prefer(total=0)
+    assert world.settle() == (0, 0, 0)
+
+
+def test_a_change_by_hand_is_undone_while_its_terminating_pods_fill_the_cluster():
+    world = World(9, (3, 3, 3))
+    world.settle()
+    world.a.replicas, world.a.ready, world.a.room, world.a.leaving = 0, 0, 0, True
+    assert world.step() == (3, 3, 3)
+
+
+def test_a_move_keeps_its_reason_until_it_ends():
+    world = World(9, (3, 3, 3))
+    world.settle()
+    world.b.room = 2
+    assert world.settle()[1] == 2
+    assert (world.memory.cause, world.memory.full) == ("capacity", ("B",))
 
 
 def test_a_limit_that_pods_have_shown_is_remembered_and_retried_ever_later():

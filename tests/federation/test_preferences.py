@@ -48,6 +48,7 @@ def test_a_mounted_config_map_is_followed_through_its_links(tmp_path):
         (text(preference(5, None, "a/b")), "cannot hold a /"),
         ("spec: {totalReplicas: 5}", "metadata.name: is required"),
         (text(preference(5, None), preference(6, None)), "shop/web has two different preferences"),
+        (text(preference(5, None) | {"kind": "ReplicaSchedulingPreferences"}), "kind: must be ReplicaScheduling"),
         (None, "No such file"),
     ],
 )

@@ -107,7 +107,14 @@ def test_only_pods_that_a_scheduler_refused_show_a_cluster_to_be_full():
         parsed("refused", 5, status=REFUSED),
     ]
     web = scalable(replicas=4, status={"readyReplicas": 2, "availableReplicas": 2})
-    reading = read(web, pods, stuck=True)
-    assert oldest_unschedulable(pods) == 5
+    reading = read(web, [], pods, stuck=True)
+    assert oldest_unschedulable(pods).name == "refused"
     assert (reading.limit, reading.ready_at_least, reading.ready_at_most, reading.leaving) == (2, 1, 2, True)
-    assert read(web, pods, stuck=False).limit is None
+    assert read(web, [], pods, stuck=False).limit is None
+
+
+@pytest.mark.parametrize(("sizes", "mixed"), [((4, 0), False), ((3, 2), True)], ids=["paused before", "under way"])
+def test_a_rollout_is_mixed_once_two_revisions_have_replicas(sizes, mixed):
+    web = scalable(replicas=4, status={"replicas": sum(sizes), "updatedReplicas": sizes[1]})
+    reading = read(web, [scalable(replicas=size) for size in sizes], [], stuck=False)
+    assert (reading.rolling, reading.mixed) == (True, mixed)

@@ -45,6 +45,7 @@ class Controller:
         self._files, self._home, self._options = files, home, options
         self._states: dict[str, str] = {}
         self._warnings: dict[str, Warnings] = {}
+        self._held_since: dict[str, float] = {}
         self._unsaved: Counter[str] = Counter()
         self._short_of_room: dict[str, set[str]] = {name: set() for name in members}
         self._usable: dict[str, bool | None] = {}  # None for a cluster that is failed over.
@@ -106,6 +107,7 @@ class Controller:
             self._queue.forget(key)
             self._states.pop(key, None)
             self._warnings.pop(key, None)
+            self._held_since.pop(key, None)
             for scaler in self._scalers.values():
                 scaler.forget(key)
         for key, source in sources.items():
@@ -170,7 +172,8 @@ class Controller:
         for moment in decision.retry_at:
             self._queue.add(key, moment - now())
         state = "scaling" if not decision.memory.settled else "short" if decision.unplaced else "settled"
-        self._report(key, state, workloads, self._warnings_of(decision, workloads, missing))
+        warnings = self._warnings_of(decision, workloads, missing) | self._warning_if_held(key, decision, readings)
+        self._report(key, state, workloads, warnings)
         self._remember(key, before, decision)
         if not self._unsaved[key]:
             for name, replicas in decision.scales.items():
@@ -202,12 +205,13 @@ class Controller:
         return self._members[name].workloads.named.get(self._target(key, name))
 
     def _read(self, key: str, name: str, workload: Scalable) -> Reading:
-        pods = self._members[name].workloads.pods_of(workload)
-        since = oldest_unschedulable(pods)
-        wait = None if since is None else since + self._options.unschedulable_after - now()
+        workloads = self._members[name].workloads
+        refused = oldest_unschedulable(pods := workloads.pods_of(workload))
+        wait = None if refused is None else (refused.created or 0) + self._options.unschedulable_after - now()
         if wait is not None and wait > 0:
             self._queue.add(key, wait)
-        return self._scalers[name].corrected(key, workload, read(workload, pods, stuck=wait is not None and wait <= 0))
+        reading = read(workload, workloads.revisions(workload), pods, stuck=wait is not None and wait <= 0)
+        return self._scalers[name].corrected(key, workload, reading)
 
     def _release(self, key: str, expected: Mapping[str, int] | None = None) -> None:
         """Keep room only for the pods that each cluster is expected to start."""
@@ -238,11 +242,38 @@ class Controller:
             warnings["MissingInCluster"] = f"It does not exist in {', '.join(meant)}"
         if decision.unplaced and workloads:
             note = f"{decision.unplaced} of {preference.total} replicas have no place in the clusters that are in reach"
-            for name in decision.full:
-                refusal = self._members[name].room.refusals.get(workloads[name].target)
-                note += f"; {name}: {refusal or 'its pods stay unschedulable, or cannot be created'}"
-            warnings["ReplicasUnplaced"] = note
+            reasons = [f"{name}: {self._why_full(name, workloads[name])}" for name in decision.full]
+            reasons = reasons or ["its preference gives each no weight, or a maxReplicas that it has reached"]
+            warnings["ReplicasUnplaced"] = "; ".join([note, *reasons])
         return warnings
+
+    def _why_full(self, name: str, workload: Scalable) -> str:
+        member = self._members[name]
+        refused = oldest_unschedulable(member.workloads.pods_of(workload))
+        said = refused.unscheduled[1] if refused and refused.unscheduled else workload.failure
+        return member.room.refusals.get(workload.target) or said or "its pods stayed unschedulable, or were not created"
+
+    def _warning_if_held(self, key: str, decision: Decision, readings: Mapping[str, Reading | None]) -> Warnings:
+        """Every move waits a little for its new pods. One that goes on waiting needs a person."""
+        reached = {name: each for name, each in readings.items() if each}
+        over = [name for name, each in reached.items() if each.replicas > decision.wanted[name]]
+        if decision.scales or not over:
+            self._held_since.pop(key, None)
+            return {}
+        if (wait := self._held_since.setdefault(key, now()) + self._options.unschedulable_after - now()) > 0:
+            self._queue.add(key, wait)
+            return {}
+        if mixed := [name for name in over if reached[name].mixed]:
+            why = f"its rollout has not finished in {', '.join(mixed)}"
+        elif lagging := [name for name in over if reached[name].lagging]:
+            why = f"its controller has not seen its latest change in {', '.join(lagging)}"
+        else:
+            why = f"fewer than {decision.memory.preference.total} would be left available in the clusters in reach"
+        figures = [
+            f"{name} has {each.ready_at_least} available of {each.replicas}, and should have {decision.wanted[name]}"
+            for name, each in reached.items()
+        ]
+        return {"ScaleDownWaiting": "; ".join([f"It is not scaled down, because {why}", *figures])}
 
     def _report(self, key: str, state: str, workloads: Mapping[str, Scalable], warnings: Warnings) -> None:
         earlier = self._warnings.get(key, {})
@@ -262,13 +293,16 @@ def _intent(memory: WorkloadMemory) -> object:
 def _why(decision: Decision, missing: list[str]) -> str:
     memory = decision.memory
     lost = [f"{name} {'lacks it' if name in missing else 'is failed over'}" for name in memory.lost]
+    short = f"room is short in {', '.join(full)}" if (full := decision.full or memory.full) else ""
     because = {
         Cause.PREFERENCE: "of its preference",
-        Cause.CAPACITY: f"room is short in {', '.join(decision.full)}" if decision.full else "there is room now",
+        Cause.CAPACITY: short or "there is room now",
         Cause.OUTAGE: " and ".join(f"{name} is out of reach" for name in memory.unknown) or "a cluster is back",
         Cause.FAILOVER: " and ".join(lost),
         Cause.RECOVERY: "a cluster is back",
         Cause.DRIFT: "something else had scaled it",
     }[memory.cause]
+    if short and memory.cause not in (Cause.CAPACITY, Cause.DRIFT):
+        because += f", and {short}"
     shares = ", ".join(f"{name}={decision.wanted.get(name, '?')}" for name in memory.shares)
     return f"{because}; the plan for {memory.preference.total} replicas is {shares}"

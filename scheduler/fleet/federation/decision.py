@@ -45,6 +45,7 @@ class Reading:
     limit: int | None = None  # The most that can run, if pods stay unschedulable or cannot be created.
     template: int = 0
     rolling: bool = False  # Pods of an older template are left.
+    mixed: bool = False  # Several revisions have replicas, so there is no telling which pods a smaller size would lose.
     leaving: bool = False  # Terminating pods hold room that is about to be free.
     lagging: bool = False  # Its controller has not yet seen its latest spec.
     refusing: bool = False  # The last write to it failed.
@@ -93,7 +94,7 @@ def decide(
         if (reading := reached.get(name)) is None:
             return min(count, charged.get(name, count))
         if reading.rolling or reading.leaving:  # A trial would mislead, so what it has been given stands.
-            given = min(reading.replicas, shares[name].target)
+            given = shares[name].target
             if count <= given:
                 return count if reading.limit is None else min(count, reading.limit)
         else:
@@ -120,13 +121,20 @@ def decide(
     after = {name: evolve(share, planned=planned[name]) for name, share in shares.items()}
     after |= {name: Share(planned[name], targets[name], reached[name].replicas, ceilings[name]) for name in reached}
     settled = all(reading.replicas == wanted[name] for name, reading in reached.items())
-    memory = WorkloadMemory(preference, after, tuple(sorted(lost)), tuple(unknown), settled=settled)
+    full = tuple(name for name in reached if name in whole.capacity or name in final.capacity)
+    moved = any(share.target != shares[name].target for name, share in after.items())
+    was_full = before.full if before and not moved else full
+    memory = WorkloadMemory(preference, after, tuple(sorted(lost)), tuple(unknown), settled=settled, full=was_full)
+    cause, unplaced = _cause(before, memory), max(preference.total - elsewhere - sum(targets.values()), 0)
+    scales = _next_scales(reached, wanted, preference.total)
+    if unplaced and cause is not Cause.DRIFT:
+        scales = _without_losses(scales, reached, wanted, full, unplaced)
     return Decision(
-        evolve(memory, cause=_cause(before, memory)),
+        evolve(memory, cause=cause),
         wanted,
-        _next_scales(reached, wanted, preference.total),
-        [name for name in reached if name in whole.capacity or name in final.capacity],
-        max(preference.total - elsewhere - sum(targets.values()), 0),
+        scales,
+        full,
+        unplaced,
         [ceiling.retry_at for ceiling in ceilings.values() if ceiling and now < ceiling.retry_at],
     )
 
@@ -151,7 +159,7 @@ def _next_scales(reached: Mapping[str, Reading], wanted: Mapping[str, int], tota
     if not all(reached[name].refusing for name in grown):
         return grown
     over = {name: each for name, each in reached.items() if each.replicas > wanted[name]}
-    over = {name: each for name, each in over.items() if not (each.rolling or each.lagging)}
+    over = {name: each for name, each in over.items() if not (each.lagging or (each.mixed and wanted[name]))}
     spare = sum(reading.ready_at_least for reading in reached.values()) - total
     if spare < 0:
         kept = {name: max(wanted[name], reading.ready_at_most) for name, reading in over.items()}
@@ -161,7 +169,29 @@ def _next_scales(reached: Mapping[str, Reading], wanted: Mapping[str, int], tota
             level = {ANY_TARGET: Preference(weight=1)}
             excess = plan(staying, level, excess, current=excess, method="even").replicas
         kept = {name: wanted[name] + (excess[name] if staying else 0) for name in over}
+    kept = {name: count for name, count in kept.items() if not (over[name].mixed and count)}
     return grown | {name: count for name, count in kept.items() if count < reached[name].replicas}
+
+
+def _without_losses(
+    scales: Mapping[str, int],
+    reached: Mapping[str, Reading],
+    wanted: Mapping[str, int],
+    full: Collection[str],
+    unplaced: int,
+) -> dict[str, int]:
+    """Leave replicas that have room where they are, for as long as the plan has no other place for them.
+
+    Otherwise a preference that places too few would lose a replica for good each time that a pod restarts.
+    """
+    counts = {name: scales.get(name, reading.replicas) for name, reading in reached.items()}
+    unplaced -= sum(max(count - wanted[name], 0) for name, count in counts.items())
+    for name, reading in reached.items():
+        if name not in full:
+            fitting = reading.replicas if reading.limit is None else reading.limit
+            staying = max(min(fitting - counts[name], unplaced), 0)
+            counts[name], unplaced = counts[name] + staying, unplaced - staying
+    return {name: count for name, count in counts.items() if count != reached[name].replicas}
 
 
 def _cause(before: WorkloadMemory | None, after: WorkloadMemory) -> Cause:

@@ -46,6 +46,7 @@ class WorkloadMemory:
     unknown: tuple[str, ...] = ()  # The other clusters that are out of reach.
     cause: Cause = Cause.PREFERENCE
     settled: bool = False
+    full: tuple[str, ...] = ()  # The clusters that were short of room when the targets last changed.
 
 
 @frozen

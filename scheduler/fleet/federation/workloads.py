@@ -30,7 +30,7 @@ class Scalable:
     available: int
     rolling: bool
     lagging: bool
-    failing: bool  # Its pods cannot be created, as under a full ResourceQuota.
+    failure: str  # Why its pods cannot be created, as under a full ResourceQuota.
     terminating: bool
     revision: int
     template_hash: str
@@ -40,7 +40,8 @@ class Scalable:
 def parse_scalable(kind: str, raw: Json) -> Scalable:
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
     owner, revision = parse_owner(metadata), (metadata.get("annotations") or {}).get(_REVISION, "")
-    conditions = {(each.get("type"), each.get("status")) for each in status.get("conditions") or ()}
+    conditions = {(each.get("type"), each.get("status")): each for each in status.get("conditions") or ()}
+    failure = conditions.get(("ReplicaFailure", "True"))
     return Scalable(
         Target(kind, metadata["namespace"], metadata["name"]),
         metadata["uid"],
@@ -51,7 +52,7 @@ def parse_scalable(kind: str, raw: Json) -> Scalable:
         status.get("availableReplicas", 0),
         rolling=kind == "Deployment" and status.get("updatedReplicas", 0) < status.get("replicas", 0),
         lagging=status.get("observedGeneration", 0) < metadata.get("generation", 0),
-        failing=("ReplicaFailure", "True") in conditions,
+        failure=failure.get("message") or "its pods cannot be created" if failure else "",
         terminating="deletionTimestamp" in metadata,
         revision=int(revision) if revision.isdecimal() and len(revision) < 19 else 0,
         template_hash=(metadata.get("labels") or {}).get(TEMPLATE_HASH, ""),
@@ -142,17 +143,17 @@ def has_room(pod: Pod) -> bool:
     return bool(pod.node_name or pod.nominated_node) and not pod.terminating
 
 
-def oldest_unschedulable(pods: Iterable[Pod]) -> float | None:
-    """When the oldest pod that a scheduler has refused was created."""
+def oldest_unschedulable(pods: Iterable[Pod]) -> Pod | None:
+    """Of those that a scheduler has refused."""
     refused = (pod for pod in pods if pod.unscheduled and not (pod.gated or pod.terminating or has_room(pod)))
-    return min((pod.created or 0 for pod in refused), default=None)
+    return min(refused, key=lambda pod: pod.created or 0, default=None)
 
 
-def read(workload: Scalable, pods: list[Pod], *, stuck: bool) -> Reading:
+def read(workload: Scalable, revisions: list[Scalable], pods: list[Pod], *, stuck: bool) -> Reading:
     live = [pod for pod in pods if not pod.terminating]
     bound, ready, limit = sum(map(has_room, live)), sum(pod.ready for pod in live), None
     if not workload.rolling and bound < workload.replicas:
-        limit = bound if stuck else len(live) if workload.failing and len(live) < workload.replicas else None
+        limit = bound if stuck else len(live) if workload.failure and len(live) < workload.replicas else None
     return Reading(
         workload.replicas,
         bound,
@@ -161,6 +162,7 @@ def read(workload: Scalable, pods: list[Pod], *, stuck: bool) -> Reading:
         limit=limit,
         template=crc32(workload.template),
         rolling=workload.rolling,
+        mixed=workload.rolling and sum(each.replicas > 0 for each in revisions) != 1,
         leaving=len(live) < len(pods),
         lagging=workload.lagging,
     )
