@@ -41,7 +41,7 @@ _COSCHEDULING_POINTS = ("queueSort", "preFilter", "postFilter", "reserve", "perm
 _OTHER_SCHEDULER_PLUGINS = (
     *("NodeResourcesAllocatable", "NodeResourceTopologyMatch", "PreemptionToleration"),
     *("TargetLoadPacking", "LoadVariationRiskBalancing", "LowRiskOverCommitment", "Peaks"),
-    *("NetworkOverhead", "TopologicalSort", "SySched", "QOSSort", "PodState"),
+    *("NetworkOverhead", "TopologicalSort", "SySched", "QOSSort", "PodState", "NodeMetadata"),
 )
 
 # A rule of a user's may not take these names. It may take a later plugin's, which it could in 0.1.0, and replaces it.
