@@ -20,9 +20,10 @@ from predicates.model.pods import Pod
 from scheduler.core.actions import Work
 from scheduler.core.rebalance.eligibility import workload_key
 from scheduler.core.rebalance.planner import Planner
-from scheduler.core.rebalance.plans import EMPTY, Repair
+from scheduler.core.rebalance.plans import EMPTY, Move, Repair
 from scheduler.core.rebalance.steering import Hold, Steering
 from scheduler.daemon.between_steps import at_once, in_slices, no_step_under_way
+from scheduler.daemon.decision_log.lines import DecisionLog
 from scheduler.daemon.metrics import Metrics
 from scheduler.kube import writes
 from scheduler.kube.client import Client
@@ -62,11 +63,12 @@ class Rebalancer:
         metrics: Metrics,
         goals: Collection[str],
         moves_per_minute: float,
+        records: DecisionLog | None = None,
     ) -> None:
         """`client` must be guarded by the Lease."""
         engine = self._engine = informers.engine
         self._informers, self._cluster, self._client, self._events = informers, engine.cluster, client, events
-        self._goals, self._interval = goals, 60 / moves_per_minute
+        self._goals, self._interval, self._records = goals, 60 / moves_per_minute, records
         self._planner, self._steering = engine.join(partial(Planner, engine)), engine.join(Steering)
         self._busy: list[set[Hashable]] = []  # What each repair under way concerns.
         self._resting: dict[Hashable, float] = {}  # Until when.
@@ -108,7 +110,7 @@ class Rebalancer:
     async def _repair(self, repair: Repair, concerns: set[Hashable]) -> None:
         try:
             for move in repair.moves:
-                if not await self._evict(move.pod, dry_run=True):
+                if not await self._evict(repair, move, dry_run=True):
                     raise _Outdated(f"a disruption budget does not allow {move.pod.key} to go now")
             with ExitStack() as holds:
                 await self._make_moves(repair, holds)
@@ -133,8 +135,11 @@ class Rebalancer:
             await self._catch_up(repair.moves[0].pod)
             repair, hold = await at_once(self._informers, self._begin(repair))
             try:
-                if is_evicted := await self._evict(hold.move.pod, dry_run=False):
+                if is_evicted := await self._evict(repair, hold.move, dry_run=False):
                     await self._see_through(repair, hold)
+            except _Surprise as reason:
+                self._record("move_failed", repair, hold.move, problem=str(reason))
+                raise
             finally:
                 self._informers.submit(partial(self._steering.release, hold))
             if is_evicted:
@@ -177,14 +182,17 @@ class Rebalancer:
         if not await self._until(is_seen, _OBSERVE_SECONDS) or self._informers.stale:
             raise _Outdated("the view of the cluster is not current")
 
-    async def _evict(self, pod: Pod, *, dry_run: bool) -> bool:
+    async def _evict(self, repair: Repair, move: Move, *, dry_run: bool) -> bool:
         """False if a budget says to wait."""
+        pod = move.pod
         request = asyncio.ensure_future(writes.request_eviction(self._client, pod, dry_run=dry_run))
         try:
             await asyncio.shield(request)
         except asyncio.CancelledError:
             with suppress(RequestError):  # The next leader must find the pod either going or staying.
                 await request
+                if not dry_run:
+                    self._record("moving", repair, move)
             raise
         except ApiError as error:
             if error.status == 429:
@@ -201,6 +209,7 @@ class Rebalancer:
         pod, target, placed = hold.move.pod, hold.move.target, self._cluster.placed
         note = f"Moving from {pod.node_name} to {target}: {repair.reason}"
         log.info("%s: %s", pod.key, note)
+        self._record("moving", repair, hold.move)
         self._events.emit(Event(Subject.of(pod), "Normal", "Rebalancing", "Evicting", note, pod.scheduler_name))
         if repair.goal == EMPTY:
             self._rest({repair.subject}, _EMPTY_AGAIN_SECONDS)
@@ -217,6 +226,11 @@ class Rebalancer:
         self._moves.labels(repair.goal, "failed" if problem else "done").inc()
         if problem:
             raise _Surprise(problem)
+        self._record("moved", repair, hold.move, replacement=placed[hold.replacement].key)
+
+    def _record(self, result: str, repair: Repair, move: Move, **outcome: str) -> None:
+        if self._records:
+            self._records.move(result, repair, move, **outcome)
 
     def _is_going(self, pod: Pod) -> bool:
         return (seen := self._cluster.placed.get(pod.uid)) is None or seen.terminating

@@ -197,7 +197,7 @@ class _Replica:
                 from scheduler.daemon.rebalancer import Rebalancer
 
                 rate = self._settings.moves_per_minute
-                rebalancer = Rebalancer(self._informers, client, writer.events, self._metrics, goals, rate)
+                rebalancer = Rebalancer(self._informers, client, writer.events, self._metrics, goals, rate, records)
                 deciding.append(start("rebalance", rebalancer.run()))
             await Loop(self._informers, writer, listeners).run()
 

@@ -4,12 +4,13 @@ from collections import Counter
 
 from scheduler.sandbox import wait_until
 from tests import builders as build
+from tests.daemon.test_decision_log import read
 from tests.live import berth as command
 from tests.rebalance.live import budget, is_up, layout, rebalancer, wait_for_layout, wait_for_moves
 from tests.rebalance.support import QUORUM, split
 
 
-def test_a_split_and_a_quorum_are_restored_when_their_nodes_return(box):
+def test_a_split_and_a_quorum_are_restored_when_their_nodes_return(box, tmp_path):
     spot = build.node("spot", cpu=8, labels={"pool": "spot"})
     zoned = [build.node(name, cpu=8, zone=name[0], labels={"pool": "db"}) for name in ("a1", "a2")]
     small = [build.node(name, cpu=1, zone=name[0], labels={"pool": "db"}) for name in ("b1", "c1")]
@@ -22,7 +23,7 @@ def test_a_split_and_a_quorum_are_restored_when_their_nodes_return(box):
             *(budget("web", minAvailable=4), budget("db", maxUnavailable=1)),
         ]
     )
-    berth = rebalancer(box, "quorum,split")
+    berth = rebalancer(box, "quorum,split", "--decision-log", path := tmp_path / "decisions.jsonl")
     wait_for_layout(box, "web", f=1, s=3)
     wait_for_layout(box, "db", a=3, b=1, c=1)
     box.api.delete("Node", "spot")
@@ -51,3 +52,14 @@ def test_a_split_and_a_quorum_are_restored_when_their_nodes_return(box):
     wait_for_moves(berth, 4)
     wait_until(lambda: not (berth.metric("berth_split_drift_pods") or berth.metric("berth_group_at_risk")), "no drift")
     assert command("rebalance", "--kubeconfig", box.kubeconfig).stdout == "No moves\n"
+
+    berth.process.stop()
+    lines = read(path)
+    moving, moved = ([line for line in lines if line["result"] == result] for result in ("moving", "moved"))
+    assert [(line["goal"], line["node"][0], line["target"], line["cause"]) for line in moving] == [
+        ("quorum", "a", "b2", "db has 3 in zone a, over its cap of 2"),
+        *[("split", "f", "spot", f"web has {count} in pool fixed, over its share of 1") for count in (4, 3, 2)],
+    ]
+    assert [line["uid"] for line in moved] == [line["uid"] for line in moving]
+    placed = {line["pod"]: line["node"] for line in lines if line["result"] == "placed"}
+    assert [placed[line["replacement"]] for line in moved] == ["b2", "spot", "spot", "spot"]

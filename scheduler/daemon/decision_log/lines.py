@@ -10,6 +10,7 @@ import orjson
 from predicates.evaluation.ranking import Ranking, Rankings
 from predicates.model.pods import Pod
 from scheduler.core.actions import SCHEDULER_ERROR, Bind, Decision, Evict, Placement, Refuse
+from scheduler.core.rebalance.plans import Move, Repair
 from scheduler.core.shadow.comparison import Judgement
 from scheduler.daemon.decision_log.output import LineWriter
 from scheduler.daemon.metrics import Metrics
@@ -42,6 +43,11 @@ class DecisionLog:
 
     def bind_failed(self, placement: Placement, problem: str) -> None:
         self._write(_about(placement.pod, "bind_failed") | {"node": placement.node_name, "message": problem})
+
+    def move(self, result: str, repair: Repair, move: Move, *, replacement: str = "", problem: str = "") -> None:
+        where = {"node": move.pod.node_name, "target": move.target, "replacement": replacement}
+        why = {"goal": repair.goal, "subject": repair.subject, "cause": repair.reason, "message": problem}
+        self._write(_about(move.pod, result) | where | why)
 
     def judged(self, judgement: Judgement) -> None:
         pod = judgement.pod
