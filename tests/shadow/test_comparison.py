@@ -7,7 +7,13 @@ import pytest
 
 from predicates.kinds import kind_of
 from scheduler.core.engine import Engine
-from scheduler.core.shadow.comparison import BIND_SECONDS, REFUSAL_SECONDS, VOLUME_SECONDS, Comparison
+from scheduler.core.shadow.comparison import (
+    BIND_SECONDS,
+    LATE_BIND_SECONDS,
+    REFUSAL_SECONDS,
+    VOLUME_SECONDS,
+    Comparison,
+)
 from scheduler.kube.parsing import delete_of, put_of
 from tests.builders import HOSTNAME, ZONE, attracts, claim, node, pod, repels, spread
 from tests.offline import Offline
@@ -77,7 +83,42 @@ def test_a_bind_may_land_before_those_that_it_relied_on():
 def test_a_bind_may_land_after_those_that_it_did_not_count():
     shadow = Shadow(*ZONES, pod("strict", **SPREAD), pod("loose", labels=APP))
     shadow.bind(loose="x", strict="x")
-    assert shadow.after(0) == {"loose": "agreed", "strict": "agreed"}
+    assert shadow.after() == {"loose": "agreed", "strict": "agreed"}
+
+
+def test_a_bind_may_land_after_one_that_it_did_not_count_and_before_those_that_it_did():
+    shadow = Shadow(
+        *ZONES, pod("old", on="x", labels=APP), pod("loose", labels=APP), *(pod(n, **SPREAD) for n in "pqr")
+    )
+    shadow.bind(loose="x", p="x", q="y", r="z")
+    assert list(shadow.after().values()) == ["agreed"] * 4
+
+
+def test_a_slow_bind_may_be_overtaken_by_many():
+    shadow = Shadow(*ZONES, pod("slow", **SPREAD), pod("loose", labels=APP))
+    shadow.bind(loose="x")
+    shadow.after(20)
+    shadow.apply(*(pod(f"other{index}", on="y") for index in range(200)))
+    shadow.bind(slow="x")
+    assert shadow.after() == {"loose": "agreed", "slow": "agreed"}
+
+
+@pytest.mark.parametrize("end", ["deleted", "bind failed", "bound late", "still pending"])
+def test_a_bind_may_count_a_pod_whose_own_is_late_or_never_lands(end):
+    old = [pod(f"old-{name}", on=name, labels=APP) for name in "xy"]
+    shadow = Shadow(*ZONES, *old, pod("peer", **SPREAD), pod("p", **SPREAD))
+    shadow.after(1)
+    shadow.bind(p="x")
+    assert shadow.after(10) == {}
+    if end == "deleted":
+        shadow.delete("peer")
+    elif end == "bind failed":
+        failed = {"conditions": [REFUSED["conditions"][0] | {"reason": "SchedulerError"}]}
+        shadow.apply(shadow.objects["peer"] | {"status": failed})
+    elif end == "bound late":
+        shadow.bind(peer="z")
+    assert shadow.after(LATE_BIND_SECONDS)["p"] == ("would_refuse" if end == "still pending" else "agreed")
+    assert ("peer" in shadow.placed()) == (end == "bound late")
 
 
 @pytest.mark.parametrize("change", ["cordon", "node deleted", "friend deleted"])
@@ -187,3 +228,51 @@ def test_against_trying_every_order():
         outcomes.append(any(passes_in_order(nodes, order) for order in permutations(binds)))
         assert (set(shadow.after().values()) == {"agreed"}) == outcomes[-1], seed
     assert 30 < sum(outcomes) < 120
+
+
+def correct_stream(seed):
+    """What the watches show of a scheduler that places 40 peers in turn, while its binds land late or never."""
+    random, nodes = Random(seed), [node(f"{zone}{index}", zone=zone, cpu=64) for zone in "xyz" for index in range(8)]
+    truth, events, slowest = Offline(*nodes), [], random.choice([0.5, 2, 10])
+    constraints = random.choice([[spread(APP)], [spread(APP, maxSkew=2)], [spread(APP), spread(APP, HOSTNAME)]])
+    alive, now = {}, 0.0
+    for index in range(40):
+        now += random.uniform(0, 0.3)
+        each = pod(f"p{index}", labels=APP, topologySpreadConstraints=constraints if random.random() < 0.7 else [])
+        events += [
+            (now, put_of, each),
+            (now, put_of, pod(f"other{index}", on=random.choice(nodes)["metadata"]["name"])),
+        ]
+        if fits := truth.fits(each):
+            bound = each | {"spec": each["spec"] | {"nodeName": random.choice(fits)}}
+            truth.apply(bound)
+            alive[f"p{index}"] = (now + random.uniform(0.01, slowest), put_of, bound)
+        if alive and random.random() < 0.15:
+            bind = alive.pop(name := random.choice(sorted(alive)))
+            truth.delete(name)
+            events += [bind, (now, delete_of, bind[2])] if bind[0] < now else [(now, delete_of, bind[2])]
+    return nodes, sorted([*events, *alive.values()], key=lambda event: event[0])
+
+
+def results_of(nodes, events):
+    shadow, now = Shadow(*nodes), 0.0
+    for moment, change, obj in events:
+        shadow.after(moment - now)
+        shadow.apply(obj, change=change)
+        now = moment
+    while shadow.comparison.in_doubt:
+        shadow.after(1)
+    return [each.result for each in shadow.judgements]
+
+
+def test_a_correct_scheduler_is_agreed_with_however_its_binds_land():
+    assert [seed for seed in range(40) if set(results_of(*correct_stream(seed))) != {"agreed"}] == []
+
+
+def test_a_scheduler_that_ignores_a_spread_is_not():
+    shadow = Shadow(*ZONES, *(pod(f"p{index}", **SPREAD) for index in range(6)), pod("loose", labels=APP), pod("gone"))
+    shadow.bind(loose="x", **{f"p{index}": "x" for index in range(6)})
+    shadow.delete("gone")
+    results = [shadow.after() for _ in range(6)][-1]
+    assert [name for name, result in results.items() if result == "agreed"] == ["loose", "p0"]
+    assert len(results) == 7

@@ -3,9 +3,10 @@
 The watches do not show what that scheduler saw. It sends binds concurrently, so they land out of order, and the cluster
 changes while they are on their way. So a decision that looks wrong is first only in doubt:
 
-    bind ── passes now, or in the cluster as it was, or ahead of some recent binds ──> agreed
+    bind ── passes now, or in the cluster as it was ──> agreed
       └──> in doubt ── passes after later changes ──> agreed
-               └────── time is up ──> would_refuse
+               └────── time is up ── passes in another order ──> agreed
+                            └──────> would_refuse
 
     refusal ── no node now, or in the cluster as it was ──> agreed
       └──> in doubt ── no node after later changes ──> agreed
@@ -16,33 +17,40 @@ The engine is not told of a bind in doubt, and one moves ahead of others only if
 agreed pass in one order together: of two that exclude each other, one is reported.
 """
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 
+import numpy as np
 from attrs import Factory, define, frozen
 
 from predicates.kinds import NODE, POD
 from predicates.model.pods import Pod
 from predicates.rule import RuleError
-from predicates.snapshot.arrays import row_count
-from scheduler.core.actions import UNSCHEDULABLE, Bind, finish
+from predicates.rules.pod_affinity import InterPodAffinity
+from predicates.rules.spread import PodTopologySpread
+from predicates.snapshot.arrays import row_array, row_count
+from scheduler.core.actions import SCHEDULER_ERROR, UNSCHEDULABLE, Bind, finish
 from scheduler.core.engine import Engine
 from scheduler.core.evidence import detail_of
 from scheduler.core.inputs import Delete, Observation, Put, Relisted
 from scheduler.core.parts import Plans
-from scheduler.core.shadow.history import Change, History, Standing, Subject
+from scheduler.core.shadow.history import Change, History, SeenBind, Standing, Subject
+from scheduler.core.shadow.orders import MAX_CHECKS, Search
 
 AGREED, WOULD_REFUSE, WOULD_PLACE = "agreed", "would_refuse", "would_place"
 
 BIND_SECONDS = 3.0
+LATE_BIND_SECONDS = 30.0  # How long a bind in doubt waits for that of a pod which it may have counted.
 REFUSAL_SECONDS = 15.0  # Longer than kube-scheduler's back-off, after which it would have used any new room.
 VOLUME_SECONDS = 600.0  # How long kube-scheduler counts a pod on its node, unseen, while its volumes are bound.
 
 _REFUSAL_PERIOD_SECONDS = 1.0
 _MAX_UNDONE = 128
-_MAX_REORDERINGS = 4
+_MAX_GUESSES = 4  # Of the domain of a pod whose bind never landed.
 
 
 @frozen
@@ -59,6 +67,7 @@ class _Objection:
     rule: str
     reason: str
     spans_nodes: bool = False
+    reads_pods: bool = False
 
 
 @define
@@ -77,7 +86,7 @@ class Comparison:
         """`in_step` says whether the watches are up to date. While they are not, nothing is judged."""
         self._engine, self._cluster, self._report, self._in_step = engine, engine.cluster, report, in_step
         self._history = History(engine.cluster)
-        self._pending_since: dict[str, float] = {}
+        self._pending_since: dict[str, float] = {}  # Or since its last refusal.
         self._binds: dict[str, _Doubt] = {}
         self._refusals: dict[str, _Doubt] = {}
         self._reviewed = -1  # The snapshot's version when binds in doubt were last tried.
@@ -123,31 +132,36 @@ class Comparison:
             self._forget(uid)
             self._judge_bind(doubt)
             return
-        self._apply(change)
+        said = (
+            pod.unscheduled[0] if pod and pod.unscheduled and not (old and old.unscheduled == pod.unscheduled) else ""
+        )
+        # Its scheduler may have counted it on some node until now, while its bind was on the way.
+        lost = old if pod is None or pod.terminating or said == SCHEDULER_ERROR else None
+        self._apply(change, SeenBind(lost, now) if lost else None)
         if not (pod := self._engine.unbound(uid)):
             self._forget(uid)
             return
-        since = self._pending_since.setdefault(uid, now)
-        is_refused = pod.unscheduled and pod.unscheduled[0] == UNSCHEDULABLE
-        if is_refused and uid not in self._refusals and not (old and old.unscheduled == pod.unscheduled):
+        self._pending_since.setdefault(uid, now)
+        if said == UNSCHEDULABLE:
+            self._pending_since[uid] = now
+            if uid in self._refusals:
+                return
             if self._in_step() and self._had_no_node(pod):
                 self._report(Judgement(pod, AGREED))
             else:
-                self._refusals[uid] = _Doubt(pod, since, now)
+                self._refusals[uid] = _Doubt(pod, now, now)
 
     def _forget(self, uid: str) -> None:
         self._pending_since.pop(uid, None)
         self.skipped += self._refusals.pop(uid, None) is not None
 
-    def _apply(
-        self, change: Put | Delete, *, is_bind: bool = False, passes: bool = False, ahead_of: Change | None = None
-    ) -> None:
+    def _apply(self, change: Put | Delete, bind: SeenBind | None = None) -> None:
         subject = Subject(True, change.key[1]) if change.kind is NODE else Subject(False, change.uid)
         before = self._history.value(subject)
         self._engine.observe(change)
         if self._in_step():
             after = self._history.value(subject)
-            self._history.add(Change(self._cluster.now, subject, before, after, is_bind, passes), ahead_of)
+            self._history.add(Change(self._cluster.now, subject, before, after, bind))
 
     # Binds.
 
@@ -167,16 +181,30 @@ class Comparison:
         now = self._cluster.now
         due = [each for each in self._binds.values() if now >= each.seen_at + BIND_SECONDS]
         unseen = self._awaiting_volumes() if due else {}
+        checks = 0
         for doubt in due:
+            if checks >= MAX_CHECKS:  # The rest wait for the next review, so that the watches are not held up.
+                break
             if self._passes_now(doubt):
                 continue
             objection, pod = doubt.objection, doubt.pod
             assert objection
-            if objection.spans_nodes and unseen.get(pod.namespace, now) < doubt.seen_at:
+            if objection.spans_nodes and (unseen.get(pod.namespace, now) < doubt.seen_at or self._awaits_peer(doubt)):
                 continue
-            if not (self._passed_earlier(doubt) or self._passes_last(doubt)):
+            if self._passed_earlier(doubt):
+                continue
+            search = Search(pod, self._history, self._refuser, partial(self._places, pod))
+            if not (objection.reads_pods and self._passes_reordered(doubt, search)):
                 self._report(Judgement(pod, WOULD_REFUSE, objection.rule, self._detailed(pod, objection)))
                 self._admit(doubt)
+            checks += search.checks
+
+    def _awaits_peer(self, doubt: _Doubt) -> bool:
+        """Whether a pod that it counts may have been placed before it. One that was refused may have been retried."""
+        if self._cluster.now >= doubt.seen_at + LATE_BIND_SECONDS or not _has_known_peers(doubt):
+            return False
+        pending = (self._engine.unbound(uid) for uid, since in self._pending_since.items() if since < doubt.seen_at)
+        return any(other and _are_peers(doubt.pod, other) for other in pending)
 
     def _awaiting_volumes(self) -> dict[str, float]:
         """By namespace, since when some pod may have been counting on a node while its claims are bound."""
@@ -190,17 +218,7 @@ class Comparison:
 
     def _passes_now(self, doubt: _Doubt) -> bool:
         doubt.objection = self._objection(doubt.pod)
-        return doubt.objection is None and self._agree(doubt, passes=True)
-
-    def _passes_last(self, doubt: _Doubt) -> bool:
-        """Whether it passes after the others in doubt. Taking each bind as soon as it passes can miss an order."""
-        if not (doubt.objection and doubt.objection.spans_nodes):
-            return False
-        others = (each.pod for each in self._binds.values() if each is not doubt)
-        peers = islice((pod for pod in others if pod.namespace == doubt.pod.namespace), _MAX_UNDONE)
-        with self._with_bound(peers):
-            passes = self._objection(doubt.pod) is None
-        return passes and self._agree(doubt)
+        return doubt.objection is None and self._agree(doubt)
 
     @contextmanager
     def _with_bound(self, pods: Iterable[Pod]) -> Iterator[None]:
@@ -210,39 +228,37 @@ class Comparison:
             yield
 
     def _passed_earlier(self, doubt: _Doubt) -> bool:
-        pod, history = doubt.pod, self._history
-        matters = partial(_matters, pod, bool(doubt.objection and doubt.objection.spans_nodes))
         # A bind can wait long for its scheduler's rate limit, behind those that were decided before it.
-        others = history.latest(
-            doubt.pending_since - BIND_SECONDS, lambda each: not each.is_bind and matters(each), _MAX_UNDONE
-        )
-        if self._held_before(others, lambda: self._objection(pod) is None):
-            return self._agree(doubt)
-        place = self._place_among(pod, history.latest(doubt.seen_at - BIND_SECONDS, matters, _MAX_UNDONE))
-        return place is not None and self._agree(doubt, passes=True, ahead_of=place)
+        others = self._history.latest(doubt.pending_since - BIND_SECONDS, lambda each: _matters(doubt, each))
+        return self._held_before(others, lambda: self._objection(doubt.pod) is None) and self._agree(doubt)
 
-    def _place_among(self, pod: Pod, changes: list[Change]) -> Change | None:
-        """The latest of these that the bind can go ahead of, with the binds that it overtakes still passing."""
-        tries, passed = 0, False
+    def _passes_reordered(self, doubt: _Doubt, search: Search) -> bool:
+        since, matters = doubt.pending_since - BIND_SECONDS, partial(_matters, doubt)
+        # A bind that needed another order needs it again.
+        starts = (each.bind.reordered_since for each in self._history.latest(since, matters) if each.bind)
+        since = min([since, *(start for start in starts if start > -math.inf)])
+        changes = list(self._history.latest(since, matters))[::-1]
+        middle = bisect_right(changes, doubt.seen_at, key=lambda each: each.at)
+        if (first := max(middle - _MAX_UNDONE, 0)) > 0:
+            since = changes[first].at
+        doubted = (each.pod for each in self._binds.values() if each is not doubt and _concerns(doubt, each.pod))
         with self._history.supposing() as show:
-            for index, change in enumerate(changes):
+            for change in reversed(changes[first:]):
                 show(change.subject, change.before)
-                passed, passed_before = self._objection(pod) is None, passed
-                if passed and not passed_before:
-                    if self._still_pass(changes[index::-1], pod):
-                        return change
-                    if (tries := tries + 1) == _MAX_REORDERINGS:
-                        break
-        return None
+            near = changes[first : middle + _MAX_UNDONE]
+            is_found = search.finds_order(near, since, doubt.seen_at, list(islice(doubted, _MAX_UNDONE)))
+        return is_found and self._agree(doubt, reordered_since=max(since, doubt.pending_since - BIND_SECONDS))
 
-    def _still_pass(self, changes: list[Change], first: Pod) -> bool:
-        with self._history.supposing() as show:
-            show(Subject(False, first.uid), Standing(first, False))
-            for change in changes:
-                if change.passes and self._objection(change.pods[-1]):
-                    return False
-                show(change.subject, change.after)
-        return True
+    def _places(self, pod: Pod, lost: Pod) -> list[str]:
+        """Nodes on which `lost` passes and could help `pod`: beside it, or in a domain where it has room to spread."""
+        nodes, names = self._cluster.nodes, [pod.node_name]
+        with suppress(RuleError):
+            ours, theirs = (row_array(self._engine.judge(each).feasible()) for each in (pod.placed_on(""), lost))
+            rows = np.intersect1d(ours, theirs)
+            for constraint in pod.template.spread:
+                _, firsts = np.unique(nodes.label(constraint.topology_key).codes[rows], return_index=True)
+                names += [nodes[int(row)].name for row in rows[firsts[:_MAX_GUESSES]]]
+        return [name for name in dict.fromkeys(names) if not self._objection(lost.placed_on(name))][::-1]
 
     def _objection(self, pod: Pod) -> _Objection | None:
         if (row := self._cluster.nodes.row_of(pod.node_name)) is None:
@@ -254,7 +270,13 @@ class Comparison:
         if refusal is None:
             return None
         stage, reasons = refusal
-        return _Objection(stage.rule.name, ", ".join(each.text for each in reasons), stage.spans_nodes)
+        return _Objection(
+            stage.rule.name, ", ".join(each.text for each in reasons), stage.spans_nodes, stage.reads_pods
+        )
+
+    def _refuser(self, pod: Pod) -> str | None:
+        objection = self._objection(pod)
+        return objection.rule if objection else None
 
     def _detailed(self, pod: Pod, objection: _Objection) -> str:
         """The reason, with the figures behind it."""
@@ -265,14 +287,14 @@ class Comparison:
                     return f"{objection.reason} ({detail})"
         return objection.reason
 
-    def _agree(self, doubt: _Doubt, *, passes: bool = False, ahead_of: Change | None = None) -> bool:
+    def _agree(self, doubt: _Doubt, *, reordered_since: float = -math.inf) -> bool:
         self._report(Judgement(doubt.pod, AGREED))
-        self._admit(doubt, passes=passes, ahead_of=ahead_of)
+        self._admit(doubt, reordered_since)
         return True
 
-    def _admit(self, doubt: _Doubt, *, passes: bool = False, ahead_of: Change | None = None) -> None:
+    def _admit(self, doubt: _Doubt, reordered_since: float = -math.inf) -> None:
         self._binds.pop(doubt.pod.uid, None)
-        self._apply(doubt.held[0], is_bind=True, passes=passes, ahead_of=ahead_of)
+        self._apply(doubt.held[0], SeenBind(doubt.pod, doubt.seen_at, reordered_since))
         for change in doubt.held[1:]:
             self._apply(change)
 
@@ -307,7 +329,7 @@ class Comparison:
         """A preemptor's victims, for one, can be gone before its refusal is written."""
         if self._has_no_node(pod):
             return True
-        changes = self._history.latest(self._cluster.now - BIND_SECONDS, lambda each: not each.is_bind, _MAX_UNDONE)
+        changes = self._history.latest(self._cluster.now - BIND_SECONDS, lambda each: True)
         return self._held_before(changes, partial(self._has_no_node, pod))
 
     def _has_no_node(self, pod: Pod) -> bool:
@@ -316,21 +338,48 @@ class Comparison:
         except RuleError:
             return True
 
-    def _held_before(self, changes: list[Change], condition: Callable[[], bool]) -> bool:
+    def _held_before(self, changes: Iterable[Change], condition: Callable[[], bool]) -> bool:
+        """Undo these in turn, except for the binds."""
         with self._history.supposing() as show:
-            for change in changes:
+            for change in islice(
+                (each for each in changes if not (each.bind and each.bind.pod.node_name)), _MAX_UNDONE
+            ):
                 show(change.subject, change.before)
                 if condition():
                     return True
         return False
 
 
-def _matters(pod: Pod, spans_nodes: bool, change: Change) -> bool:
-    """Whether the change could bear on a refusal of the pod's node."""
+def _matters(doubt: _Doubt, change: Change) -> bool:
+    """Whether the change could bear on the objection."""
     if change.subject.is_node:
-        return spans_nodes or change.subject.name == pod.node_name
-    return change.subject.name != pod.uid and any(
-        other.node_name == pod.node_name
-        or (spans_nodes and (other.namespace == pod.namespace or bool(pod.template.affinity_terms)))
-        for other in change.pods
+        return change.subject.name == doubt.pod.node_name or bool(doubt.objection and doubt.objection.spans_nodes)
+    return change.subject.name != doubt.pod.uid and any(_concerns(doubt, other) for other in change.pods)
+
+
+def _concerns(doubt: _Doubt, other: Pod) -> bool:
+    pod = doubt.pod
+    if other.node_name == pod.node_name:
+        return True
+    if not (doubt.objection and doubt.objection.spans_nodes):
+        return False
+    return _are_peers(pod, other) or (other.namespace == pod.namespace and not _has_known_peers(doubt))
+
+
+def _has_known_peers(doubt: _Doubt) -> bool:
+    """Whether the objection counts only pods that the specs select."""
+    rule = doubt.objection and doubt.objection.rule
+    return rule == InterPodAffinity.name or (rule == PodTopologySpread.name and bool(doubt.pod.template.spread))
+
+
+def _are_peers(pod: Pod, other: Pod) -> bool:
+    """Whether the pod's spread counts the other, or a required affinity of either may select the other."""
+    if other.namespace == pod.namespace and any(
+        each.hard and each.selector.matches(other.labels) for each in pod.template.spread
+    ):
+        return True
+    return any(
+        term.weight is None and term.selector.matches(selected.labels)
+        for carrier, selected in ((pod, other), (other, pod))
+        for term in carrier.template.affinity_terms
     )

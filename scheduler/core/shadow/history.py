@@ -1,11 +1,12 @@
 """The latest changes to pods and nodes, so that the snapshot can be shown as it was a moment ago."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
-from attrs import define
+from attrs import frozen
 
 from predicates.model.nodes import Node
 from predicates.model.pods import Pod
@@ -30,18 +31,26 @@ Value = Node | Standing | None
 Show = Callable[[Subject, Value], None]
 
 
-@define(eq=False)
+class SeenBind(NamedTuple):
+    """By the scheduler that is followed."""
+
+    pod: Pod  # With no node if a bind may have been under way, and never landed.
+    seen_at: float
+    reordered_since: float = -math.inf  # It passes only in another order of the changes since then.
+
+
+@frozen(eq=False)
 class Change:
     at: float
     subject: Subject
     before: Value
     after: Value
-    is_bind: bool = False  # By the scheduler that is followed.
-    passes: bool = False  # A bind that passes the filters at its place in the history.
+    bind: SeenBind | None = None
 
     @property
     def pods(self) -> list[Pod]:
-        return [each.pod for each in (self.before, self.after) if isinstance(each, Standing)]
+        pods = [each.pod for each in (self.before, self.after) if isinstance(each, Standing)]
+        return [*pods, self.bind.pod] if self.bind else pods
 
 
 class History:
@@ -58,22 +67,20 @@ class History:
         nominees = cluster.nominees.on(cluster.nominees.node_of(name))
         return next((Standing(pod, True) for pod in nominees if pod.uid == name), None)
 
-    def add(self, change: Change, ahead_of: Change | None = None) -> None:
+    def add(self, change: Change) -> None:
         old, new = change.before, change.after
         if isinstance(old, Standing) and isinstance(new, Standing):
-            if old.is_nominee == new.is_nominee and same_wants(old.pod, new.pod):
-                return
-        elif old == new:
-            return
-        if ahead_of:
-            change.at = ahead_of.at
-        self._changes.insert(self._changes.index(ahead_of) if ahead_of else len(self._changes), change)
+            is_same = old.is_nominee == new.is_nominee and same_wants(old.pod, new.pod)
+        else:
+            is_same = old == new
+        if change.bind or not is_same:
+            self._changes.append(change)
         if len(self._changes) > 2 * _MAX_CHANGES:
             del self._changes[:_MAX_CHANGES]
 
-    def latest(self, since: float, matters: Callable[[Change], bool], most: int) -> list[Change]:
+    def latest(self, since: float, matters: Callable[[Change], bool]) -> Iterator[Change]:
         """The newest first."""
-        return list(islice(filter(matters, takewhile(lambda each: each.at >= since, reversed(self._changes))), most))
+        return filter(matters, takewhile(lambda each: each.at >= since, reversed(self._changes)))
 
     @contextmanager
     def supposing(self) -> Iterator[Show]:
