@@ -113,6 +113,25 @@ def test_a_workload_that_arrives_late_or_is_rolling_out_ends_up_even(fleet):
     fleet.wait("web", (0, 4, 5), (0, 5, 4))
 
 
+def test_a_paused_deployment_shrinks_and_a_stalled_one_says_why_it_does_not(fleet):
+    for name in ("paused", "stalled"):
+        fleet.deploy(name, (2, 0, 0))
+        fleet.prefer(name, 2)
+    fleet.start("--unschedulable-after=2s")
+    for name in ("paused", "stalled"):
+        fleet.wait(name, (2, 0, 0))
+        change = {"paused": name == "paused", "template": {"spec": {"nodeSelector": {"no": "node"}}}}
+        fleet.a.api.patch("Deployment", name, {"spec": change})
+    wait_until(lambda: fleet.a.api.get("Deployment", "stalled")["status"]["replicas"] > 2, "a rollout that is stuck")
+    for name in ("paused", "stalled"):
+        fleet.prefer(name, 1)
+    fleet.wait("paused", (1, 0, 0))
+    fleet.wait_note(fleet.a, "stalled", "ScaleDownWaiting", "its rollout has not finished in A")
+    assert fleet.replicas("stalled") == (2, 0, 0)
+    fleet.prefer("stalled", 0)
+    fleet.wait("stalled", (0, 0, 0))
+
+
 def test_a_member_that_refuses_writes_is_reported_and_holds_up_no_other(fleet):
     role = fleet.b.api.get("ClusterRole", "berth-federate")
     fleet.b.api.patch("ClusterRole", "berth-federate", {"rules": role["rules"][1:]})

@@ -149,6 +149,7 @@ class Controller:
         workloads = {name: each for name, each in found.items() if each and not each.terminating}
         if refusal := self._refusal(key, workloads):
             self._release(key)
+            self._held_since.pop(key, None)
             if self.memory.workloads.pop(key, None):  # Somebody else sets its replicas, so ours would go stale.
                 self._home.changed()
             self._report(key, "refused", workloads, {"NotFederated": f"It is left alone, because {refusal}"})
