@@ -94,6 +94,14 @@ def test_a_bind_may_land_after_one_that_it_did_not_count_and_before_those_that_i
     assert list(shadow.after().values()) == ["agreed"] * 4
 
 
+def test_a_later_cordon_does_not_hide_that_a_bind_needs_another_order():
+    shadow = Shadow(*ZONES, pod("strict", **SPREAD), pod("loose", labels=APP))
+    shadow.bind(loose="x")
+    shadow.apply(node("x", zone="x", cordoned=True))
+    shadow.bind(strict="x")
+    assert shadow.after() == {"loose": "agreed", "strict": "agreed"}
+
+
 def test_a_slow_bind_may_be_overtaken_by_many():
     shadow = Shadow(*ZONES, pod("slow", **SPREAD), pod("loose", labels=APP))
     shadow.bind(loose="x")
@@ -266,7 +274,7 @@ def results_of(nodes, events):
 
 
 def test_a_correct_scheduler_is_agreed_with_however_its_binds_land():
-    assert [seed for seed in range(40) if set(results_of(*correct_stream(seed))) != {"agreed"}] == []
+    assert [seed for seed in (*range(40), 72, 110, 302) if set(results_of(*correct_stream(seed))) != {"agreed"}] == []
 
 
 def test_a_scheduler_that_ignores_a_spread_is_not():

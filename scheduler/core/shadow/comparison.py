@@ -69,6 +69,10 @@ class _Objection:
     spans_nodes: bool = False
     reads_pods: bool = False
 
+    @property
+    def breadth(self) -> tuple[bool, bool]:
+        return self.reads_pods, self.spans_nodes
+
 
 @define
 class _Doubt:
@@ -76,6 +80,7 @@ class _Doubt:
     pending_since: float
     seen_at: float
     objection: _Objection | None = None
+    widest: _Objection | None = None  # Of those met so far. A cordon that came later, say, hides that of a spread.
     held: list[Put | Delete] = Factory(list)  # A bind, and what has happened to its pod since.
 
 
@@ -187,14 +192,15 @@ class Comparison:
                 break
             if self._passes_now(doubt):
                 continue
-            objection, pod = doubt.objection, doubt.pod
+            objection, widest, pod = doubt.objection, doubt.widest, doubt.pod
             assert objection
-            if objection.spans_nodes and (unseen.get(pod.namespace, now) < doubt.seen_at or self._awaits_peer(doubt)):
+            assert widest
+            if widest.spans_nodes and (unseen.get(pod.namespace, now) < doubt.seen_at or self._awaits_peer(doubt)):
                 continue
             if self._passed_earlier(doubt):
                 continue
-            search = Search(pod, self._history, self._refuser, partial(self._places, pod))
-            if not (objection.reads_pods and self._passes_reordered(doubt, search)):
+            search = Search(pod, widest.rule, self._history, self._refuser, partial(self._places, pod))
+            if not (widest.reads_pods and self._passes_reordered(doubt, search)):
                 self._report(Judgement(pod, WOULD_REFUSE, objection.rule, self._detailed(pod, objection)))
                 self._admit(doubt)
             checks += search.checks
@@ -217,8 +223,14 @@ class Comparison:
         return since
 
     def _passes_now(self, doubt: _Doubt) -> bool:
-        doubt.objection = self._objection(doubt.pod)
+        doubt.objection = self._try(doubt)
         return doubt.objection is None and self._agree(doubt)
+
+    def _try(self, doubt: _Doubt) -> _Objection | None:
+        objection = self._objection(doubt.pod)
+        if objection and (doubt.widest is None or objection.breadth > doubt.widest.breadth):
+            doubt.widest = objection
+        return objection
 
     @contextmanager
     def _with_bound(self, pods: Iterable[Pod]) -> Iterator[None]:
@@ -230,7 +242,7 @@ class Comparison:
     def _passed_earlier(self, doubt: _Doubt) -> bool:
         # A bind can wait long for its scheduler's rate limit, behind those that were decided before it.
         others = self._history.latest(doubt.pending_since - BIND_SECONDS, lambda each: _matters(doubt, each))
-        return self._held_before(others, lambda: self._objection(doubt.pod) is None) and self._agree(doubt)
+        return self._held_before(others, lambda: self._try(doubt) is None) and self._agree(doubt)
 
     def _passes_reordered(self, doubt: _Doubt, search: Search) -> bool:
         since, matters = doubt.pending_since - BIND_SECONDS, partial(_matters, doubt)
@@ -353,7 +365,7 @@ class Comparison:
 def _matters(doubt: _Doubt, change: Change) -> bool:
     """Whether the change could bear on the objection."""
     if change.subject.is_node:
-        return change.subject.name == doubt.pod.node_name or bool(doubt.objection and doubt.objection.spans_nodes)
+        return change.subject.name == doubt.pod.node_name or bool(doubt.widest and doubt.widest.spans_nodes)
     return change.subject.name != doubt.pod.uid and any(_concerns(doubt, other) for other in change.pods)
 
 
@@ -361,14 +373,14 @@ def _concerns(doubt: _Doubt, other: Pod) -> bool:
     pod = doubt.pod
     if other.node_name == pod.node_name:
         return True
-    if not (doubt.objection and doubt.objection.spans_nodes):
+    if not (doubt.widest and doubt.widest.spans_nodes):
         return False
     return _are_peers(pod, other) or (other.namespace == pod.namespace and not _has_known_peers(doubt))
 
 
 def _has_known_peers(doubt: _Doubt) -> bool:
     """Whether the objection counts only pods that the specs select."""
-    rule = doubt.objection and doubt.objection.rule
+    rule = doubt.widest and doubt.widest.rule
     return rule == InterPodAffinity.name or (rule == PodTopologySpread.name and bool(doubt.pod.template.spread))
 
 

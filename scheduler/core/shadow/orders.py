@@ -27,11 +27,16 @@ class Search:
     """For one bind."""
 
     def __init__(
-        self, pod: Pod, history: History, refuser: Callable[[Pod], str | None], places: Callable[[Pod], list[str]]
+        self,
+        pod: Pod,
+        rule: str,
+        history: History,
+        refuser: Callable[[Pod], str | None],
+        places: Callable[[Pod], list[str]],
     ) -> None:
         """`refuser` names the rule that refuses a bind, and `places` the nodes to try for one that never landed."""
         self._pod, self._history, self._refuser, self._places = pod, history, refuser, places
-        self._rule = refuser(pod)
+        self._rule = rule  # Which refuses the pod in the order that was seen.
         self._others: list[Change] = []  # Those that are not binds.
         self._tried: set[object] = set()
         self.checks = 0
@@ -88,19 +93,21 @@ class Search:
     def _steps(self, binds: tuple[_Bind, ...], made: int, is_greedy: bool) -> Iterator[Change | tuple[_Bind, Pod]]:
         """What can come next, the likeliest first."""
         needed = [each for each in binds if each.is_needed]
-        for bind in sorted(needed, key=lambda each: not self._is_alike(each.pod)):
+        alike = [each for each in needed if self._is_alike(each.pod)]
+        first = alike or needed
+        for bind in first:
             if self._passes(bind.pod, bind.excused):
                 yield bind, bind.pod
-                if is_greedy and self._is_alike(bind.pod):
+                if is_greedy and alike:
                     return  # Replicas can nearly always take one another's turns.
-        unlikely = []
-        for bind in (each for each in binds if not each.is_needed):
+        unlikely, awaited = [], {each.pod.node_name for each in alike}
+        for bind in (each for each in binds if each not in first):
             if not bind.pod.node_name:
                 self.checks += 1
                 yield from ((bind, pod) for pod in map(bind.pod.placed_on, self._places(bind.pod)))
-            elif bind.is_checked and not self._passes(bind.pod):
+            elif bind.is_checked and not self._passes(bind.pod, bind.excused):
                 continue
-            elif self._passes(self._pod.placed_on(bind.pod.node_name)):
+            elif bind.pod.node_name not in awaited and self._passes(self._pod.placed_on(bind.pod.node_name)):
                 yield bind, bind.pod  # It goes where a replica could, and so evens out a spread.
             else:
                 unlikely.append((bind, bind.pod))
