@@ -307,6 +307,7 @@ spec:
         - --logging-format=json
         - --v=0
         - --listen-address=:10251
+        - --queues=false
         ports:
         - {name: http, containerPort: 10251}
         startupProbe:

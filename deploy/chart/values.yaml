@@ -18,7 +18,7 @@ gpuPacking: false
 
 # Share the pool between namespaces by their ElasticQuotas (docs/queues.md).
 queues:
-  enabled: false  # Grants the right to read them. Berth then enforces every ElasticQuota in the cluster.
+  enabled: false  # Berth then reads and enforces every ElasticQuota in the cluster (--queues).
   installCRD: false  # Leave it off if scheduler-plugins, or anything else, has installed the CRD.
 
 # Move running pods (docs/rebalance.md). Only with a goal may Berth use the Eviction API.

@@ -28,6 +28,7 @@ class ElasticQuota:
     # For whoever writes its status. A change in these concerns no decision.
     uid: str = field(default="", eq=False)
     used: FrozenMap[int] = field(default=NONE, eq=False)
+    unknown_annotations: tuple[str, ...] = ()  # Under `berth/`, so most likely misspelt.
 
 
 def parse_elastic_quota(raw: Json) -> ElasticQuota:
@@ -51,6 +52,7 @@ def parse_elastic_quota(raw: Json) -> ElasticQuota:
         "; ".join(problems[:3]),
         metadata["uid"],
         FrozenMap(_amounts((raw.get("status") or {}).get("used"), "status.used", [])),
+        tuple(key for key in sorted(annotations) if key.startswith("berth/") and key not in (WEIGHT, MIN_RUNTIME)),
     )
 
 

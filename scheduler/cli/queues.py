@@ -41,7 +41,7 @@ def _show(page: Page, report: Json, most_waiting: int | None) -> None:
         page.line("There is no ElasticQuota that can be read, so pods go by priority and age.")
     for name, pool in report["resources"].items():
         used, total, guaranteed = (_amount(name, pool[key]) for key in ("used", "allocatable", "guaranteed"))
-        page.line(f"{name}: {used} of {total} in use, {guaranteed} guaranteed", "bold")
+        page.line(f"{name}: {used} of {total} in use or held, {guaranteed} guaranteed", "bold")
     for problem in report["problems"]:
         page.line(f"Warning: {problem}", "red")
     if report["queues"]:

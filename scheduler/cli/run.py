@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from predicates.evaluation.pipeline import Pipeline
+from predicates.kinds import ELASTIC_QUOTA
 from scheduler.cli import flags
 from scheduler.cli.election import add_election_flags, check_lease, election_timing
 from scheduler.cli.policy import add_policy_flags, load_policy
@@ -32,6 +33,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_cluster_flags(parser)
     add_policy_flags(parser, SERVICE_RULE_SECONDS)
     flags.add_listen_flag(parser, "127.0.0.1:10251")
+    parser.add_argument(
+        "--queues",
+        type=flags.boolean,
+        nargs="?",
+        const=True,
+        default=True,
+        metavar="BOOL",
+        help="read ElasticQuotas and enforce them (default: true)",
+    )
     parser.add_argument(
         "--hold-after",
         type=_hold_after,
@@ -89,6 +99,8 @@ def run(args: Namespace) -> None:
     if args.shadow and args.rebalance:
         raise InputError("a shadow writes nothing, so it cannot --rebalance: `berth rebalance` prints the moves")
     policy, command = load_policy(args, calls_extenders=not args.shadow), _shadow if args.shadow else _schedule
+    if not args.queues:
+        policy = evolve(policy, unread_kinds=frozenset({ELASTIC_QUOTA.key}))
     if args.decision_log is None:
         command(args, policy, None)
         return

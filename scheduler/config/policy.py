@@ -38,7 +38,7 @@ class Policy:
     profiles: tuple[ProfileSettings, ...]
     user_rules: RuleTypes
     pool: Selector | None
-    unread_kinds: frozenset[str] = field(default=frozenset(), kw_only=True)  # Those that the leader may not read.
+    unread_kinds: frozenset[str] = field(default=frozenset(), kw_only=True)  # Those that the leader does not read.
     equivalence_cache: bool
     rule_seconds: float
     calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.

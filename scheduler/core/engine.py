@@ -81,7 +81,7 @@ class Engine:
         `clock` measures what work costs, in seconds. Without one no work is limited or set aside.
         `unread_kinds` has the keys of kinds whose objects are passed over.
         """
-        self._unread_kinds = unread_kinds
+        self.unread_kinds = unread_kinds
         cache = self._cache = EquivalenceCache(enabled=equivalence_cache)
         self.profiles = {
             each.name: build_profile(each, cache, user_rules, pool, supervisor, pipeline) for each in profiles
@@ -108,7 +108,7 @@ class Engine:
         return feature(self._parts)
 
     def observe(self, change: Observation) -> None:
-        if not self._unread_kinds or change.kind.key not in self._unread_kinds:
+        if not self.unread_kinds or change.kind.key not in self.unread_kinds:
             self._state.observe(change)
 
     def follow(self, release: int) -> None:

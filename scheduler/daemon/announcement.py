@@ -15,6 +15,7 @@ async def announce(store: KubeLeaseStore, identity: str, published: object, info
     optional = [each for each in informers.reflectors if each.resource.optional]
     while True:
         may_read = {each.resource.key: each.allowed for each in optional if each.allowed is not None}
+        may_read |= dict.fromkeys(informers.engine.unread_kinds, False)
         if may_read != said:
             said, store.annotations[CONFIGURATION] = may_read, statement(identity, names, published, may_read)
         await asyncio.sleep(_PERIOD_SECONDS)

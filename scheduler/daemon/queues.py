@@ -44,12 +44,16 @@ class QuotaStatus:
         self._store = engine.cluster.workloads.elastic_quotas
         self._problems: set[tuple[str | None, str]] = set()
         self._resting: dict[str, float] = {}  # Until when, by UID, after a write that failed.
+        self._alarm_due = 0.0
         self._slots = asyncio.Semaphore(_CONCURRENT)
 
     async def run(self) -> None:
         while True:
             standings, now = standings_of(self._engine), asyncio.get_running_loop().time()
             self._tell(set(standings.problems() if standings else ()))
+            if self._store.problem and not self._store.items and now >= self._alarm_due:
+                self._alarm_due = now + _AFTER_FAILURE_SECONDS
+                log.error("Pods are being bound without regard to any quota, because %s", self._store.problem)
             self._resting = {uid: until for uid, until in self._resting.items() if until > now}
             if standings and not self._store.problem:
                 async with asyncio.TaskGroup() as writes:

@@ -22,7 +22,7 @@ from scheduler.kube.errors import RequestError
 from scheduler.kube.formats import partial_format
 from scheduler.kube.parsing import delete_of, put_of, unreadable
 from scheduler.kube.reflector import SLICE_SECONDS, Reflector, Sink
-from scheduler.kube.resources import POD, WATCHED, Resource
+from scheduler.kube.resources import ELASTIC_QUOTA, POD, WATCHED, Resource
 from scheduler.kube.version import read_release
 from scheduler.kube.watch import Silent
 
@@ -30,6 +30,7 @@ NEEDS = tuple(Need(verb, resource) for resource in WATCHED if not resource.optio
 
 _PERIOD_SECONDS = 180.0
 _FIRST_LIST_SECONDS = 0.5  # How much longer than for the required kinds a start waits for an optional one.
+FIRST_QUOTAS_SECONDS = 10.0  # The same for ElasticQuotas, without which every pod that waits at a `max` is bound.
 _EPOCH = time.time() - time.monotonic()
 
 
@@ -92,11 +93,16 @@ class Informers:
         self.engine, self._client, self.observe = engine, client, observe or engine.observe
         self.changed = Signal()
         self.on_pod: Callable[[dict[str, Any]], None] | None = None
-        self.stale = [resource.plural for resource in WATCHED]
+        self._kinds = {
+            each: kind for each, kind in zip(WATCHED, KINDS, strict=True) if kind.key not in engine.unread_kinds
+        }
+        self.stale = [resource.plural for resource in self._kinds]
         self.activity = 0  # Changes heard of. Nodes change even in an idle cluster, so theirs do not count.
         self.unreadable: set[Resource] = set()
-        self._kinds = dict(zip(WATCHED, KINDS, strict=True))
-        self._awaited = {resource for resource in WATCHED if resource.optional}  # Their first answer.
+        # The optional kinds that have yet to be read, each with the latest reason.
+        self._awaited = {
+            each: RequestError("the API server has not answered yet") for each in self._kinds if each.optional
+        }
         self._sinks = {kind: _Sink(self, kind) for kind in KINDS}
         self.reflectors = []
         for resource, kind in self._kinds.items():
@@ -119,8 +125,11 @@ class Informers:
             while not all(each.fresh or each.resource.optional for each in self.reflectors):
                 await self.changed.wait()
             await asyncio.sleep(_FIRST_LIST_SECONDS)
-            for resource in list(self._awaited):
-                self._on_failure(resource, RequestError("the API server has not answered yet"))
+            for resource in [each for each in self._awaited if each is not ELASTIC_QUOTA]:
+                self._go_on_without(resource, self._awaited[resource])
+            await asyncio.sleep(FIRST_QUOTAS_SECONDS - _FIRST_LIST_SECONDS)
+            if error := self._awaited.get(ELASTIC_QUOTA):
+                self._go_on_without(ELASTIC_QUOTA, error)
             while True:  # The control plane is upgraded under a running scheduler.
                 await asyncio.sleep(_PERIOD_SECONDS)
                 release = await self._follow_release(release)
@@ -187,14 +196,19 @@ class Informers:
         self.changed.send()
 
     def _on_failure(self, resource: Resource, error: RequestError) -> None:
-        if resource.optional:
-            self._awaited.discard(resource)
-            self.unreadable.add(resource)
-            self.submit(partial(self.engine.observe, unreadable(self._kinds[resource], error)))
-            self._on_state()
+        if resource is ELASTIC_QUOTA and resource in self._awaited:
+            self._awaited[resource] = error
+        elif resource.optional:
+            self._go_on_without(resource, error)
         elif isinstance(error, Silent):  # The long watches may have gone the same way, and would show it much later.
             for reflector in self.reflectors:
                 reflector.restart()
+
+    def _go_on_without(self, resource: Resource, error: RequestError) -> None:
+        self._awaited.pop(resource, None)
+        self.unreadable.add(resource)
+        self.submit(partial(self.engine.observe, unreadable(self._kinds[resource], error)))
+        self._on_state()
 
     def _on_state(self) -> None:
         self.stale = []
@@ -204,7 +218,7 @@ class Informers:
                 if resource not in self.unreadable:
                     self.stale.append(str(resource))
             elif resource.optional:
-                self._awaited.discard(resource)
+                self._awaited.pop(resource, None)
                 if resource in self.unreadable:
                     self.unreadable.remove(resource)
                     self.submit(partial(self.engine.observe, Unreadable(self._kinds[resource], "")))

@@ -142,7 +142,8 @@ def test_without_the_right_to_read_leases(box, berth):
     assert result.lines[-1].startswith("Cannot tell which leader serves schedulerName berth")
 
 
-def test_quotas_count_only_if_the_leader_may_read_them(box, live, berth):
+@pytest.mark.parametrize("by_flag", [False, True])
+def test_quotas_count_only_if_the_leader_reads_them(box, live, berth, by_flag):
     install_crd(box, "scheduling.x-k8s.io", "v1alpha1", "ElasticQuota")
     box.api.create_all([quota(box.namespace, most={"cpu": 1}), pod("p", cpu=2)])
     groups = ["", "apps", "batch", "policy", "storage.k8s.io", "coordination.k8s.io", "events.k8s.io"]
@@ -161,7 +162,7 @@ def test_quotas_count_only_if_the_leader_may_read_them(box, live, berth):
     )
     assert daemon.process.stop() == 0
 
-    Service(box, kubeconfig=limited)
+    Service(box, "--queues=false") if by_flag else Service(box, kubeconfig=limited)
     wait_bound(box, "p")
     result = live("explain", "p", "-o=json")
     assert result.json["pods"][0]["node"]

@@ -74,6 +74,8 @@ def test_quotas_are_read_only_on_request_and_never_by_the_extender():
     objects = rendered({"queues": {"enabled": True}, "extender": EXTENDER})
     (binding,) = [obj for obj in objects.values() if obj.get("roleRef", {}).get("name") == "berth-queues"]
     assert [subject["name"] for subject in binding["subjects"]] == ["berth"]
+    for each, is_off in ((objects, False), (rendered(), True), (rendered({"queues": None}), True)):
+        assert ("--queues=false" in pods_of(each)["spec"]["containers"][0]["args"]) == is_off
 
 
 def test_volcanos_groups_are_written_only_on_request():

@@ -127,6 +127,7 @@ def test_berth_binds_preempts_and_binds_volumes_with_the_charts_permissions(box,
     assert berth.process.stop(30) == 0
     assert not box.api.get("Lease", "berth", home)["spec"].get("holderIdentity")
     assert refused_requests(box) == refused
+    assert "elasticquotas" not in berth.process.log()
     assert "Released the Lease" in [json.loads(line)["msg"] for line in berth.process.log().splitlines()]
 
 

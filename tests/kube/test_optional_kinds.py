@@ -11,6 +11,7 @@ from scheduler.service.informers import Informers
 from tests import builders as build
 from tests.kube.support import running, until
 from tests.live import Service, berth, install_crd, placements, wait_bound, wait_pending
+from tests.quotas.support import quota
 
 GROUPS = "podgroups.scheduling.x-k8s.io"
 
@@ -53,6 +54,21 @@ def test_at_start(box, proxy, fault):
     proxy.heal()
     wait_until(lambda: len(placements(box)) == 5, "the waiting pods to be bound")
     assert service.metric("berth_kind_unreadable") == 0
+
+
+def test_a_start_waits_for_the_quotas_and_is_loud_if_it_goes_on_without_them(box, proxy):
+    install_crd(box, "scheduling.x-k8s.io", "v1alpha1", "ElasticQuota")
+    box.api.create_all([build.node("n1"), quota(box.namespace, most={"cpu": 1}), build.pod("over", cpu=2)])
+    proxy.when("GET", "elasticquotas", times=3).answer(500)
+    service = Service(box, kubeconfig=proxy.kubeconfig)
+    assert wait_pending(box, "over")["reason"] == "OverQuota"
+    assert service.process.stop() == 0
+
+    proxy.when("GET", "elasticquotas").answer(500)
+    service = Service(box, kubeconfig=proxy.kubeconfig)
+    wait_bound(box, "over")
+    wait_until(lambda: "without regard to any quota" in service.process.log(), "the error")
+    assert service.metric("berth_queue_problems") == 1
 
 
 def test_a_conversion_webhook_that_goes_down_later(box):

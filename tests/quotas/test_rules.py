@@ -329,6 +329,24 @@ def test_guarantees_beyond_the_pool_are_reported_and_stop_nobody():
     ]
 
 
+def test_a_resource_quotas_spelling_and_a_misspelt_annotation_are_pointed_out():
+    wrong = quota("a", most={f"requests.{GPU}": 1})
+    wrong["metadata"]["annotations"] = {"berth/wieght": "2", "berth/weight": "1", "other/note": "x"}
+    pool = Pool(gpu_node("n1", 2), wrong, job("a"))
+    assert pool.settle() == {"a": 1}
+    assert queues_report(pool.engine)["problems"] == [
+        "the quota of a has the annotation berth/wieght, but only berth/weight and berth/min-runtime have an effect",
+        f"the pool has no requests.{GPU}, which the quota of a lists; "
+        f"an ElasticQuota counts requests, and calls them {GPU}",
+    ]
+
+
+def test_quotas_that_were_never_read_are_said_not_to_be_enforced():
+    pool = Pool(gpu_node("n1", 2))
+    pool.engine.observe(Unreadable(ELASTIC_QUOTA, "they cannot be read"))
+    assert queues_report(pool.engine)["problems"] == ["no max or guarantee is enforced, because they cannot be read"]
+
+
 def test_quotas_that_cannot_be_read_stop_reclaim_and_the_teams_that_have_one():
     pool = Pool(gpu_node("n1", 2), quota("a", 2), job("x", on="n1"))
     pool.engine.observe(Unreadable(ELASTIC_QUOTA, "they cannot be read"))

@@ -9,6 +9,9 @@ spec:
       - name: berth
         {{- include "berth.container" (list . "run") | nindent 8 }}
         - --listen-address=:10251
+        {{- if not (.Values.queues | default dict).enabled }}
+        - --queues=false
+        {{- end }}
         {{- with .Values.nodePool }}
         - {{ print "--node-selector=" . | quote }}
         {{- end }}

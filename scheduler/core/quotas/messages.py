@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from predicates.model.elastic_quotas import MIN_RUNTIME
+from predicates.model.elastic_quotas import MIN_RUNTIME, WEIGHT
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from scheduler.core.findings import Cause
@@ -12,6 +12,7 @@ from scheduler.core.quotas.tally import Amounts
 from scheduler.core.quotas.teams import Team
 
 LEAVING = "There will be enough once its terminating pods have gone."
+NOT_ENFORCED = "no max or guarantee is enforced"
 
 _MOST_NAMED = 3
 
@@ -59,14 +60,22 @@ def reclaimed(claimant: Pod, rights: Rights, lenders: Sequence[Team]) -> Cause:
 def problems(ledger: Ledger) -> Iterator[tuple[str | None, str]]:
     """Each with the namespace that it concerns, if that is only one."""
     if ledger.store.problem:
-        yield None, f"nothing is reclaimed, and pods under a quota wait, because {ledger.store.problem}"
+        known = "nothing is reclaimed, and pods under a quota wait"
+        yield None, f"{known if ledger.store.items else NOT_ENFORCED}, because {ledger.store.problem}"
     for name, team in sorted(ledger.teams.items()):
         if team.problem:
             yield name, team.problem
+        for key in team.quota.unknown_annotations if team.quota else ():
+            yield (
+                name,
+                f"the quota of {name} has the annotation {key}, but only {WEIGHT} and {MIN_RUNTIME} have an effect",
+            )
     for name, total in sorted(ledger.totals.items()):
         if not total:
             listing = sorted(team.name for team in ledger.teams.values() if name in team.min or name in team.max)
-            yield None, f"the pool has no {name}, which the quota of {_some(listing)} lists"
+            plain = name.removeprefix("requests.").removeprefix("limits.")  # As a ResourceQuota would have it.
+            hint = f"; an ElasticQuota counts requests, and calls them {plain}" if plain != name else ""
+            yield None, f"the pool has no {name}, which the quota of {_some(listing)} lists{hint}"
         elif ledger.guaranteed[name] > total:
             promised, has = format_amount(name, ledger.guaranteed[name]), format_amount(name, total)
             yield None, f"the guarantees of {name} add up to {promised}, but the pool has {has}, so not all can be met"
