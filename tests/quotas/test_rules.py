@@ -329,6 +329,29 @@ def test_guarantees_beyond_the_pool_are_reported_and_stop_nobody():
     ]
 
 
+def since(hour):
+    return {"status": {"phase": "Running", "startTime": f"2020-01-01T{hour:02}:00:00Z"}}
+
+
+@pytest.mark.parametrize("least", [4, 0])
+def test_the_work_that_borrowed_goes_before_an_older_job_that_the_guarantee_covers(least):
+    old = job("a", 4, name="old", on="n1") | since(1)
+    later = [each | since(2) for node in ("n2", "n3", "n4") for each in jobs("a", 4, on=node)]
+    nodes = [gpu_node(f"n{index}", 4) for index in (1, 2, 3, 4)]
+    pool = Pool(*nodes, quota("a", 4), quota("b", least), old, *later, job("b", 4))
+    assert (pool.settle(), len(pool.evicted), "old" in pool.evicted) == ({"a": 12, "b": 4}, 4, False)
+
+
+@pytest.mark.parametrize(("least", "evicted"), [(4, ["old"]), (0, [])])
+def test_only_a_guarantee_takes_a_covered_job_and_only_if_nothing_else_makes_room(least, evicted):
+    old = job("a", 4, name="old", on="large") | since(1)
+    nodes = [gpu_node("large", 4), *(gpu_node(f"n{index}", 2) for index in range(6))]
+    later = [job("a", 2, on=f"n{index}") | since(2) for index in range(6)]
+    pool = Pool(*nodes, quota("a", 4), quota("b", least), old, *later, job("b", 4))
+    pool.settle()
+    assert pool.evicted == evicted
+
+
 def test_a_resource_quotas_spelling_and_a_misspelt_annotation_are_pointed_out():
     wrong = quota("a", most={f"requests.{GPU}": 1})
     wrong["metadata"]["annotations"] = {"berth/wieght": "2", "berth/weight": "1", "other/note": "x"}

@@ -86,7 +86,8 @@ class Reclaim(VictimPolicy):
         nominated, rights = self._cluster.nominees.node_of(claimant.uid), self.rights(claimant)
         is_elsewhere = all(pod.node_name != nominated for pod in victims)
         by_priority = sorted(staying, key=super().importance(claimant))
-        return 1 + is_elsewhere, -_share_of(staying[0], rights), *super().cost(claimant, by_priority)
+        takes_covered = any(map(rights.is_covered, staying))
+        return 1 + is_elsewhere, takes_covered, -_share_of(staying[0], rights), *super().cost(claimant, by_priority)
 
     def cause(self, claimant: Pod, victims: Sequence[Pod]) -> Cause:
         rights = self.rights(claimant)

@@ -47,10 +47,17 @@ class Rights:
                     at_home.append(holder)
         if not in_part and self._would_borrow_reclaimed_room(at_home):
             return False
-        return all(
+        is_lawful = all(
             name in self.lenders and self._may_lose(self._ledger.teams[name], self._evictions(holders, in_part))
             for name, holders in by_team.items()
         )
+        return is_lawful and (
+            self.is_guaranteed or not any(self.is_covered(each.pod) for some in by_team.values() for each in some)
+        )
+
+    def is_covered(self, pod: Pod) -> bool:
+        """Whether it is a lender's pod that would be within the guarantee, had the lender not started more since."""
+        return pod.namespace in self.lenders and pod.uid in self._ledger.teams[pod.namespace].covered()
 
     def _would_borrow_reclaimed_room(self, at_home: list[Holder]) -> bool:
         """The other team could take it back and do the same, so their small and large jobs would take turns."""

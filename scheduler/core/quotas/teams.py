@@ -1,6 +1,7 @@
 """One namespace's quota and use, and the two measures that the order and reclaim have in common."""
 
 from collections.abc import Collection, Iterable
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from attrs import define, field
@@ -60,12 +61,13 @@ class Team:
     priorities: dict[int, int] = field(factory=dict)  # The pods that run, counted by priority.
     shapes: dict[FrozenMap[int], int] = field(factory=dict)  # The same, by what they hold.
     latest: tuple[Pod, Request] | None = None  # The order asks about a lone pod, and then the admission does.
+    _covered: frozenset[str] | None = field(default=None, init=False)
 
     def take_quota(self, quotas: Iterable[ElasticQuota]) -> None:
         """Of several, the oldest goes on protecting the pods that run."""
         by_age = sorted(quotas, key=lambda each: (each.created, each.name))
         first = by_age[0] if by_age else None
-        self.quota, self.problem = first, ""
+        self.quota, self.problem, self._covered = first, "", None
         self.min, self.max = (first.min, first.max) if first else (NONE, NONE)
         self.weight = first.weight.as_integer_ratio() if first else (1, 1)
         if len(by_age) > 1:
@@ -96,6 +98,21 @@ class Team:
                 is_named = True
         return is_named
 
+    def covered(self) -> frozenset[str]:
+        """The UIDs of the running pods that the guarantee is spent on: the highest priorities, and then the oldest.
+
+        Equals are covered together or not at all, so that no tie decides who is safe.
+        """
+        if self._covered is None:
+            running = [each for each in self.holders.values() if each.standing == RUNNING] if self.min else []
+            tally, uids = Tally(), list[str]()
+            for _, group in groupby(sorted(running, key=_seniority), _seniority):
+                equals = list(group)
+                tally.add([charge for each in equals for charge in each.actual], 1)
+                uids += [each.pod.uid for each in equals if self.covers(each.held, tally.amounts)]
+            self._covered = frozenset(uids)
+        return self._covered
+
     def borrowed(self, amounts: Amounts) -> dict[str, int]:
         return {name: over for name, amount in amounts.items() if (over := amount - self.min.get(name, 0)) > 0}
 
@@ -104,9 +121,14 @@ class Team:
         if holder.standing != LEAVING:
             self.claimed.add(holder.charges, step)
         if holder.standing == RUNNING:
+            self._covered = None
             self.running.add(holder.actual, step)
             _count(self.priorities, holder.pod.priority, step)
             _count(self.shapes, holder.held, step)
+
+
+def _seniority(holder: Holder) -> tuple[int, float]:
+    return -holder.pod.priority, holder.since
 
 
 def _count(counts: dict[K, int], key: K, step: int) -> None:
