@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 
-from predicates.groups.peers import GROUP, POLICY, REPLICAS
+from predicates.groups.peers import ENFORCEMENT, GROUP, POLICY, REPLICAS, TOPOLOGY_KEY
 from predicates.groups.pools import SPLIT
+from predicates.model.pod_groups import GROUP_LABEL, VOLCANO_ANNOTATION
+from scheduler.core.gangs.needs import DISRUPTION, SIZE
+from scheduler.core.gangs.topology import PREFERRED, REQUIRED
 from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex
 from scheduler.manifests.objects import (
     Key,
@@ -22,6 +26,8 @@ from scheduler.manifests.objects import (
 from scheduler.manifests.templates import could_have_made
 
 _PREFIX = "berth/"
+_OF_GANGS = (SIZE, PREFERRED, DISRUPTION)  # A required topology with no gang stops its pod instead.
+_OF_PODS = (*_OF_GANGS, REQUIRED, POLICY, TOPOLOGY_KEY, ENFORCEMENT, REPLICAS, SPLIT)
 
 
 def input_warnings(given: list[Object], admitted: list[Object]) -> dict[str, list[str]]:
@@ -71,11 +77,13 @@ def _doubts(obj: Object, known: Collection[Key]) -> Iterator[str]:
         yield "status.allocatable has no pods, so no pod fits; a kubelet would give `pods: 110`"
     elif obj["kind"] == "Pod":
         yield from _swapped(obj)
+        yield from _unread(obj)
         if kind := _absent_owner(obj, known):
             yield f"its {kind} is not in the input, so its number of replicas is unknown"
     elif kind_of(obj) in CONTROLLERS:
         template = obj["spec"]["template"]
         yield from _swapped(template)
+        yield from _unread(template)
         for key in annotations_of(obj):
             if key.startswith(_PREFIX) and key not in annotations_of(template):
                 yield f"the annotation {key} has no effect here; put it under spec.template.metadata"
@@ -88,6 +96,17 @@ def _swapped(pod: Object) -> Iterator[str]:
             yield f"{key} has no effect as a label; make it an annotation"
     if GROUP in annotations and GROUP not in labels:
         yield f"{GROUP} has no effect as an annotation; make it a label"
+
+
+def _unread(pod: Object) -> Iterator[str]:
+    annotations = annotations_of(pod)
+    in_gang = GROUP_LABEL in labels_of(pod) or VOLCANO_ANNOTATION in annotations
+    in_gang = in_gang or "schedulingGroup" in (pod.get("spec") or {})
+    for key in (key for key in annotations if key.startswith("berth")):
+        if key in _OF_GANGS and not in_gang:
+            yield f"{key} has no effect on a pod that is in no gang; give the pod the label {GROUP_LABEL}"
+        elif key not in _OF_PODS and (meant := get_close_matches(key, _OF_PODS, 1, 0.85)):
+            yield f"Berth does not read the annotation {key}; did you mean {meant[0]}?"
 
 
 def _absent_owner(pod: Object, known: Collection[Key]) -> str | None:

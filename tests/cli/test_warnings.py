@@ -3,6 +3,7 @@
 import pytest
 
 from tests.builders import node, obj, pod, replica, workload
+from tests.groups.support import member
 
 QUORUM = {"berth/ha-policy": "quorum"}
 DB = workload("StatefulSet", "db", 3, annotations=QUORUM)
@@ -37,8 +38,26 @@ def annotated(owner):
             [replica(DB, 0)],
             "Pod default/db-0: its StatefulSet is not in the input, so its number of replicas is unknown",
         ),
+        (
+            [workload("Deployment", "web", 3, annotations={"berth/gang-size": "3"})],
+            "Deployment default/web: berth/gang-size has no effect on a pod that is in no gang; "
+            "give the pod the label scheduling.x-k8s.io/pod-group",
+        ),
+        (
+            [pod("p", annotations={"berth/topology-require": "rack"})],
+            "Pod default/p: Berth does not read the annotation berth/topology-require; "
+            "did you mean berth/topology-required?",
+        ),
     ],
-    ids=["no pod slots", "not on the template", "label for annotation", "annotation for label", "no controller"],
+    ids=[
+        "no pod slots",
+        "not on the template",
+        "label for annotation",
+        "annotation for label",
+        "no controller",
+        "no gang",
+        "misspelt",
+    ],
 )
 def test_one_warning_names_the_objects(berth, command, objects, warning):
     result = berth(command, [node("n"), *objects], "-o=json")
@@ -53,6 +72,8 @@ def test_one_warning_names_the_objects(berth, command, objects, warning):
         pytest.param([replica(DB, 0, annotations=QUORUM | {"berth/replicas": "3"})], id="replicas are stated"),
         pytest.param([replica(workload("ReplicaSet", "web", 1), 0)], id="an ordinary pod without its controller"),
         pytest.param([pod("p", status={"conditions": [{"type": "Ready"}, {}]})], id="conditions left half empty"),
+        pytest.param([pod("p", annotations={"berth/term": "1", "berth/mine": "x"})], id="other annotations"),
+        pytest.param([member("a", 0, 1)], id="a gang"),
     ],
 )
 def test_harmless_input_gets_none(berth, objects):

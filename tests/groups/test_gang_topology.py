@@ -143,6 +143,51 @@ def test_explain_says_what_is_missing_in_the_jobs_terms():
 
 
 @pytest.mark.parametrize(
+    ("size", "supply"), [(3, "has 1"), (4, "has 1, and would have at most 3 if every pod ended")], ids=["can", "cannot"]
+)
+def test_a_gang_is_told_if_waiting_cannot_help(size, supply):
+    nodes = [*racks({"p": 3, "q": 1}), *racks({"r": 4}, taints={"other": "NoSchedule"})]
+    world = Offline(*nodes, *fillers(1, "p.0"), *fillers(1, "p.1"), *close(members("a", size), "rack"))
+    assert world.run() == {}
+    assert f" in one rack; the best rack {supply}. " in world.refusals["a-0"].message
+
+
+def test_a_lack_of_devices_is_counted_by_their_class():
+    nodes = racks({"p": 2, "q": 1})
+    slices = [dra.device_slice(each["metadata"]["name"], dra.gpus(2)) for each in nodes]
+    world = Offline(dra.device_class(), *nodes, *slices, *close([member("a", "launcher", 4, cpu=0)], "rack"))
+    for name in ("a-0", "a-1", "a-2"):
+        world.apply(*dra.asking(name, dra.option(2), labels={GROUP: "a"}))
+    need = "room for 3 members with 2 gpu devices each in one rack, besides its other members; the best rack has 2."
+    assert f" It needs {need} " in world.explain("a-0").gang
+
+
+def test_devices_are_not_blamed_for_a_taint():
+    tainted = node("n1", taints={"gpu": "NoSchedule"})
+    world = Offline(dra.device_class(), tainted, dra.device_slice("n1", dra.gpus(2)))
+    world.apply(*dra.asking("a-0", dra.option(), labels={GROUP: "a"}, annotations={"berth/gang-size": "1"}))
+    assert world.explain("a-0").gang.endswith(" It needs room for 1 member like a-0; the cluster has 0.")
+
+
+def test_a_preferred_label_that_no_node_has_is_named():
+    world = Offline(*racks({"p": 2}), *close(members("a", 2), preferred="rack,hots"))
+    assert world.explain("a-0").gang.endswith("2 exist and 2 fit. No node has the preferred label hots.")
+    assert len(world.run()) == 2
+
+
+def test_pods_that_require_a_topology_wait_until_they_name_their_gang():
+    world = Offline(
+        *racks({"p": 1, "q": 2}), *(pod(name, cpu=1, annotations={REQUIRED: "rack"}) for name in ("a-0", "a-1"))
+    )
+    assert world.run() == {}
+    assert world.refusals["a-1"].message == (
+        f"gang with no name cannot start: the pod has the annotation {REQUIRED}, but no label {GROUP} to name a gang."
+    )
+    world.apply(*close(members("a", 2), "rack"))
+    assert by_rack(world.run(after=1).values()) == {"q": 2}
+
+
+@pytest.mark.parametrize(
     ("stated", "complaint"),
     [
         (("zone,rack", None), f"{REQUIRED} is 'zone,rack', but must be the key of one node label"),

@@ -6,6 +6,7 @@ import pytest
 from predicates.rule import Rule
 from scheduler.analysis.simulation import simulate
 from scheduler.core.actions import finish
+from scheduler.core.gangs import decisions
 from scheduler.core.gangs.decisions import HOLD_SECONDS
 from tests.builders import HOSTNAME, ZONE, attracts, claim, node, obj, pod, repels, storage_class, volume
 from tests.groups.support import GROUP, SIZE, fillers, member, members
@@ -23,6 +24,19 @@ def test_a_gang_waits_for_its_last_member_and_starts_in_one_bind():
     world.apply(member("a", 2, 3))
     (bind,) = finish(world.engine.step(world.now)).actions
     assert {placement.pod.name for placement in bind.placements} == names("a", 3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_like_members_go_without_a_search_where_a_search_would_put_them(seed, monkeypatch):
+    random = Random(seed)
+    nodes = [node(f"n{index}", cpu=random.randint(2, 6), zone=random.choice("ab")) for index in range(8)]
+    apart = {"labels": {"app": "b"}, "affinity": repels({"app": "b"}, HOSTNAME)}
+    objects = [*nodes, *members("a", random.randint(1, 4), 4), *members("b", 3, **apart)]
+    with monkeypatch.context() as patch:
+        patch.delattr(decisions, "arrange")
+        placed = Offline(*objects).run()
+    monkeypatch.setattr(decisions, "_MOST_WITHOUT_SEARCH", 0)
+    assert (len(placed), placed) == (7, Offline(*objects).run())
 
 
 def test_a_waiting_gang_says_what_stopped_it_and_holds_nothing():

@@ -9,10 +9,11 @@ proportion, and an event during the cool-down costs the same for any size.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from random import Random
 
+from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.rule import RuleError
 from predicates.snapshot.changes import NODE_CHANGED, Change
@@ -25,15 +26,17 @@ from scheduler.core.gangs.guard import GangGuard
 from scheduler.core.gangs.incomplete import why_incomplete
 from scheduler.core.gangs.membership import Gang, Gangs
 from scheduler.core.gangs.needs import Needs, gang_key, task_of
+from scheduler.core.gangs.shortfall import unknown_preferences
 from scheduler.core.gangs.trial import arrange
 from scheduler.core.parts import Parts, Plans
-from scheduler.core.placement import preview
+from scheduler.core.placement import choose, preview
 from scheduler.core.queue.pending import MAX_UNSCHEDULABLE_SECONDS
 from scheduler.core.queue.units import ACTIVE, Group, Unit
 from scheduler.core.state import PENDING
 
 HOLD_SECONDS = 120.0
 
+_MOST_WITHOUT_SEARCH = 32  # Placing them cannot be set aside.
 _COOL_DOWN_PER_LOOK_SECONDS = 0.002
 _MAX_COOL_DOWN_SECONDS = 30.0
 _STALE_MESSAGE_SECONDS = 60.0
@@ -85,6 +88,8 @@ class GangDecisions:
             # The victims are not leaving. Let go, and give others time to use the room before trying again.
             gang.preempts_from = now + HOLD_SECONDS
         try:
+            if gang.tried_with is None and (decision := (yield from self._start_without_search(gang, unit))):
+                return decision
             may_preempt = now >= gang.preempts_from
             size, started, existing = gang.size(self._cluster), gang.started, gang.existing
             plan, gang.message = yield from self._plan(gang, self._parts.random, may_preempt=may_preempt)
@@ -94,8 +99,10 @@ class GangDecisions:
                 return None
             now = self._cluster.now
             if plan and plan.complete and not plan.waits:
-                gang.holds_until = None
-                return Decision(((yield from self._start(plan, unit)),), gang.message)
+                nodes, row_of = {pod.uid: name for pod, name in plan.assignments}, self._cluster.nodes.row_of
+                bind = yield from self._start(gang, unit, nodes, lambda verdict: row_of(nodes[verdict.pod.uid]))
+                assert bind is not None
+                return Decision((bind,), gang.message)
         except RuleError:
             gang.reported.clear()  # The error is about to replace their messages.
             raise
@@ -164,8 +171,8 @@ class GangDecisions:
         """Try the gang, if enough of it exists. Also return what its waiting members should say."""
         needs = gang.needs(self._cluster)
         if not isinstance(needs, Needs):
-            return None, f"gang {gang.key.name} cannot start: {needs.text}."
-        status = f"gang {gang.key.name} needs {needs.size} members: {gang.existing} exist"
+            return None, f"gang {gang.key.name or 'with no name'} cannot start: {needs.text}."
+        status = _existing(gang, needs)
         if gang.existing < needs.size:
             return None, f"{status}.{why_incomplete(gang, needs.size, self.gangs, self._cluster)}"
         pods = [self._queue.entries[uid].pod for uid in gang.members[PENDING]]
@@ -183,7 +190,8 @@ class GangDecisions:
             status = f"gang {gang.key.name} has started, and its other members join it."
         # No one node's refusal can say that the members must be together.
         shortfall = plan.shortfall if needs.topology.required else ""
-        return plan, " ".join(filter(None, (status, shortfall, plan.obstacle, remark)))
+        unknown = unknown_preferences(needs.topology, self._cluster)
+        return plan, " ".join(filter(None, (status, shortfall, plan.obstacle, remark, unknown)))
 
     def _members_changed(self, gang: Gang) -> None:
         """Check the gang again, and put it first if it is partly bound."""
@@ -237,22 +245,47 @@ class GangDecisions:
         gang.newcomers.pop(uid, None)
         return Refuse(self._queue.entries[uid].pod, UNSCHEDULABLE, gang.message, nominated)
 
-    def _start(self, plan: GangPlan, unit: Unit) -> Work[Bind]:
+    def _start_without_search(self, gang: Gang, unit: Unit) -> Work[Decision | None]:
+        """A search would begin by giving a few like members their best nodes. If they all fit, nothing is undone."""
+        needs, uids, random = gang.needs(self._cluster), list(gang.members[PENDING]), self._parts.random
+        if not isinstance(needs, Needs) or needs.topology or needs.tasks:
+            return None
+        if len(uids) > _MOST_WITHOUT_SEARCH or (existing := gang.existing) < needs.size:
+            return None
+        pods = [unit.entries[uid].pod for uid in uids]
+        if len({(pod.template, pod.priority) for pod in pods}) > 1 or any(map(self._cluster.nominees.node_of, uids)):
+            return None
+        if any(shortlist(pods) != pods for shortlist in self._parts.shortlists):
+            return None
+        bind = yield from self._start(
+            gang, unit, uids, lambda verdict: None if verdict.slow else choose(verdict, random)
+        )
+        return bind and Decision((bind,), f"{_existing(gang, needs)} and {existing} fit.")
+
+    def _start(
+        self, gang: Gang, unit: Unit, uids: Iterable[str], row_for: Callable[[Verdict], int | None]
+    ) -> Work[Bind | None]:
+        """Assume all these members, or none if one gets no row."""
         placed = []
         with self._parts.trial() as trial:
-            for pod, node_name in plan.assignments:
-                entry, row = unit.entries[pod.uid], self._cluster.nodes.row_of(node_name)
-                assert row is not None
-                verdict = self._parts.judge(entry.pod)
+            for uid in uids:
+                entry = unit.entries[uid]
+                if (row := row_for(verdict := self._parts.judge(entry.pod))) is None:
+                    return None
                 placed.append((trial.place(verdict, row, entry.attempts, entry.queued_at), verdict))
                 yield None
             trial.keep()
+        gang.holds_until = None
         for placement, verdict in placed:
             self._state.assume(placement, verdict)
         if unit.entries:  # They are beyond the gang's size, and will wait like any other pods.
             unit.urgent = False
             self._queue.activate(unit, "GangStarted")
         return Bind(tuple(placement for placement, _ in placed))
+
+
+def _existing(gang: Gang, needs: Needs) -> str:
+    return f"gang {gang.key.name} needs {needs.size} members: {gang.existing} exist"
 
 
 def _next_report_at(gang: Gang) -> float:

@@ -10,11 +10,14 @@ from predicates.kinds import Kind
 from predicates.model.meta import Owner
 from predicates.model.pods import Pod
 from predicates.rule import Reason
+from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.stores import Key
-from scheduler.core.gangs.needs import GangKey, Needs, Stated, gang_key, needs_of, stated_by, task_of
+from scheduler.core.gangs.needs import GangKey, Needs, Stated, Statements, gang_key, needs_of, stated_by, task_of
 from scheduler.core.gangs.runs import Run
 from scheduler.core.state import PENDING, PLACED, SUCCEEDED
+
+_WORKLOADS = int(Change.WORKLOADS)
 
 
 @define(eq=False)
@@ -34,6 +37,7 @@ class Gang:
     reported_at: float = -math.inf  # When all its waiting members were last given a message.
     reported: dict[str, tuple[str, str]] = field(factory=dict)  # Each waiting member's last message and nomination.
     newcomers: dict[str, None] = field(factory=dict)  # The waiting members that have had no message.
+    _needs: tuple[int, Needs | Reason] | None = None  # With the version of the PodGroups that it was read at.
 
     @property
     def started(self) -> int:
@@ -44,7 +48,17 @@ class Gang:
         return self.started + len(self.members[PENDING])
 
     def needs(self, cluster: Snapshot) -> Needs | Reason:
-        return needs_of(self.key, self.stated, cluster)
+        version = cluster.versions.of(_WORKLOADS)
+        if self._needs is None or self._needs[0] != version:
+            self._needs = version, needs_of(self.key, self.stated, cluster)
+        return self._needs[1]
+
+    def restate(self, old: Statements, new: Statements) -> None:
+        """What one member states has changed."""
+        if old != new:
+            self.stated.update(new)
+            self.stated -= Counter(old)
+            self._needs = None
 
     def size(self, cluster: Snapshot) -> int | Reason:
         return needs.size if isinstance(needs := self.needs(cluster), Needs) else needs
@@ -69,7 +83,7 @@ class Gangs:
         self._cluster, self._on_change = cluster, on_change
         self._waiting: dict[str, dict[Gang, None]] = {}  # Those with pending members, by namespace.
         self._gangs: dict[GangKey, Gang] = {}
-        self._members: dict[str, tuple[Gang, str, tuple[tuple[str, Stated], ...], Owner | None, str]] = {}
+        self._members: dict[str, tuple[Gang, str, Statements, Owner | None, str]] = {}
 
     def __iter__(self) -> Iterator[Gang]:
         return iter(self._gangs.values())
@@ -104,13 +118,17 @@ class Gangs:
         if old and (old[0].key, *old[1:4]) == (key, state, stated, pod.owner):
             return
         gang = self._gangs.get(key) or Gang(key, Run(key, self._cluster), self._cluster)
-        self.remove(pod.uid)
+        if old and old[0] is gang:
+            self._leave(pod.uid)
+            gang.restate(old[2], stated)
+        else:
+            self.remove(pod.uid)
+            gang.restate((), stated)
         self._gangs[key] = gang
         self._members[pod.uid] = (gang, state, stated, pod.owner, pod.name)
         gang.scheduler_name = pod.scheduler_name
         gang.run.add(pod, has_succeeded=state == SUCCEEDED)
         gang.members[state][pod.uid] = task_of(pod)
-        gang.stated.update(stated)
         if state == PENDING:
             gang.newcomers[pod.uid] = None
             self._waiting.setdefault(key.namespace, {})[gang] = None
@@ -119,16 +137,20 @@ class Gangs:
     def remove(self, uid: str) -> None:
         if uid not in self._members:
             return
-        gang, state, stated, _, name = self._members.pop(uid)
+        gang, _, stated, _, _ = self._members[uid]
+        self._leave(uid)
+        gang.restate(stated, ())
+        self._on_change(gang)
+        if not any(gang.members.values()):
+            del self._gangs[gang.key]
+
+    def _leave(self, uid: str) -> None:
+        gang, state, _, _, name = self._members.pop(uid)
         del gang.members[state][uid]
         gang.run.remove(uid, name)
         if state == PENDING and not gang.members[PENDING]:
             del self._waiting[gang.key.namespace][gang]
             if not self._waiting[gang.key.namespace]:
                 del self._waiting[gang.key.namespace]
-        gang.stated -= Counter(stated)
         gang.reported.pop(uid, None)
         gang.newcomers.pop(uid, None)
-        self._on_change(gang)
-        if not any(gang.members.values()):
-            del self._gangs[gang.key]

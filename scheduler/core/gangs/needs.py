@@ -20,6 +20,7 @@ SIZE = "berth/gang-size"
 DISRUPTION = "berth/gang-disruption"
 
 Stated = int | str | Reason  # The value of one member's annotation, or what is wrong with it.
+Statements = tuple[tuple[str, Stated], ...]  # One member's, by annotation.
 
 _NO_GROUP = PodGroup(0)
 # A CronJob ends the name of each Job with its time, in minutes since the epoch. These are the years 2023 to 2046.
@@ -28,7 +29,7 @@ _SCHEDULED_TIME = re.compile(r"-((?:2[89]|3[0-9])[0-9]{6})\Z")
 
 class GangKey(NamedTuple):
     namespace: str
-    name: str
+    name: str  # Empty for the pods that require a topology and name no gang. They wait, rather than be placed apart.
     is_native: bool = False  # Named by `spec.schedulingGroup`, and so apart from a gang of the same name by label.
     run: str = ""  # Each run of a CronJob is a gang of its own, even while the last is running.
 
@@ -48,7 +49,7 @@ class Needs:
 
 def gang_key(pod: Pod) -> GangKey | None:
     if not (name := pod.pod_group or pod.labels.get(GROUP_LABEL) or pod.annotations.get(VOLCANO_ANNOTATION)):
-        return None
+        return GangKey(pod.namespace, "") if REQUIRED in pod.annotations and not pod.node_name else None
     time = _SCHEDULED_TIME.search(pod.owner.name) if pod.owner and pod.owner.kind == "Job" else None
     return GangKey(pod.namespace, name, bool(pod.pod_group), time[1] if time else "")
 
@@ -57,7 +58,7 @@ def task_of(pod: Pod) -> str:
     return pod.annotations.get(TASK) or pod.labels.get(TASK, "")
 
 
-def stated_by(pod: Pod) -> tuple[tuple[str, Stated], ...]:
+def stated_by(pod: Pod) -> Statements:
     mode: Stated | None = pod.annotations.get(DISRUPTION)
     if mode not in (None, "all", "single"):
         mode = wrong_annotation(DISRUPTION, str(mode), "all or single")
@@ -67,6 +68,8 @@ def stated_by(pod: Pod) -> tuple[tuple[str, Stated], ...]:
 
 
 def needs_of(key: GangKey, stated: Collection[tuple[str, Stated]], cluster: Snapshot) -> Needs | Reason:
+    if not key.name:
+        return Reason(f"the pod has the annotation {REQUIRED}, but no label {GROUP_LABEL} to name a gang")
     agreed: dict[str, int | str] = {}
     for name, value in stated:
         if isinstance(value, Reason):

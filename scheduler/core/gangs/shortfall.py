@@ -4,20 +4,27 @@ from collections import Counter
 
 import numpy as np
 
+from predicates.devices.demand import Demand
+from predicates.devices.rule import DynamicResources
 from predicates.evaluation.diagnosis import summary
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.nodes import HOSTNAME
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
-from predicates.snapshot.arrays import Mask
+from predicates.rules.resources import NodeResourcesFit
+from predicates.snapshot.arrays import Ints, Mask, row_count
+from predicates.snapshot.cluster import Snapshot
+from scheduler.core.gangs.domains import Domains
 from scheduler.core.gangs.goal import Goal
+from scheduler.core.gangs.roster import Roster
+from scheduler.core.gangs.topology import Topology
 
 
 def obstacle_and_shortfall(
-    verdict: Verdict, goal: Goal, scope: Mask, is_anchored: bool, placed: list[Pod], lacking: int
+    verdict: Verdict, goal: Goal, roster: Roster, domains: Domains, scope: Mask, placed: list[Pod], lacking: int
 ) -> tuple[str, str]:
-    """For the member that found no node in `scope`, which is by row. So many like it are `lacking`."""
-    pod, nodes, topology = verdict.pod, verdict.cluster.nodes, goal.topology
+    """For the member that found no node in `scope`. So many like it are `lacking`."""
+    pod, nodes, topology, scope = verdict.pod, verdict.cluster.nodes, goal.topology, roster.by_row(scope)
     verdict.feasible()
     diagnosis, counts = verdict.diagnose(), Counter[str]()
     for _, reason, mask in diagnosis.entries:
@@ -27,33 +34,71 @@ def obstacle_and_shortfall(
     if topology.required and not scope.any():
         return "", f"It needs nodes with the label {' and '.join(topology.required)}, and there are none."
     has = sum(_is_like(each, pod) for each in placed)
-    need = _need(verdict, scope, has + lacking, [name for name in pod.requests if counts[f"Insufficient {name}"]])
-    need += " besides its other members" * (has < len(placed))
+    need, besides = _need(verdict, scope, has + lacking, counts), ", besides its other members" * (has < len(placed))
+    most = int(domains.total(domains.depth, roster.by_index(_room_when_empty(verdict))).max())
+    # Waiting or preempting would otherwise seem to be a remedy.
+    supply = f"has {has}" + f", and would have at most {most} if every pod ended" * (has < most < has + lacking)
     if not topology.required:
-        return f"{pod.name} does not fit: {diagnosis.message}", f"It needs {need}; the cluster has {has}."
+        return f"{pod.name} does not fit: {diagnosis.message}", f"It needs {need}{besides}; the cluster {supply}."
     node, keys = nodes[int(scope.argmax())], topology.levels[: topology.depth]
     where = ", ".join(f"{key}={node.label(key) or ''}" for key in keys)
     noun = "node" if keys[-1] == HOSTNAME else keys[-1].rpartition("/")[2]
     refusals = summary(int(np.count_nonzero(scope)), counts)
-    best = f"the {noun} of its bound members, which" if is_anchored else f"one {noun}; the best {noun}"
-    return f"In {where}, {pod.name} does not fit: {refusals}", f"It needs {need} in {best} has {has}."
+    best = f"the {noun} of its bound members, which" if domains.is_anchored else f"one {noun}{besides}; the best {noun}"
+    return f"In {where}, {pod.name} does not fit: {refusals}", f"It needs {need} in {best} {supply}."
+
+
+def unknown_preferences(topology: Topology, cluster: Snapshot) -> str:
+    """A misspelt preference would otherwise be passed over in silence."""
+    nodes, preferred = cluster.nodes, [key for key in topology.preferred if key not in topology.required]
+    keys = [key for key in preferred if not nodes.label(key).codes[nodes.rows].any()]
+    return f"No node has the preferred label {' or '.join(keys)}." if keys else ""
+
+
+def _room_when_empty(verdict: Verdict) -> Ints:
+    """By row, at most how many like the pod each node could take. Devices from claims are not counted."""
+    cluster, rows = verdict.cluster, verdict.cluster.nodes.rows
+    room = np.full(len(cluster.nodes), 2**31)
+    for result in verdict.filters:
+        if isinstance(rule := result.stage.rule, NodeResourcesFit):
+            copies = rule.copies(result.want, cluster, rows, lambda _, some: np.zeros(row_count(some), np.int64))
+            room = np.minimum(room, copies)
+        elif result.refused is not None and not result.stage.reads_pods:
+            room[result.refused] = 0
+    return room
 
 
 def _is_like(pod: Pod, other: Pod) -> bool:
     return (pod.requests, len(pod.device_claims)) == (other.requests, len(other.device_claims))
 
 
-def _need(verdict: Verdict, scope: Mask, count: int, short: list[str]) -> str:
+def _need(verdict: Verdict, scope: Mask, count: int, refusals: Counter[str]) -> str:
     """Nodes are the measure if each can take only one member. A lack of devices says more than one of CPUs."""
     pod, nodes = verdict.pod, verdict.cluster.nodes
+    short = [name for name in pod.requests if refusals[f"Insufficient {name}"]]
     short = [name for name in short if "/" in name] or short
     members = f"{count} member{'s' * (count != 1)}"
+    each = " each" * (count != 1)
+    if refusals[DynamicResources.IN_USE.text]:
+        devices = _devices(verdict)
+        return f"room for {members} with {devices}{each}" if devices else f"devices for {members} like {pod.name}"
     if not short:
-        return f"{'devices' if pod.device_claims else 'room'} for {members} like {pod.name}"
+        return f"room for {members} like {pod.name}"
     amounts = [(format_amount(name, pod.requests[name]), _noun(name, pod.requests[name])) for name in short]
     if any((nodes.allocatable(name, nodes.rows)[scope] < 2 * pod.requests[name]).all() for name in short):
         return f"{count} node{'s' * (count != 1)} with {' and '.join(f'{n} free {noun}' for n, noun in amounts)}"
-    return f"room for {members} with {' and '.join(map(' '.join, amounts))}{' each' * (count != 1)}"
+    return f"room for {members} with {' and '.join(map(' '.join, amounts))}{each}"
+
+
+def _devices(verdict: Verdict) -> str:
+    """What the pod has yet to be allocated, by class. It is empty if that is no plain count."""
+    counts = Counter[str]()
+    for spec in (spec for result in verdict.filters if isinstance(result.want, Demand) for spec in result.want.specs):
+        for request, *alternatives in spec.requests:
+            if alternatives or request.count is None or request.capacity:
+                return ""
+            counts[request.class_name] += request.count
+    return " and ".join(f"{count} {name} device{'s' * (count != 1)}" for name, count in counts.items())
 
 
 def _noun(resource: str, amount: int) -> str:

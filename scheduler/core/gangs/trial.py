@@ -238,8 +238,8 @@ class _Arrangement:
             if members is stuck[0]:
                 alike = sum(search.left[each] for each in stuck if each.example.requests == verdict.pod.requests)
                 lacking = min(alike, max(goal.needed - len(search.moves), 1))
-                nodes, placed = self._roster.by_row(scope.nodes), [move.pod for move in search.moves]
-                words = obstacle_and_shortfall(verdict, goal, nodes, self._domains.is_anchored, placed, lacking)
+                placed = [move.pod for move in search.moves]
+                words = obstacle_and_shortfall(verdict, goal, self._roster, self._domains, scope.nodes, placed, lacking)
                 (failed.obstacle, failed.shortfall), failed.failure = words, verdict.failure()
             # A claim is taken back only if it keeps the pod from every node, and not just from this domain.
             if not row_count(verdict.feasible()) and (withdrawal := verdict.withdrawal(verdict.diagnose())):
