@@ -37,6 +37,7 @@ from scheduler.core.state import PENDING
 HOLD_SECONDS = 120.0
 
 _MOST_WITHOUT_SEARCH = 32  # Placing them cannot be set aside.
+_QUIET_SECONDS = 3.0
 _COOL_DOWN_PER_LOOK_SECONDS = 0.002
 _MAX_COOL_DOWN_SECONDS = 30.0
 _STALE_MESSAGE_SECONDS = 60.0
@@ -79,7 +80,7 @@ class GangDecisions:
 
     def decide(self, unit: Unit) -> Work[Decision | None]:
         gang, now = self._gang(unit), self._cluster.now
-        if now < self._next_turn(gang):
+        if now < self._next_turn(gang, unit):
             return (yield from self._put_off(gang, unit))
         for uid in gang.members[PENDING]:  # Some may have been waiting alone, as extras of a gang that had started.
             self._queue.join(self._queue.entries[uid], unit.key)
@@ -127,7 +128,7 @@ class GangDecisions:
         """Counts can rule a trial out. If they do not, have one as soon as the gang has cooled down."""
         unit, now = group.head, self._cluster.now
         gang = self._gang(unit)
-        turn, size = self._next_turn(gang), gang.size(self._cluster)
+        turn, size = self._next_turn(gang, unit), gang.size(self._cluster)
         if turn <= now and isinstance(size, int) and gang.tried_with == (size, gang.started, gang.existing):
             most = yield from most_that_fit(self._parts, unit.pods, preempting=True)
             if most < max(size - gang.started, 1):  # A trial would only bring its message up to date.
@@ -206,15 +207,19 @@ class GangDecisions:
         size = gang.size(self._cluster)
         return isinstance(size, int) and members >= size
 
-    def _next_turn(self, gang: Gang) -> float:
+    def _next_turn(self, gang: Gang, unit: Unit) -> float:
         """A gang that is short of members and holds nothing has only its message to bring up to date."""
         if gang.holds_until is not None or self._suffices(gang, gang.existing):
             return gang.cools_down_until
-        return _next_report_at(gang)
+        return max(_next_report_at(gang), _quiet_until(gang, unit))
 
     def _put_off(self, gang: Gang, unit: Unit) -> Work[Decision]:
-        """Wait for the gang's next turn. A newcomer is told at once why it waits."""
-        self._queue.set_unschedulable(unit, gang.key, int(Change.WORKLOADS), until=self._next_turn(gang))
+        """Wait for the gang's next turn. A newcomer is told at once why it waits, if the others have been."""
+        if not unit.attempts:  # Its wait would otherwise seem to have run out long ago.
+            unit.failed_at = self._cluster.now
+        self._queue.set_unschedulable(unit, gang.key, int(Change.WORKLOADS), until=self._next_turn(gang, unit))
+        if self._cluster.now < _quiet_until(gang, unit):
+            return Decision(())
         if gang.newcomers and not self._suffices(gang, gang.existing):
             _, gang.message = yield from self._plan(gang, self._parts.random, may_preempt=False)
         node_of = self._cluster.nominees.node_of
@@ -228,12 +233,15 @@ class GangDecisions:
         moments = (gang.holds_until, gang.preempts_from, plan.changes_at if plan else None)
         until = min((moment for moment in moments if moment is not None and moment > now), default=None)
         self._queue.set_unschedulable(unit, gang.key, reads, until=until)
+        quiet_until = _quiet_until(gang, unit) if plan and plan.is_passing and not plan.complete else now
         for pod in unit.pods:
             nominated, reported = node_of(pod.uid), gang.reported.get(pod.uid)
             self._state.nominate(pod, nominated)
             if reported == (gang.message, nominated) and not repeat:
                 continue
-            if now < next_report_at and reported and reported[1] == nominated:
+            if now < quiet_until:
+                self._queue.hasten(unit, quiet_until)
+            elif now < next_report_at and reported and reported[1] == nominated:
                 self._queue.hasten(unit, next_report_at)
             else:
                 gang.reported_at = now
@@ -290,3 +298,8 @@ def _existing(gang: Gang, needs: Needs) -> str:
 
 def _next_report_at(gang: Gang) -> float:
     return gang.reported_at + len(gang.members[PENDING]) * _SILENCE_PER_MEMBER_SECONDS
+
+
+def _quiet_until(gang: Gang, unit: Unit) -> float:
+    """While a controller is creating the members and their claims, a refusal would only alarm users."""
+    return 0.0 if gang.reported else min(unit.first.pod.created or 0.0, unit.first.queued_at) + _QUIET_SECONDS

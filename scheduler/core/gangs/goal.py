@@ -37,6 +37,7 @@ class GangPlan:
     fitting: int = 0
     obstacle: str = ""  # What stopped the first member that did not fit.
     shortfall: str = ""  # The same in the job's terms.
+    is_passing: bool = False  # That will pass in a moment, as when its claim has yet to be created.
     failure: Exception | None = None  # Set if that was a rule that raised.
     withdrawals: dict[str, Withdrawal] = field(factory=dict)  # By pod UID.
     reads: int = 0

@@ -18,6 +18,7 @@ import numpy as np
 from attrs import evolve
 
 from predicates.model.pods import Pod
+from predicates.rule import Passing
 from predicates.snapshot.arrays import Ints, Mask, row_count
 from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work, in_one_go
 from scheduler.core.gangs.classes import MemberClass, classes_of, companion_keys
@@ -241,6 +242,7 @@ class _Arrangement:
                 placed = [move.pod for move in search.moves]
                 words = obstacle_and_shortfall(verdict, goal, self._roster, self._domains, scope.nodes, placed, lacking)
                 (failed.obstacle, failed.shortfall), failed.failure = words, verdict.failure()
+                failed.is_passing = bool(verdict.rejection and isinstance(verdict.rejection[1], Passing))
             # A claim is taken back only if it keeps the pod from every node, and not just from this domain.
             if not row_count(verdict.feasible()) and (withdrawal := verdict.withdrawal(verdict.diagnose())):
                 failed.withdrawals[verdict.pod.uid] = withdrawal
