@@ -42,6 +42,7 @@ class Nominees:
         self.by_term: dict[AffinityTerm, dict[str, Pod]] = {}
         self._index = PodIndex(dense)  # Only to select by labels, so every pod is given row 0.
         self._placed: set[str] = set()  # Those that a trial has put on a node, and which count there instead.
+        self._set_apart: dict[str, Pod] = {}  # Those whose room a trial has freed.
         self._held: dict[_Rank, Resources] = {}
 
     def __iter__(self) -> Iterator[Pod]:
@@ -49,6 +50,10 @@ class Nominees:
 
     def node_of(self, uid: str) -> str:
         return self._by_uid[uid].node_name if uid in self._by_uid else ""
+
+    def node_outside_trials(self, uid: str) -> str:
+        """For a task that runs beside the engine, and so perhaps in the middle of a trial."""
+        return self._set_apart[uid].node_name if uid in self._set_apart else self.node_of(uid)
 
     def on(self, node_name: str) -> Collection[Pod]:
         return self.by_node[node_name].values() if node_name in self.by_node else ()
@@ -116,6 +121,15 @@ class Nominees:
         self._index.remove(nominee)
         self._versions.bump(int(Change.ALL_PODS))
         return True
+
+    def set_apart(self, uid: str) -> None:
+        """Free a nominee's room until `bring_back`."""
+        self._set_apart[uid] = self._by_uid[uid]
+        self.remove(uid)
+
+    def bring_back(self, uid: str) -> None:
+        nominee = self._set_apart.pop(uid)
+        self.put(nominee, nominee.node_name)
 
     def set_placed(self, uid: str, *, placed: bool) -> None:
         if uid in self._by_uid and placed != (uid in self._placed):

@@ -49,10 +49,10 @@ class Trial:
     def let_go(self, pods: list[Pod]) -> None:
         """Free the room that is held for these pods, so that each may take another's."""
         self._steps.append(_Step(partial(self.let_go, pods), len(self._undo)))
-        nominees, uids = self._cluster.nominees, {pod.uid for pod in pods}
-        for nominee in [each for each in nominees if each.uid in uids]:
-            nominees.remove(nominee.uid)
-            self._undo.append(partial(nominees.put, nominee, nominee.node_name))
+        nominees = self._cluster.nominees
+        for uid in (pod.uid for pod in pods if nominees.node_of(pod.uid)):
+            nominees.set_apart(uid)
+            self._undo.append(partial(nominees.bring_back, uid))
 
     def mark(self) -> int:
         return len(self._steps)

@@ -94,7 +94,7 @@ class Conditions:
         pod = self._engine.unbound(uid)
         if pod is None or self._engine.assumed(uid):
             return None
-        nominated = self._engine.cluster.nominees.node_of(uid)
+        nominated = self._engine.cluster.nominees.node_outside_trials(uid)
         status = ((refusal.reason, message), nominated)
         try:
             if not (pod.unscheduled, pod.nominated_node) == status == self._written.get(uid, status):

@@ -51,7 +51,7 @@ class Evictor:
         cluster, claimant, in_doubt, delays = self._engine.cluster, eviction.claimant, False, islice(pauses(), _RETRIES)
         while not victim.terminating:
             # While a delete may yet land, the victim must go on counting as lost to its quorum: see it through.
-            if not (in_doubt or is_owed) and (self._stopping or not cluster.nominees.node_of(claimant.uid)):
+            if not (in_doubt or is_owed) and (self._stopping or not cluster.nominees.node_outside_trials(claimant.uid)):
                 return False  # Without a nomination, the claimant has gone or found room elsewhere.
             try:
                 await writes.evict(self._client, victim, f"{claimant.scheduler_name}: {eviction.cause.condition}")
