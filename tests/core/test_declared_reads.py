@@ -40,11 +40,12 @@ def engines():
 
 
 def undeclared(rule, engines):
-    seen = defaultdict(set)
+    seen, refuses = defaultdict(set), False
     for engine in engines:
         cluster = Spy(engine.cluster, seen["judging"])
         for entry in engine._queue.entries.values():
             want = rule.want(Spy(entry.pod, seen["pod"]), Spy(engine.cluster, seen["want"]))
+            refuses |= isinstance(want, Reason)
             if want is None or isinstance(want, Reason):
                 continue
             whole = rule.filter(want, cluster, engine.cluster.nodes.rows)
@@ -54,9 +55,10 @@ def undeclared(rule, engines):
             assert {reason for reason in whole if whole[reason][row]} == {
                 reason for reason in alone if alone[reason][0]
             }
-    faults = {
-        name for name in seen["want"] | seen["judging"] if name in DECLARATIONS and not is_declared(name, rule.reads)
-    }
+    # A want that is extracted for every pod is never stale, and a rule that cannot refuse has no pod to wake.
+    only_scores = type(rule).filter is Rule.filter and not refuses
+    read = seen["judging"] if rule.sees is Sees.POD and only_scores else seen["want"] | seen["judging"]
+    faults = {name for name in read if name in DECLARATIONS and not is_declared(name, rule.reads)}
     if rule.sees in POD_FIELDS:  # Its want is kept for the class, and extracted again only when objects change.
         faults |= seen["want"] & PLACEMENT | seen["pod"] - POD_FIELDS[rule.sees]
     return faults

@@ -37,6 +37,8 @@ class Packed(NamedTuple):
 
 
 class GpuPacking(Rule[Packed]):
+    # `want` learns from all pods, but it runs for each and carries what it learnt. To declare ALL_PODS for that would
+    # have every node scored afresh after every placement.
     reads = Change.NODE | Change.NODE_PODS | Change.DEVICES | Change.ALL_DEVICES
     score_reserves = True
 
