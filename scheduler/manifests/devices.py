@@ -1,6 +1,7 @@
 """What kube-controller-manager and a driver would do about devices as pods and nodes come and go."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
@@ -27,6 +28,23 @@ OLDER_VERSIONS = frozenset(f"resource.k8s.io/{each}" for each in ("v1alpha1", "v
 @cache
 def warn_of_older(api_version: str) -> None:
     log.warning("Skipping objects of %s: Berth reads devices as %s, from Kubernetes 1.34", api_version, API_VERSION)
+
+
+def slice_doubts(slices: Collection[Object], state: dict[Key, Object]) -> Iterator[tuple[Object, str]]:
+    """What comes of copying one node's slice for another, and changing too little of it."""
+    pools: dict[tuple[str, str], list[int]] = defaultdict(list)  # The generation of each slice.
+    for spec in (obj["spec"] for key, obj in state.items() if key[1] == "ResourceSlice") if slices else ():
+        pools[spec["driver"], spec["pool"]["name"]].append(spec["pool"].get("generation", 0))
+    newest = {pool: (max(each), each.count(max(each))) for pool, each in pools.items()}
+    for obj in slices:
+        spec, pool = obj["spec"], obj["spec"]["pool"]
+        generation, count = newest[spec["driver"], pool["name"]]
+        if spec.get("nodeName") and key_for("Node", "", spec["nodeName"]) not in state:
+            yield obj, "its node is not in the input, so no pod can have its devices"
+        elif pool.get("generation", 0) == generation and count > pool["resourceSliceCount"]:
+            yield obj, "its pool has more slices than its resourceSliceCount; give each node's pool a name of its own"
+        elif pool.get("generation", 0) == generation and count < pool["resourceSliceCount"]:
+            yield obj, "its pool has fewer slices than its resourceSliceCount, so its devices may not be given out"
 
 
 def with_claims(pod: Object, state: dict[Key, Object], identity: Callable[[Key], Object], missing: set[Key]) -> Object:

@@ -10,6 +10,7 @@ from predicates.model.pod_groups import GROUP_LABEL, VOLCANO_ANNOTATION
 from scheduler.core.gangs.needs import DISRUPTION, SIZE
 from scheduler.core.gangs.topology import PREFERRED, REQUIRED
 from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex
+from scheduler.manifests.devices import slice_doubts
 from scheduler.manifests.objects import (
     Key,
     Object,
@@ -36,6 +37,8 @@ def input_warnings(given: list[Object], admitted: list[Object]) -> dict[str, lis
     for obj in given:
         for doubt in _doubts(state[key_of(obj)], state):
             found[doubt].append(describe(obj))
+    for obj, doubt in slice_doubts([obj for obj in given if obj["kind"] == "ResourceSlice"], state):
+        found[doubt].append(describe(obj))
     return found
 
 

@@ -66,6 +66,21 @@ def test_a_missing_template_is_named(run):
     assert "ResourceClaim not created yet" in said
 
 
+@pytest.mark.parametrize(
+    ("added", "warning"),
+    [
+        (dra.device_slice("n2", dra.gpus(1)), None),
+        (dra.device_slice("n1", dra.gpus(1), name="newer", generation=2), None),
+        (dra.device_slice("typo", dra.gpus(1)), "its node is not in the input"),
+        (dra.device_slice("n2", dra.gpus(1), name="copy", pool="n1"), "more slices than its resourceSliceCount"),
+        (dra.device_slice("n2", dra.gpus(1), slices=2), "fewer slices than its resourceSliceCount"),
+    ],
+)
+def test_a_slice_that_cannot_be_meant_gets_a_warning(run, added, warning):
+    said = run("simulate", [*NODES, build.node("n2"), added, *dra.asking("p")])
+    assert warning in said if warning else "warning" not in said
+
+
 def test_explain_says_how_many_devices_were_free(run):
     said = run("explain", [*NODES, *dra.holding("low", "n1", "gpu-0"), *dra.asking("p", dra.option(2))], "p")
     assert "has 1 of 2 matching gpu devices free for request a, needs 2" in said
