@@ -87,7 +87,7 @@ def main() -> int:
         for name, contender, run in plan(args):
             with states.fresh("plain" if name == CEILING else name) as box:
                 try:
-                    figures = run(box, size)
+                    figures = run(box, size if name == CEILING else WORKLOADS[name].sized(size))
                 except BerthError as error:
                     log.error("%s, %s FAILED: %s", name, contender, error)
                     results["failures"].append(f"{name}, {contender}: {error}")

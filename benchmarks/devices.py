@@ -9,6 +9,11 @@ DRIVER = "gpu.example.com"
 GPUS_PER_NODE = 8
 
 
+def capped(size: Size) -> Size:
+    """kube-scheduler would take minutes over more, and each pod must find a GPU."""
+    return Size(size.full_nodes, min(size.pods, 2500, size.full_nodes * GPUS_PER_NODE))
+
+
 def load_devices(api: Api, size: Size) -> None:
     """The claims are as kube-controller-manager would make them from one template."""
     clusters.load_nodes(api, size)

@@ -29,17 +29,19 @@ class States:
 
     def _state_of(self, name: str) -> Path | None:
         workload = WORKLOADS[name]
-        base = None if workload.own_nodes else self._saved("nodes", None, lambda box, size: load_nodes(box.api, size))
-        return self._saved(name, base, workload.load) if workload.load else base
+        size, base = workload.sized(self._size), None
+        if not workload.own_nodes:
+            base = self._saved("nodes", size, None, lambda box, size: load_nodes(box.api, size))
+        return self._saved(name, size, base, workload.load) if workload.load else base
 
-    def _saved(self, name: str, base: Path | None, load: Callable[[Sandbox, Size], None]) -> Path:
-        path = self._directory / f"{name}-{self._size.nodes}-{self._size.pods}"
+    def _saved(self, name: str, size: Size, base: Path | None, load: Callable[[Sandbox, Size], None]) -> Path:
+        path = self._directory / f"{name}-{size.nodes}-{size.pods}"
         if not path.exists():
             log.info("loading %s", name)
             unfinished = path.with_suffix(".unfinished")  # A move between file systems can be interrupted.
             shutil.rmtree(unfinished, ignore_errors=True)
             with Sandbox(state=base) as box:
-                load(box, self._size)
+                load(box, size)
                 box.save(unfinished)
             unfinished.rename(path)
         return path

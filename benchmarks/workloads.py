@@ -8,7 +8,7 @@ from attrs import frozen
 from benchmarks import clusters
 from benchmarks.clusters import Size
 from benchmarks.contenders import KubeScheduler, Start
-from benchmarks.devices import load_devices
+from benchmarks.devices import capped, load_devices
 from benchmarks.latency import handover, lone_pods
 from benchmarks.residents import load_residents
 from benchmarks.scale import first_bind, scale
@@ -41,6 +41,7 @@ class Workload:
     own_nodes: bool = False
     repeats: bool = True
     berth_only: bool = False
+    sized: Callable[[Size], Size] = lambda size: size  # From the size that was asked for.
 
 
 def _through_api(load: Callable[[Api, Size], None]) -> Callable[[Sandbox, Size], None]:
@@ -78,7 +79,9 @@ WORKLOADS = {
     "spread": Workload("zone and host spread", drain, TOPOLOGY_TARGETS, _replicas(clusters.spread)),
     "anti-affinity": Workload("host anti-affinity", drain, TOPOLOGY_TARGETS, _replicas(clusters.anti_affinity)),
     "volumes": Workload("bound volumes", drain, (_faster(1.5),), _through_api(clusters.load_volumes)),
-    "devices": Workload("a device claim each", drain, (_faster(5),), _through_api(load_devices), own_nodes=True),
+    "devices": Workload(
+        "a device claim each", drain, (_faster(5),), _through_api(load_devices), own_nodes=True, sized=capped
+    ),
     "gangs": Workload("in gangs of 8", drain, (NEAR_PLAIN,), _through_api(clusters.load_gangs), berth_only=True),
     "queues": Workload("under a quota", drain, (NEAR_PLAIN,), clusters.load_queues, berth_only=True),
     "preemption": Workload(
