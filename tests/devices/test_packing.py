@@ -67,6 +67,18 @@ def test_small_jobs_leave_a_node_whole_for_large_ones():
     assert len(cluster.run()) == 6
 
 
+@pytest.mark.parametrize("size", [2, 4, 8])
+@pytest.mark.parametrize("cpu", [0, 2, 4])
+@pytest.mark.parametrize("by_claim", [False, True])
+def test_nodes_are_left_whole_for_large_jobs_that_have_not_been_seen(size, cpu, by_claim):
+    nodes = [shared(name, size) if by_claim else [node(name, cpu=32, extra={GPU: str(size)})] for name in "abc"]
+    cluster, placed = packed(*(each for parts in nodes for each in parts)), {}
+    for number in range(size):
+        cluster.apply(*(sharing(f"s{number}", 100, cpu=cpu) if by_claim else [whole(f"s{number}", 1, cpu=cpu)]))
+        placed |= cluster.run()
+    assert (len(placed), len(set(placed.values()))) == (size, 1)
+
+
 def test_an_extended_resource_is_packed_where_a_class_serves_it():
     nodes = [each for name in "abc" for each in (node(name, cpu=64), dra.device_slice(name, dra.gpus(4)))]
     pods = *(whole(f"s{number}", 1) for number in range(4)), whole("l1", 4), whole("l2", 4)
@@ -169,7 +181,8 @@ def test_scores_that_are_kept_up_equal_fresh_ones_as_the_cluster_changes():
             cluster.apply(*shared("b", dice.choice([2, 4])))
         snapshot, pod = cluster.engine.cluster, cluster.engine.unbound(cluster.get(name)["metadata"]["uid"])
         (kept,) = [each for each in cluster.engine.judge(pod).results if isinstance(each.stage.rule, GpuPacking)]
-        fresh = kept.want._replace(usable=type(kept.want.usable)(kept.want.usable.mix, snapshot))
+        usable = kept.want.usable
+        fresh = kept.want._replace(usable=type(usable)(usable.mix, snapshot, spare=usable.spare))
         assert np.array_equal(kept.scores(snapshot), GpuPacking().score(fresh, snapshot, snapshot.nodes.rows))
         placed += cluster.run()
         if len(placed) > 10:

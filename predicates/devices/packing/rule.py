@@ -28,7 +28,7 @@ def stranded_gpus(cluster: Snapshot, args: Mapping[str, Any] = NONE) -> Floats:
 
     It needs no profile with the score on. `args` are the plugin's, and say which devices count.
     """
-    return Usable(learn(Gpus.of(args), cluster), cluster).stranded(cluster)
+    return Usable(learn(Gpus.of(args), cluster)[0], cluster).stranded(cluster)
 
 
 class Packed(NamedTuple):
@@ -95,8 +95,11 @@ class GpuPacking(Rule[Packed]):
             or drift * _LEARN_SHARE > len(cluster.placed) + unbound
             or cluster.now >= self._learnt_at + _LEARN_SECONDS
         ):
-            mix = learn(self._gpus, cluster)
+            mix, unmet = learn(self._gpus, cluster)
             self._learnt_at, self._unbound_then, self._asked = cluster.now, unbound, 0
             if usable is None or not (usable.is_current(cluster) and are_alike(usable.mix, mix)):
-                usable = self._usable = Usable(mix, cluster)
+                usable = Usable(mix, cluster, spare=usable is None or usable.spare)
+            if (spare := usable.has_spare(unmet, cluster)) != usable.spare:
+                usable = Usable(usable.mix, cluster, spare=spare)
+            self._usable = usable
         return usable

@@ -75,16 +75,19 @@ def _needs(spec: ClaimSpec) -> list[Need]:
     return [Need(evolve(each, name="")) for each in firsts if each.count and not each.admin]
 
 
-def learn(gpus: Gpus, cluster: Snapshot) -> Mix:
-    """From the pods that are running and those that are waiting. One with several needs counts for each."""
+def learn(gpus: Gpus, cluster: Snapshot) -> tuple[Mix, Counter[Need]]:
+    """From the pods that are running and those that are waiting, and with it what the waiting ones need."""
     waiting = (each.pod for uid, each in cluster.unbound.items() if uid not in cluster.placed)
-    counts: Counter[Shape] = Counter()
+    counts: Counter[Shape] = Counter()  # A pod with several needs counts for each.
+    unmet: Counter[Need] = Counter()
     for pod in chain(cluster.placed.values(), waiting):
         if pod.device_claims or pod.template.extended_requests:
             claims = (cluster.devices.claims.get(use.name, pod.namespace) for use in pod.device_claims)
             rest = pod.requests.get("cpu", 0), pod.requests.get("memory", 0)
             for need in gpus.needs(pod, [claim.spec for claim in claims if claim], cluster):
                 counts[Shape(need, *rest, pod.template.node_preference, pod.template.tolerations)] += 1
+                if pod.uid not in cluster.placed:
+                    unmet[need] += 1
     selections: Counter[Selection] = Counter()
     for shape, count in counts.items():
         selections[shape.need.selection] += count
@@ -99,7 +102,7 @@ def learn(gpus: Gpus, cluster: Snapshot) -> Mix:
             counts[shape._replace(cpu_millis=cpu, memory_bytes=memory)] += count
     kept = dict(counts.most_common(_MAX_SHAPES))
     total = sum(kept.values())
-    return {shape: count / total for shape, count in kept.items()}
+    return {shape: count / total for shape, count in kept.items()}, unmet
 
 
 def _rounded(amount: int, bits: int) -> int:

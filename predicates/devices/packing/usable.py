@@ -7,9 +7,12 @@ USENIX ATC 2023). The worth here has three parts. The last two are means over th
 - What a shape can use: the free shares that are large enough, so far as the node's CPU and memory go. The lesser of the
   two is taken smoothly, so that a shortage shows long before the last pod's worth has gone.
 - What whole pods of a shape would take. This keeps nodes whole for large jobs, so here the large shapes weigh most.
+
+The second part alone would spread small pods over idle nodes. That pays only where CPU or memory is short. So while
+there is enough of everything, whole GPUs that are free together have a worth of their own, for large jobs to come.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +37,8 @@ _OFFERS = 24  # A shape much rarer than one in this many is not relied on to fil
 _GRAIN = 1000  # Millionths of a GPU, to which combinations of shares are worked out.
 _SMALLEST_SIZE = 0.05
 _FULLNESS_WEIGHT = 2e-4  # Of equal losses, take the one on the node with less free.
+_UNSEEN_JOBS, _UNSEEN_WEIGHT = (2, 4, 8), 0.1  # In GPUs.
+_SHORTAGE = 0.05  # The part of the free GPUs that may lack CPU or memory while there still counts as being enough.
 _MAX_STATES = 50_000
 _ALL_DEVICES, _NODE = int(Change.ALL_DEVICES), int(Change.NODE)
 
@@ -54,8 +59,8 @@ class Ask(NamedTuple):
 class Usable:
     """For one mix of shapes, and one set of device classes. Nodes are reduced to numbered states, which they share."""
 
-    def __init__(self, mix: Mix, cluster: Snapshot) -> None:
-        self.mix, self._classes_version = mix, cluster.devices.classes.version
+    def __init__(self, mix: Mix, cluster: Snapshot, *, spare: bool = False) -> None:
+        self.mix, self.spare, self._classes_version = mix, spare, cluster.devices.classes.version
         numbers = {need: number for number, need in enumerate(dict.fromkeys([shape.need for shape in mix]))}
         self._needs = list(numbers)
         self.layouts = Layouts({need.selection for need in numbers}, {need.resource for need in numbers} - {""})
@@ -71,7 +76,7 @@ class Usable:
         self._moves: dict[Hashable, dict[int, list[Move]]] = {}
         # By state and need: the GPUs' worth that is usable, what one pod takes, and how many pods it would do for.
         self._by_need = np.zeros((0, 3, len(numbers)))
-        self._free, self._fillable = np.zeros(0), np.zeros(0)
+        self._free, self._worth = np.zeros(0), np.zeros(0)  # By state. The worth is what needs no CPU or memory.
         self._may_run = np.zeros((0, len(mix)), bool)  # By node and shape.
         self._weights = np.zeros((2, len(mix)))
         self._by_row, self._counted_at = Amounts(), -1
@@ -79,6 +84,18 @@ class Usable:
 
     def is_current(self, cluster: Snapshot) -> bool:
         return self._classes_version == cluster.devices.classes.version and len(self._states) < _MAX_STATES
+
+    def has_spare(self, waiting: Mapping[Need, int], cluster: Snapshot) -> bool:
+        """Whether more GPUs are free than these needs would take, and the shapes have the CPU and memory for them."""
+        self._refresh(cluster)
+        rows = row_array(cluster.nodes.rows)
+        states = self._by_row["state"][rows]
+        if self._free[states].sum() <= sum(self.layouts.size(need) * count for need, count in waiting.items()):
+            return False
+        usable, size, _ = self._by_need[states].take(self._need_of_shape, axis=2).transpose(1, 0, 2)
+        busy = self._pods(_free(cluster, "cpu", rows), _free(cluster, "memory", rows)) * size
+        weights = self._may_run * self._frequencies
+        return bool((np.maximum(usable - busy, 0) * weights).sum() <= _SHORTAGE * (usable * weights).sum())
 
     def losses(self, ask: Ask, cluster: Snapshot, rows: Rows) -> Floats:
         """For each node, the least that the pod would cost there, in GPUs. Infinite where it does not seem to fit."""
@@ -143,7 +160,7 @@ class Usable:
         whole = np.minimum(np.floor(pods), room) * size * self._may_run[rows]
         # Not a matrix product, whose rounding depends on how many rows there are.
         values: Floats = (smooth * self._weights[0] + whole * self._weights[1]).sum(axis=1)
-        return values + _FILL_WEIGHT * self._fillable[states]
+        return values + self._worth[states]
 
     def _pods(self, cpu: Ints, memory: Ints) -> Floats:
         """By node and shape, how many such pods this much CPU and memory would do for."""
@@ -193,7 +210,7 @@ class Usable:
         self._states.append(state)
         if number == len(self._free):
             self._by_need = np.pad(self._by_need, ((0, number + 64), (0, 0), (0, 0)))
-            self._free, self._fillable = np.pad(self._free, (0, number + 64)), np.pad(self._fillable, (0, number + 64))
+            self._free, self._worth = np.pad(self._free, (0, number + 64)), np.pad(self._worth, (0, number + 64))
         if state:
             free = np.array([free for _, free in state])[:, None]
             shares = np.array([self._model(model)[0] for model, _ in state], np.int64)
@@ -205,7 +222,10 @@ class Usable:
                 (free // shares).sum(axis=0) // self._counts * enough,
             )
             self._free[number] = free.sum() / WHOLE
-            self._fillable[number] = sum(self._model(model)[1][left // _GRAIN] for model, left in state)
+            self._worth[number] = _FILL_WEIGHT * sum(self._model(model)[1][left // _GRAIN] for model, left in state)
+            if self.spare:
+                whole = int((free == WHOLE).sum())
+                self._worth[number] += _UNSEEN_WEIGHT * sum(whole - whole % size for size in _UNSEEN_JOBS)
         return number
 
     def _model(self, model: int) -> tuple[Ints, Floats]:
