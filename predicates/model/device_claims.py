@@ -94,6 +94,8 @@ class DeviceClaim:
     finalizers: tuple[str, ...] = ()
     allocation: Allocation | None = None
     consumers: frozenset[str] = frozenset()  # The UIDs in `reservedFor`.
+    opaque: bool = False  # Its spec or its allocation has a `config`.
+    stored: Json | None = field(default=None, eq=False, repr=False)  # The whole object, until it is allocated.
 
     @property
     def key(self) -> str:
@@ -161,6 +163,8 @@ def parse_device_claim(raw: Json) -> DeviceClaim:
         finalizers=tuple(metadata.get("finalizers") or ()),
         allocation=None if allocation is None else parse_allocation(allocation, status.get("devices")),
         consumers=frozenset([item["uid"] for item in status.get("reservedFor") or ()]),
+        opaque=bool(config or (allocation and (allocation.get("devices") or {}).get("config"))),
+        stored=None if allocation else {**raw, "metadata": {k: v for k, v in metadata.items() if k != "managedFields"}},
     )
 
 

@@ -104,15 +104,22 @@ class Client:
         return mktime_tz(date) if date else int(time.time())
 
     async def write(
-        self, method: str, path: str, body: object, *, content_type: str = JSON, timeout: float = WRITE_TIMEOUT_SECONDS
+        self,
+        method: str,
+        path: str,
+        body: object,
+        *,
+        content_type: str = JSON,
+        timeout: float = WRITE_TIMEOUT_SECONDS,
+        form: Format | None = None,
     ) -> dict[str, Any]:
         """Raises ApiError, Unreachable, OutcomeUnknown or whatever the guard raises.
 
         `body` is a JSON value, or its bytes. A write that may have been applied is never sent again.
         """
         data = body if isinstance(body, bytes) else orjson.dumps({} if body is None else body)
-        _, content = await self._request(method, self._url(path), timeout, data, content_type)
-        if (reply := _decode(content)) is None:
+        _, content = await self._request(method, self._url(path), timeout, data, content_type, form=form)
+        if (reply := _decode(content, form)) is None:
             raise OutcomeUnknown(f"{method} {self.connection.server}{path}: the reply is not a JSON object")
         return reply
 

@@ -27,7 +27,7 @@ class Reader:
 
     def __init__(self, message: Message) -> None:
         self._caches: list[Any] = []
-        self._nested = _class_of(message, nested=True)
+        self._nested = class_of(message, nested=True)
         self._read = self._reader(message)
 
     def __call__(self, content: bytes) -> Any:
@@ -53,7 +53,7 @@ class Reader:
             return lambda text: text.decode(errors="replace")
         if not isinstance(shape, dict):
             return shape  # type: ignore[no-any-return]
-        parse = _class_of(shape, nested=False).FromString
+        parse = class_of(shape, nested=False).FromString
         fields = {number: (name, self._reader(each)) for name, (number, each) in shape.items()}
 
         @cache
@@ -81,14 +81,14 @@ def _entry(shape: Map) -> Message:
     return {"key": (1, str), "value": (2, shape.value)}
 
 
-def _class_of(root: Message, *, nested: bool) -> Any:
-    """Unless it is `nested`, the messages within it stay as bytes."""
+def class_of(root: Message, *, nested: bool) -> Any:
+    """Unless it is `nested`, the messages within it stay as bytes. Fields that are not described are kept unread."""
     file, numbers = FileDescriptorProto(name="fields.proto"), count()
 
     def describe(message: Message) -> str:
         described = file.message_type.add(name=f"Message{next(numbers)}")
-        for number, shape in message.values():
-            field = described.field.add(name=f"field{number}", number=number, label=Field.LABEL_OPTIONAL)
+        for name, (number, shape) in message.items():
+            field = described.field.add(name=name or "inline", number=number, label=Field.LABEL_OPTIONAL)
             if isinstance(shape, list | Map):
                 field.label, shape = Field.LABEL_REPEATED, _entry(shape) if isinstance(shape, Map) else shape[0]
             if not isinstance(shape, dict):

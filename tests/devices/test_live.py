@@ -4,9 +4,11 @@ import json
 import math
 import time
 
+import orjson
 import pytest
 
 from predicates.model.device_claims import FINALIZER
+from scheduler.kube.writes import TERM
 from scheduler.sandbox import Sandbox, wait_until
 from tests import builders as build
 from tests.devices import builders as dra
@@ -18,6 +20,8 @@ from tests.live import Service, berth, grant, log_tail, placements, wait_bound, 
 
 GPU = "example.com/gpu"
 ALONE = "--leader-elect=false"
+# Spelt as Python's client would, and not as the server does.
+CONFIG = {"opaque": {"driver": dra.DRIVER, "parameters": orjson.Fragment('{"z": 1.0, "a": "<b>", "n": [1, 2]}')}}
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +69,37 @@ def test_replicas_get_shares_from_a_template_and_give_them_back(box):
     assert wait_bound(box, last) == "n1"
 
 
+@pytest.mark.parametrize("config", [[], [CONFIG]], ids=["plain", "with a config"])
+def test_the_writes_leave_the_rest_of_a_claim_as_it_was(box, proxy, config):
+    claim = dra.claim("c", config=config)
+    claim["metadata"] = {"name": "c", "labels": {"a": "b"}, "annotations": {"c": "<é>", TERM: "old"}}
+    before = box.api.create(claim)
+    box.api.create_all([dra.device_slice("n1", dra.gpus(1)), dra.pod("p", "c")])
+    # The first allocation is fenced and taken back, and so is the entry of the second pod.
+    proxy.when(None, CLAIM_STATUS, times=1).answer(503)
+    proxy.when(None, CLAIM_STATUS, times=1).answer(403)
+    refusal = proxy.when("POST", f"/q{BINDS}", times=1).answer(403)
+    service = Service(box, kubeconfig=proxy.kubeconfig)
+    assert (wait_bound(box, "p"), devices(box, "c")) == ("n1", ["n1/gpu-0"])
+    box.api.create(dra.pod("q", "c"))
+    assert (wait_bound(box, "q"), len(refusal.hits)) == ("n1", 1)
+    assert "Cannot take back" not in service.process.log()
+    after = box.api.get("ResourceClaim", "c")
+    assert (after["spec"], sorted(each["name"] for each in after["status"]["reservedFor"])) == (
+        before["spec"],
+        ["p", "q"],
+    )
+    old, new = before["metadata"], after["metadata"]
+    assert old.pop("managedFields")[0]["fieldsV1"]["f:spec"] in [
+        each["fieldsV1"].get("f:spec") for each in new.pop("managedFields")
+    ]
+    assert old["annotations"].pop(TERM) != new["annotations"].pop(TERM)
+    assert new == old | {"resourceVersion": new["resourceVersion"], "finalizers": [FINALIZER]}
+    for name in "pq":  # The sandbox's own patch could not take the finalizer away.
+        box.api.delete("Pod", name, grace_seconds=0)
+    wait_until(lambda: "finalizers" not in box.api.get("ResourceClaim", "c")["metadata"], "the claim's release")
+
+
 def test_a_gang_shares_one_claim_and_preemption_frees_it(box):
     box.api.create_all([dra.device_slice("n2", dra.gpus(1)), dra.claim("shared"), build.priority_class("high", 10)])
     Service(box)
@@ -105,7 +140,7 @@ def test_an_extended_resource_gets_a_claim_that_does_not_outlast_a_failed_bind(b
 
 def test_events_give_way_to_the_writes_to_claims(box, proxy):
     box.api.create_all([dra.device_slice("n1", dra.gpus(2)), *dra.asking("quick"), *dra.asking("slow")])
-    held = proxy.when("PATCH", "/resourceclaims/slow/status").hold()
+    held = proxy.when("PUT", "/resourceclaims/slow/status").hold()
     Service(box, kubeconfig=proxy.kubeconfig)
     wait_bound(box, "quick")
     time.sleep(0.3)
@@ -140,7 +175,7 @@ def test_a_bind_waits_for_binding_conditions_and_starts_again_if_they_fail(box):
 
 def test_a_device_stays_taken_while_a_write_for_a_deleted_pod_may_yet_land(box, proxy):
     since = box.api.create(dra.device_slice("n1", dra.gpus(1)))["metadata"]["resourceVersion"]
-    held = proxy.when("PATCH", CLAIM_STATUS, times=1).hold()
+    held = proxy.when("PUT", CLAIM_STATUS, times=1).hold()
     service = Service(box, kubeconfig=proxy.kubeconfig)
     box.api.create_all(dra.asking("first"))
     wait_until(lambda: held.hits, "the allocation to be sent")
@@ -158,7 +193,7 @@ def test_a_device_stays_taken_while_a_write_for_a_deleted_pod_may_yet_land(box, 
 
 def test_a_new_leader_fences_the_allocations_of_the_old_one(box, proxy):
     box.api.create(dra.device_slice("n1", dra.gpus(1)))
-    held = proxy.when("PATCH", CLAIM_STATUS, times=1).hold()
+    held = proxy.when("PUT", CLAIM_STATUS, times=1).hold()
     old = Service(box, ALONE, kubeconfig=proxy.kubeconfig)
     box.api.create_all(dra.asking("first"))
     wait_until(lambda: held.hits, "the allocation to be sent")
@@ -180,7 +215,7 @@ def test_a_leader_whose_view_of_claims_is_behind_gives_no_device_twice(box, prox
     wait_until(lambda: service.metric("scheduler_cache_size", type="assumed_pods") == 1, "the pod to be assumed")
     proxy.heal()
     wait_pending(box, "p", "cannot allocate all claims")
-    assert not proxy.seen("PATCH", CLAIM_STATUS)
+    assert not proxy.seen("PUT", CLAIM_STATUS)
 
 
 def test_without_permission_for_devices_other_pods_are_still_bound(box):

@@ -125,7 +125,7 @@ def late_binds(backlog):
 def lost_claim_replies(backlog):
     backlog.proxy.lag_watches(backlog.dice.choice((0, math.inf)), CLAIM_LIST)
     _until_hit(
-        backlog, backlog.proxy.when("PATCH", "/resourceclaims/", times=backlog.dice.randint(5, 40)).drop_reply(), 5
+        backlog, backlog.proxy.when("PUT", "/resourceclaims/", times=backlog.dice.randint(5, 40)).drop_reply(), 5
     )
     _linger(backlog)
 
@@ -133,11 +133,11 @@ def lost_claim_replies(backlog):
 @fault
 def late_allocations(backlog):
     """They are let through while they are being retried, or after a new leader has given their devices to others."""
-    rule = backlog.proxy.when("PATCH", CLAIM_STATUS).stray()
+    rule = backlog.proxy.when(None, CLAIM_STATUS).stray()
     _until_hit(backlog, rule, 3)
     if backlog.dice.random() < 0.75:
         backlog.deployment.signal(backlog.leader, signal.SIGKILL)
-        backlog.until(lambda: backlog.standby.proxy.seen("PATCH", CLAIM_STATUS) or backlog.leader.leads(), "a takeover")
+        backlog.until(lambda: backlog.standby.proxy.seen(None, CLAIM_STATUS) or backlog.leader.leads(), "a takeover")
     _linger(backlog)
     rule.release()
     backlog.until(lambda: all(hit.status for hit in rule.hits), "the late allocations to be answered")
@@ -155,7 +155,7 @@ def refused_device_binds(backlog):
 @fault
 def takeover_on_a_silent_claim_watch(backlog):
     assert backlog.standby.proxy.silence_watches(CLAIM_LIST)
-    _until_hit(backlog, backlog.proxy.when("PATCH", CLAIM_STATUS).delay_reply(0.2), 3)
+    _until_hit(backlog, backlog.proxy.when(None, CLAIM_STATUS).delay_reply(0.2), 3)
     backlog.deployment.signal(backlog.leader, signal.SIGKILL)
 
 

@@ -61,10 +61,10 @@ rules:
   verbs: [patch]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
-  verbs: [get, patch, create, delete]  # The last two are for the claims that stand for extended resources.
+  verbs: [get, update, patch, create, delete]  # The last two are for the claims that stand for extended resources.
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/status, resourceclaims/binding]
-  verbs: [patch]
+  verbs: [update, patch]
 - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
   resources: [podgroups/status]
   verbs: [patch]

@@ -119,7 +119,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
                         fenced = await claim_writes.fence(self.client, claim, _token())
                         newest = int(fenced.resource_version) if fenced else newest
                     except ApiError as error:
-                        if error.status == 429:
+                        if error.status in (409, 429):
                             raise
                         log.warning("Cannot write to claim %s: %s", claim.key, error)  # Nor could an earlier leader.
             await self._until_seen(newest)
@@ -153,8 +153,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
                     if not claim.allocation:
                         await self._between_decisions(partial(self._begin_write, placement, reservation, claim))
                     # Sent even if the claim seems to be reserved already, since only its version can prove that.
-                    document = None if claim.allocation else reservation.document
-                    return await claim_writes.reserve(self.client, claim, pod, document)
+                    return await claim_writes.reserve(self.client, claim, pod, reservation)
                 except _REQUEST_ERRORS as error:
                     in_doubt = in_doubt or isinstance(error, OutcomeUnknown)
                     conflict = isinstance(error, ApiError) and error.status == 409
