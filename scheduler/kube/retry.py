@@ -40,7 +40,12 @@ async def retried(
     retrying = AsyncRetrying(
         wait=_WAIT, stop=stop, retry=retry_if_exception_type(on), before_sleep=announce, reraise=True
     )
-    return await retrying(request)
+
+    async def attempt() -> T:
+        # tenacity awaits only what it can tell is a coroutine function, which a lambda is not.
+        return await request()
+
+    return await retrying(attempt)
 
 
 def pauses() -> Iterator[float]:
