@@ -176,8 +176,11 @@ class Rule(Generic[W]):
         """How far each of these refused nodes is from passing, so that `berth explain` can show the nearest."""
         return None
 
-    def work_ahead(self, want: W, cluster: Snapshot, rows: Rows) -> Iterator[None]:
-        """For a filter that can take long: do its work on these nodes first, in pieces, and remember the answers."""
+    def work_ahead(self, want: W, cluster: Snapshot, rows: Rows) -> Iterator[int]:
+        """For a filter that can take long: do its work on these nodes first, and remember the answers.
+
+        After every few milliseconds' worth, yield the last row that is done.
+        """
         yield from ()
 
     def failure(self, want: W, cluster: Snapshot, pod: Pod, row: int) -> str:

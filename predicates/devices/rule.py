@@ -26,7 +26,7 @@ from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.devices import DeviceReservation, Use
 
 _MAX_ALTERNATIVES = 8
-_STEPS_PER_YIELD = 500
+_PIECE = 500  # Steps between two pauses.
 _FEW_NODES = 256
 _UNLIMITED = 2**31
 _NO_CLAIMS: Outcome = ()
@@ -53,14 +53,14 @@ class DynamicResources(Rule[Demand]):
     def want(self, pod: Pod, cluster: Snapshot) -> Demand | Reason | None:
         return demand_of(pod, cluster, self.binding_timeout)
 
-    def work_ahead(self, want: Demand, cluster: Snapshot, rows: Rows) -> Iterator[None]:
-        if row_count(rows) < _FEW_NODES and sum(len(spec.requests) for spec in want.specs) <= 1:
-            return  # One request alone takes no backtracking.
-        paused_at = 0
-        for _, allocator, _, _ in _outcomes(want, cluster, rows):
-            if allocator and abs(allocator.steps_spent - paused_at) > _STEPS_PER_YIELD:
-                paused_at = allocator.steps_spent
-                yield
+    def work_ahead(self, want: Demand, cluster: Snapshot, rows: Rows) -> Iterator[int]:
+        if row_count(rows) < _FEW_NODES and _is_plain(want):
+            return
+        paused_at, listed = dict[Allocator, int](), row_list(rows)
+        for place, allocator, _, _ in _outcomes(want, cluster, rows):
+            if allocator and allocator.steps_spent - paused_at.setdefault(allocator, allocator.steps_spent) > _PIECE:
+                paused_at[allocator] = allocator.steps_spent
+                yield listed[place]
 
     def filter(self, want: Demand, cluster: Snapshot, rows: Rows) -> Refusals:
         size = row_count(rows)
@@ -165,6 +165,13 @@ class DynamicResources(Rule[Demand]):
             where = " or ".join(str(term) for term in missed[0] if term != NOTHING)
             return f"is outside an allocated claim's {where}" if where else "cannot use devices that failed to attach"
         return None
+
+
+def _is_plain(want: Demand) -> bool:
+    """One request with no constraint takes no backtracking, and only the pod's own selectors can be costly."""
+    requests = [options for spec in want.specs for options in spec.requests]
+    has_selectors = any(each.selectors for options in requests for each in options)
+    return len(requests) <= 1 and not has_selectors and not any(spec.constraints for spec in want.specs)
 
 
 def _outcomes(

@@ -52,9 +52,14 @@ class Verdict:
 
     def work_ahead(self) -> Iterator[None]:
         """Do the long part of `feasible`, if there is any, in pieces between which other work may run."""
+        for _ in self.pieces():
+            yield None
+
+    def pieces(self, after_row: int = -1) -> Iterator[int]:
+        """The same work on the later rows, giving the last row of each piece. The cluster must not change meanwhile."""
         for result in () if self.rejection else self.slow:
             with blaming(result.stage.rule):
-                yield from result.work_ahead(self.cluster)
+                yield from result.work_ahead(self.cluster, after_row)
 
     def feasible(self) -> Rows:
         """The nodes that pass every filter, with and without their nominees."""

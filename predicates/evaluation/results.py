@@ -12,7 +12,7 @@ import numpy as np
 
 from predicates.evaluation.guarded import Guarded
 from predicates.rule import Reason, Refusals, Rule, Sees, implements
-from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_count
+from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_array, row_count
 from predicates.snapshot.changes import POD_ARRIVED, ROW_LOCAL, Change
 from predicates.snapshot.cluster import Snapshot
 
@@ -89,11 +89,12 @@ class Result:
             self._passed = (~self.refused).nonzero()[0]
         return self._passed
 
-    def work_ahead(self, cluster: Snapshot) -> Iterator[None]:
+    def work_ahead(self, cluster: Snapshot, after_row: int) -> Iterator[int]:
         if cluster.versions.of(self.stage.reads) <= self._filtered_at:
             return
         if row_count(rows := self._stale_rows(self._filtered_at, cluster)) > 1:
-            yield from self.stage.rule.work_ahead(self.want, cluster, rows)
+            rows = row_array(rows)
+            yield from self.stage.rule.work_ahead(self.want, cluster, rows[rows > after_row])
 
     def refresh_filter(self, cluster: Snapshot) -> None:
         if cluster.versions.of(self.stage.reads) <= self._filtered_at:

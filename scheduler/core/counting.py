@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from itertools import islice
 
 import numpy as np
 
 from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
-from predicates.rule import Requested, RuleError
+from predicates.rule import Requested, RuleError, blaming
 from predicates.snapshot.arrays import Rows, row_count
 from scheduler.core.actions import Work
 from scheduler.core.parts import Parts
+
+_MOST_PIECES = 4
 
 
 def most_that_fit(parts: Parts, pods: list[Pod], *, preempting: bool) -> Work[int]:
@@ -30,20 +33,27 @@ def most_that_fit(parts: Parts, pods: list[Pod], *, preempting: bool) -> Work[in
         if verdict.rejection:
             total += sizes[shape] if verdict.rejection[0].sees_labels else 0
             continue
-        verdict.feasible()
         allowed = np.ones(len(cluster.nodes), bool)
         for result in verdict.filters:
-            if result.refused is not None and not (result.stage.reads_pods or result.stage.sees_labels):
-                allowed &= ~result.refused
+            if not (result.stage.reads_pods or result.stage.sees_labels):
+                with blaming(result.stage.rule):
+                    result.refresh_filter(cluster)
+                if result.refused is not None:
+                    allowed &= ~result.refused
         total += _copies(verdict, np.flatnonzero(allowed), requested, sizes[shape])
         yield None
     return total
 
 
 def nodes_to_start_on(parts: Parts, pods: list[Pod]) -> int:
-    """How many nodes would take the first of these pods now, or 0 if those could not take them all."""
+    """How many nodes would take the first of these pods now, or 0 if those could not take them all.
+
+    Another pod waits for the answer, so it is also 0 if it would take a long search.
+    """
     try:
         verdict = parts.judge(pods[0])
+        if next(islice(verdict.pieces(), _MOST_PIECES, None), None) is not None:
+            return 0
         rows = verdict.feasible()
     except RuleError:
         return 0

@@ -146,8 +146,8 @@ class Engine:
             return None
         self._placed_before_work = len(self.cluster.placed)
         try:
-            if self._parts.admissions and isinstance(turn, Unit) and turn.set_aside and self._denial(turn.pods):
-                queue.abandon(turn)  # It was admitted only when it began.
+            if self._parts.admissions and isinstance(turn, Unit) and turn.set_aside and not self._may_go_on(turn):
+                queue.abandon(turn)
             work = self._check(turn) if isinstance(turn, Group) else self._decide(turn)
             return (yield from (self._meter.run(turn, work) if self._meter else work))
         except RuleError as error:
@@ -297,8 +297,12 @@ class Engine:
             for entry in list(unit.entries.values()):
                 self._queue.activate(self._queue.join(entry, self._route(entry.pod)[1]), "UnitChanged")
             return None
-        if self._parts.admissions and (denial := self._denial(unit.pods)):
-            return self._deny(unit, denial, (yield from denial.remedy(decider)) if denial.remedy else Room())
+        if self._parts.admissions:
+            denial = self._denial(unit.pods)
+            unit.denied_for = denial and denial.grounds
+            if denial:
+                self._queue.attempt(unit, self.cluster.now)
+                return self._deny(unit, denial, (yield from denial.remedy(decider)) if denial.remedy else Room())
         work = decider.decide(unit)
         for attempt in self._parts.attempts:
             work = attempt(unit, decider, work)
@@ -322,8 +326,13 @@ class Engine:
     def _denial(self, pods: list[Pod]) -> Denial | None:
         return next(filter(None, (admission(pods) for admission in self._parts.admissions)), None)
 
+    def _may_go_on(self, unit: Unit) -> bool:
+        """Whether a unit whose attempt was set aside is still admitted, or still denied on the same grounds."""
+        if denial := self._denial(unit.pods):
+            return denial.grounds is not None and denial.grounds == unit.denied_for
+        return unit.denied_for is None
+
     def _deny(self, unit: Unit, denial: Denial, room: Room) -> Decision:
-        self._queue.attempt(unit, self.cluster.now)
         for pod in unit.pods:
             self._state.nominate(pod, room.nodes.get(pod.uid, ""))
         self._queue.set_unschedulable(unit, _Denied(denial.key), denial.reads)

@@ -21,6 +21,7 @@ from scheduler.core.queue.units import Group, Unit
 _Found = Candidate | NoCandidate | None  # By preemption, if it was tried.
 
 _QUIET_SECONDS = 5.0
+_PIECES_PER_CHECK = 4  # Of a long filter's work. The check then goes on in its next turn.
 
 
 class LonePods:
@@ -34,8 +35,8 @@ class LonePods:
     def decide(self, unit: Unit) -> Work[Decision | None]:
         self._queue.attempt(unit, self._cluster.now)
         verdict = self._parts.judge(unit.first.pod)
-        if verdict.slow:
-            yield from verdict.work_ahead()
+        if verdict.slow and next(verdict.pieces(), None) is not None:
+            verdict = yield from self._parts.judge_in_pieces(unit.first.pod)
         if (row := choose(verdict, self._parts.random)) is not None:
             return self._place(unit, verdict, row)
         if unit.disturbed:
@@ -54,7 +55,13 @@ class LonePods:
         queue, unit = self._queue, group.head
         try:
             verdict = self._parts.judge(unit.first.pod)
-            yield from verdict.work_ahead()
+            for count, row in enumerate(verdict.pieces(group.worked_to), 1):
+                if count == _PIECES_PER_CHECK:
+                    group.worked_to = row
+                    queue.check_later(group)
+                    return
+                yield None
+            group.worked_to = -1
             fits = row_count(verdict.feasible()) > 0
             openings = 0 if fits else self._opens_preemption(verdict)
         except RuleError:
@@ -78,12 +85,19 @@ class LonePods:
         queue.settle(group, helpful_changes(diagnosis) | openings)
 
     def dry_run(self, pod: Pod, random: Random, plans: Plans) -> Work[Decision]:
-        verdict = self._parts.judge(pod)
+        verdict = yield from self._parts.judge_in_pieces(pod)
         if (row := choose(verdict, random)) is not None:
             return Decision((Bind((preview(verdict, row),)),))
         if withdrawal := verdict.withdrawal(diagnosis := verdict.diagnose()):
             return self._withdrawing(withdrawal, diagnosis)
-        refusal, eviction = self._refuse(verdict, diagnosis, (yield from self._search(verdict, diagnosis, random)))
+        version = self._cluster.versions.now
+        found = yield from self._search(verdict, diagnosis, random)
+        if self._cluster.versions.now != version:  # The search was set aside.
+            verdict = self._parts.judge(pod)
+            if (row := choose(verdict, random)) is not None:
+                return Decision((Bind((preview(verdict, row),)),))
+            diagnosis = verdict.diagnose()
+        refusal, eviction = self._refuse(verdict, diagnosis, found)
         return Decision((refusal, eviction) if eviction else (refusal,))
 
     def _place(self, unit: Unit, verdict: Verdict, row: int) -> Decision:

@@ -10,7 +10,7 @@ from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE
-from scheduler.core.actions import Decision, Evict, Work
+from scheduler.core.actions import MAY_SET_ASIDE, Decision, Evict, Work
 from scheduler.core.eviction.preemption import Preemption
 from scheduler.core.extenders.settings import ExtenderSettings
 from scheduler.core.grouping import Grouping
@@ -33,7 +33,7 @@ class Decider(Protocol):
         """Each of the unit's pods must end up assumed, or back in the queue."""
 
     def check(self, group: Group) -> Work[None]:
-        """After a change: wake the group, or settle it. It is never set aside."""
+        """After a change: wake the group, settle it, or have it checked later. It is never set aside."""
 
     def dry_run(self, pod: Pod, random: Random, plans: Plans) -> Work[Decision]:
         """What `decide` would do about this pod, with nothing changed."""
@@ -56,6 +56,7 @@ class Denial:
     reads: int  # The kinds of change that could lift it.
     key: Hashable  # Equal for units whose denials are lifted together.
     remedy: Callable[[Decider], Work[Room]] | None = None  # It is given the unit's decider, for dry runs.
+    grounds: Hashable = None  # A remedy that was set aside goes on only if these are still the same.
 
 
 Admission = Callable[[list[Pod]], Denial | None]
@@ -92,6 +93,19 @@ class Parts:
 
     def judge(self, pod: Pod) -> Verdict:
         return self.profile_of(pod).pipeline.judge(pod, self.state.cluster)
+
+    def judge_in_pieces(self, pod: Pod) -> Work[Verdict]:
+        """A verdict whose long filters have done their work. That may be set aside, and goes on from the same row."""
+        versions, done = self.state.cluster.versions, -1
+        while True:
+            verdict, version = self.judge(pod), versions.now
+            for row in verdict.pieces(done):
+                done = row
+                yield MAY_SET_ASIDE
+                if versions.now != version:
+                    break
+            else:
+                return self.judge(pod) if done >= 0 else verdict  # Other pods may have used the cache meanwhile.
 
 
 Feature = Callable[[Parts], object]

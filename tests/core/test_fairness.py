@@ -1,33 +1,46 @@
 """One namespace's failing work gets a bounded share of the time. The clock is the test's own, and counts work."""
 
+from functools import partial
 from itertools import count
 
 import pytest
 
+from predicates.devices.selection import Budget
 from predicates.evaluation.pipeline import Verdict
+from predicates.model.sharing import forget_all
 from scheduler.core.actions import Bind, Evict, finish
 from scheduler.core.eviction.preemption import Preemption
+from scheduler.core.features import FEATURES
+from scheduler.core.holds.keeper import Holds
 from tests.builders import ZONE, node, pod, repels, replica, workload
+from tests.devices import builders as devices
 from tests.offline import Offline
+from tests.quotas.support import quota
 
 GANG = "scheduling.x-k8s.io/pod-group"
 
 
 class Timed(Offline):
-    """Judging a pod takes 0.5 ms, and a what-if on one node 1 ms. Nothing else takes any time."""
+    """Judging a pod takes 0.5 ms, a what-if on one node 1 ms, and a step for devices 0.05 ms. The rest is free."""
 
-    def __init__(self, monkeypatch, *objects):
-        super().__init__(*objects, clock=lambda: self.now)
+    def __init__(self, monkeypatch, *objects, **options):
+        super().__init__(*objects, clock=lambda: self.now, **options)
+        self.longest_step = 0.0
         self.placed, self.searches, self._serial = {}, 0, count()
         for method, seconds in (("__init__", 0.0005), ("refusal_at", 0.001)):
             monkeypatch.setattr(Verdict, method, self._costing(getattr(Verdict, method), seconds))
-        search = Preemption.search
+        search, spend = Preemption.search, Budget.spend
+
+        def spent(budget, steps):
+            self.now += 0.00005 * steps
+            spend(budget, steps)
 
         def counted(*arguments, **options):
             self.searches += 1
             return search(*arguments, **options)
 
         monkeypatch.setattr(Preemption, "search", counted)
+        monkeypatch.setattr(Budget, "spend", spent)
 
     def _costing(self, function, seconds):
         def timed(*arguments):
@@ -49,7 +62,8 @@ class Timed(Offline):
             self.engine.advance(self.now)
             due = self.engine.next_step_at()
             self.now = max(self.now, min(churned, due if due is not None else churned))
-            decision = finish(self.engine.step(self.now))
+            decision = finish(self.engine.step(began := self.now))
+            self.longest_step = max(self.longest_step, self.now - began)
             for action in decision.actions if decision else ():
                 if isinstance(action, Bind):
                     self.placed |= {each.pod.name: each.node_name for each in action.placements}
@@ -229,3 +243,61 @@ def test_a_paused_namespace_waits_and_no_other_does(monkeypatch):
     assert list(world.placed) == ["prompt"]
     world.engine.pause(())
     assert world.until(lambda: "slow" in world.placed, 1) < 0.01
+
+
+def gpus_of(index):
+    gpus = [devices.device(f"gpu-{each}", attributes={"uuid": f"{index}-{each}"}) for each in range(8)]
+    return devices.device_slice(f"n{index}", gpus)
+
+
+def asking_for_one_of_node(index, name, **fields):
+    """Its selector must be run on every device, since no two agree in what it reads."""
+    selector = f'device.attributes["{devices.DRIVER}"].uuid.startsWith("{index}-") && "{name}" != ""'
+    claim, asking = devices.asking(name, devices.option(1, selector), namespace="noisy", priority=9, **fields)
+    claim["metadata"]["namespace"] = "noisy"
+    return claim, asking
+
+
+@pytest.mark.parametrize("marks", [{}, {"labels": {GANG: "g"}, "annotations": {"berth/gang-size": "2"}}])
+def test_a_search_for_devices_is_set_aside_in_attempts_checks_and_holds_and_still_ends(marks, monkeypatch):
+    forget_all()
+    asking = [each for name in "ab" for each in asking_for_one_of_node(399, name, **marks)]
+    objects = *nodes(400), devices.device_class(), *map(gpus_of, range(200)), *asking
+    world = Timed(monkeypatch, *objects, features=[*FEATURES, partial(Holds, 1.0)])
+    assert world.bystanders(1, 5) < 0.5
+    world.delete("n7", "Node")  # Rows move under the search.
+    assert world.until(lambda: world.engine.status().waiting["unschedulable"] == 2, 30) is not None
+    world.apply(*map(gpus_of, range(200, 400)))
+    assert world.until(lambda: world.placed.get("a") == world.placed.get("b") == "n399", 60) is not None
+    assert world.longest_step < 0.3 < 1 < world.engine.status().unproductive_seconds["noisy"]
+
+
+def at_its_max(size, members):
+    running = [pod(f"low-{index}", namespace="noisy", on=f"n{index}", cpu=1) for index in range(size)]
+    waiting = gang("big", members, priority=9, affinity=repels({"app": "big"}))
+    return [quota("noisy", most={"cpu": size}), *running, *waiting]
+
+
+def test_a_team_that_makes_way_within_its_max_is_set_aside_and_still_does(monkeypatch):
+    world = Timed(monkeypatch, *nodes(300), *at_its_max(300, 200))
+    assert world.bystanders(1, 5) < 0.1
+    world.delete("low-0")
+    assert world.until(lambda: world.evicted, 60) is not None
+    assert len(set(world.evicted) - {"low-0"}) == len(world.evicted) == 199
+
+
+def test_making_way_is_given_up_once_the_max_is_raised(monkeypatch):
+    world = Timed(monkeypatch, *nodes(300), *at_its_max(300, 200))
+    world.bystanders(1, 5)
+    world.apply(quota("noisy", most={"cpu": 500}), *(node(f"new{index}") for index in range(200)))
+    assert world.until(lambda: "big-0" in world.placed, 60) is not None
+    assert world.evicted == []
+
+
+def test_making_way_for_quota_alone_asks_the_guards_a_few_times_and_not_once_a_victim(monkeypatch):
+    asked, are_lawful = [], Preemption.are_lawful
+    monkeypatch.setattr(Preemption, "are_lawful", lambda *each: asked.append(1) or are_lawful(*each))
+    world = Offline(*nodes(300, cpu=2), *at_its_max(300, 200))
+    world.run()
+    assert len(set(world.evicted)) == len(world.evicted) == 200
+    assert len(asked) < 40

@@ -122,6 +122,7 @@ class _Arrangement:
     def _problem(self, classes: list[MemberClass], claimants: list[Pod]) -> Work[Problem]:
         counts, rooms = Counts(self._parts, self._roster, claimants), {}
         for members in classes:
+            yield from self._parts.judge_in_pieces(members.example)
             rooms[members] = yield from counts.room(members)
             yield MAY_SET_ASIDE
         # Small members would otherwise scatter over the only nodes that can take the large ones.

@@ -85,6 +85,8 @@ class Planner:
 
     def _usable(self, pods: list[Pod]) -> Work[list[str]]:
         examples = {(pod.template, pod.claims, pod.scheduler_name): pod for pod in pods}
+        for pod in examples.values():
+            yield from self._parts.judge_in_pieces(pod)
         yield from self._ending.refresh(can_end)
         usable = np.zeros(len(self._cluster.nodes), bool)
         for pod in examples.values():

@@ -82,7 +82,7 @@ class SchedulingQueue:
             attempt.close()
 
     def pop(self, now: float) -> Turn | None:
-        """A unit, which is then taken, or a group to check, which must then be woken or `settle`d."""
+        """A unit, which is then taken, or a group to check, which must then be woken, settled or checked later."""
         while self._timers and self._timers[0][0] <= now:
             _, ticket, unit = heappop(self._timers)
             if ticket == unit.ticket:
@@ -141,6 +141,10 @@ class SchedulingQueue:
             self._unsettle(group)
             group.ticket = next(self._tickets)
             self._push(group)
+
+    def check_later(self, group: Group) -> None:
+        """The check that was popped is unfinished, and needs another turn."""
+        self._push(group)
 
     def moment(self) -> int:
         """The present, for `changes_since`."""

@@ -42,6 +42,7 @@ class Unit:
     is_retry: bool = False  # It is active with no proof that it fits.
     attempted_at: int = 0  # By the queue's count of changes.
     set_aside: "Closable | None" = None  # Its unfinished attempt.
+    denied_for: Hashable = None  # The grounds of the denial that its latest attempt was to remedy.
     group: "Group | None" = None
     disturbed: set[str] = field(factory=set)  # Its nominees whose nodes may no longer take them.
     outdated: NoCandidate | None = None  # A failed search that it is to repeat, and so may not share.
@@ -70,6 +71,7 @@ class Group:
     units: OrderedDict[Hashable, Unit] = field(factory=OrderedDict)
     failure: NoCandidate | None = None  # Of the latest search for victims, which its other units need not repeat.
     ticket: int = 0  # Not 0 while its check is due.
+    worked_to: int = -1  # The row that an unfinished check has reached.
 
     @property
     def head(self) -> Unit:

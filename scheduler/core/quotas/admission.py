@@ -70,7 +70,7 @@ class Limits:
             return Denial(OVER_QUOTA, f"{message} {messages.LEAVING}", _USE, (key, "leaving"), partial(_keep, room))
         if self._could_make_way(pods, request):
             remedy = partial(make_way, self._parts, ledger, pods, request, partial(self.lacking, pods, request))
-            return Denial(OVER_QUOTA, message, _USE, (key, ledger.departures), remedy)
+            return Denial(OVER_QUOTA, message, _USE, (key, ledger.departures), remedy, (key, ledger.rules_version))
         return Denial(OVER_QUOTA, message, _USE, key)
 
     def _restart_if_shrunk(self, pod: Pod, *, has_extras: bool) -> None:

@@ -1,10 +1,10 @@
 """A team at its limit makes way for a unit of higher priority, although the nodes may have room to spare."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from random import Random
 
 from predicates.model.pods import Pod
-from scheduler.core.actions import Bind, Evict, Refuse, Work, in_one_go
+from scheduler.core.actions import Bind, Evict, Refuse, Work
 from scheduler.core.findings import Candidate
 from scheduler.core.parts import Decider, Parts, Plans, Room
 from scheduler.core.quotas.ledger import Ledger
@@ -26,7 +26,7 @@ def make_way(
         gone = [holder for pod in victims if (holder := request.team.holders[pod.uid]).standing == RUNNING]
         return lacking(request.team.claimed.after(request.charges, [c for holder in gone for c in holder.charges]))
 
-    nodes, evictions = yield from in_one_go(_nodes_for(pods, decider))
+    nodes, evictions = yield from _nodes_for(pods, decider)  # Nothing after this is set aside.
     if len(nodes) < len(pods):
         return Room()
     earlier = [pod for eviction in evictions for pod in eviction.victims if pod.uid in request.team.holders]
@@ -81,19 +81,36 @@ def _further_victims(
     victims = with_wholes(chosen)
     lacks = lacking_without(victims.values())
     lower.sort(key=lambda each: each.uid not in costly)
-    for pod in reversed(lower):
-        if not lacks:
-            break
-        if pod.uid not in victims and not lacks.keys().isdisjoint(holders[pod.uid].held):
-            more = with_wholes([*chosen, pod])
-            if preemption.are_lawful(claimant, sorted(more.values(), key=importance)):
-                chosen, victims, lacks = [*chosen, pod], more, lacking_without(more.values())
-            yield None
+    # Each try costs as much as all the victims so far, so as many are tried at once as keep being wanted and lawful.
+    stride = 1
+    while lacks and lower:
+        batch, rest = list[Pod](), len(lower)
+        # A job's member may take others with it, so it ends the batch.
+        while rest and len(batch) < stride and not (batch and holders[batch[-1].uid].job):
+            pod = lower[rest := rest - 1]
+            if pod.uid not in victims and not lacks.keys().isdisjoint(holders[pod.uid].held):
+                batch.append(pod)
+        more = with_wholes([*chosen, *batch])
+        is_lawful = preemption.are_lawful(claimant, sorted(more.values(), key=importance))
+        still = lacking_without(more.values())
+        if len(batch) > 1 and not (is_lawful and still.keys() == lacks.keys()):
+            stride = len(batch) // 2
+        else:
+            del lower[rest:]
+            if is_lawful:
+                chosen, victims, lacks, stride = [*chosen, *batch], more, still, 2 * len(batch)
+        yield None
     if lacks:
         return None
+    needed = set[Hashable]()
     for pod in reversed(chosen[:-1]):  # A large victim may have made smaller ones needless.
+        holder = holders[pod.uid]
+        if (shape := pod.uid if holder.job or pod.device_claims else holder.held) in needed:
+            continue
         fewer = [each for each in chosen if each is not pod]
-        if not lacking_without((remaining := with_wholes(fewer)).values()):
+        if lacking_without((remaining := with_wholes(fewer)).values()):
+            needed.add(shape)
+        else:
             chosen, victims = fewer, remaining
         yield None
     taken = {pod.uid for pod in earlier}
