@@ -57,7 +57,7 @@ class Template:
     attachables: tuple[Attachable, ...]
     has_resource_claims: bool
     extended_requests: tuple[ExtendedRequest, ...] = ()
-    has_local_data: bool = False  # A volume whose contents stay behind on the node.
+    local_volumes: tuple[str, ...] = ()  # The names of those whose contents stay behind on the node.
 
 
 @frozen
@@ -186,7 +186,7 @@ def _parse_template(spec: Json, status: Json, namespace: str, labels: Labels, re
         tuple(filter(None, map(parse_attachable, inline))),
         bool(spec.get("resourceClaims")),
         parse_extended_requests(spec) if "/" in "".join(requests.actual) else (),
-        any(map(_is_local, volumes)),
+        tuple([volume.get("name", "") for volume in volumes if _is_local(volume)]),
     )
 
 

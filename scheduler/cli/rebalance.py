@@ -12,6 +12,7 @@ from scheduler.cli.policy import add_policy_flags
 from scheduler.cli.state import add_state_flags, load_state
 from scheduler.core.rebalance.plans import DEFAULT_GOALS, GOALS
 from scheduler.errors import InputError
+from scheduler.manifests.expansion import expand
 
 _MAX_ROWS = 200
 
@@ -32,7 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     state = load_state(args)
     engine = state.engine()
-    fill(engine, state.objects)
+    # A manifest's pods have yet to be created. What a dump's workloads lack, their controllers could not create.
+    has_manifests = any("resourceVersion" not in obj["metadata"] for obj in state.from_files)
+    fill(engine, expand(state.objects) if has_manifests else state.objects)
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to move pods between: give them with -f, or read a cluster's with --live")
     unready = {obj["metadata"]["uid"] for obj in state.objects if obj["kind"] == "Pod" and is_unready(obj)}

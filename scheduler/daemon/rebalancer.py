@@ -76,7 +76,7 @@ class Rebalancer:
         self._next_move_at, self._ended = 0.0, Signal()
         self._moves = prometheus_client.Counter(
             "berth_rebalance_moves",
-            "Pods evicted in order to move them.",
+            "Moves that were made, or that went otherwise than proven.",
             ["goal", "result"],
             registry=metrics.registry,
         )
@@ -119,6 +119,7 @@ class Rebalancer:
             self._rest(concerns, _SHORT_REST_SECONDS)
         except _Surprise as reason:
             log.warning("Stopped rebalancing for %s, for half an hour: %s", repair.subject, reason)
+            self._moves.labels(repair.goal, "failed").inc()
             self._rest(concerns, _LONG_REST_SECONDS)
         finally:
             self._busy.remove(concerns)
@@ -218,15 +219,12 @@ class Rebalancer:
             new = placed.get(hold.replacement)
             return new is not None and (new.node_name != target or (new.ready and pod.uid not in placed))
 
-        problem = None
         if not await self._until(has_ended, _MOVE_SECONDS):
-            problem = f"{pod.key} has not been replaced by a Ready pod in {_MOVE_SECONDS / 60:g} minutes"
-        elif (new := placed[hold.replacement]).node_name != target:
-            problem = f"{new.key} went to {new.node_name}, and not to {target}"
-        self._moves.labels(repair.goal, "failed" if problem else "done").inc()
-        if problem:
-            raise _Surprise(problem)
-        self._record("moved", repair, hold.move, replacement=placed[hold.replacement].key)
+            raise _Surprise(f"{pod.key} has not been replaced by a Ready pod in {_MOVE_SECONDS / 60:g} minutes")
+        if (new := placed[hold.replacement]).node_name != target:
+            raise _Surprise(f"{new.key} went to {new.node_name}, and not to {target}")
+        self._moves.labels(repair.goal, "done").inc()
+        self._record("moved", repair, hold.move, replacement=new.key)
 
     def _record(self, result: str, repair: Repair, move: Move, **outcome: str) -> None:
         if self._records:

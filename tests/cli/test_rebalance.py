@@ -37,6 +37,17 @@ def test_a_file_need_not_have_statuses_or_controllers(berth):
     assert "2 of 3 members Ready" in berth("rebalance", objects).out
 
 
+def test_room_is_planned_for_a_manifests_pods_but_not_for_those_that_a_dump_lacks(berth):
+    objects = [build.node("n1"), build.node("n2"), *running("web", "n1", "n2", cpu=2)]
+    objects.append(build.workload("Deployment", "large", 1, cpu=4))
+    for each in objects:
+        each["metadata"]["resourceVersion"] = "1"
+    assert berth("rebalance", objects).lines == ["No moves"]
+    del objects[-1]["metadata"]["resourceVersion"]
+    plan = berth("rebalance", objects, "-o", "json").json
+    assert [move["from"] for move in plan["moves"]] == list(plan["placed"].values()) == ["n1"]
+
+
 def test_only_the_served_names_move(berth):
     assert "db-1 is scheduled by other (and 1 more)" in berth("rebalance", crowded(schedulerName="other")).out
     assert berth("rebalance", crowded(schedulerName="other"), "--scheduler-name", "other").lines[0] == "1 move"

@@ -85,7 +85,22 @@ def test_a_quorum_of_two_can_spare_nobody():
 
 
 def test_four_members_on_three_zones_have_no_lawful_place():
-    assert "has no other node to go to" in Cluster(*zones(), *quorum("a1", "a2", "b1", "c1")).why_not()
+    why = Cluster(*zones(), *quorum("a1", "a2", "b1", "c1")).why_not()
+    assert why == "db-1 finds no node in any zone that is under its cap (and 1 more)"
+
+
+@pytest.mark.parametrize(
+    ("marks", "goal", "why"),
+    [
+        ({"berth/ha-policy": "quorom"}, "quorum", "must be quorum or copies"),
+        (QUORUM | {"berth/replicas": "many"}, "quorum", "berth/replicas"),
+        ({"berth/split": '{"topologyKey": "pool"}'}, "split", "annotation berth/split is wrong"),
+    ],
+)
+def test_a_wrong_annotation_is_a_finding(marks, goal, why):
+    (finding,) = Cluster(*pools(), *spilled(annotations=marks)).plan()["unmended"]
+    assert (finding["goal"], finding["subject"]) == (goal, "default/web")
+    assert why in finding["why"]
 
 
 def test_a_quorum_grows_through_four_once_it_says_that_it_will_be_five():
@@ -267,6 +282,22 @@ def test_little_used_nodes_are_emptied_onto_fuller_ones():
     assert Cluster(*objects).moves() == []
 
 
+@pytest.mark.parametrize(("pinned", "moves", "left"), [([], 4, "n1"), ([pod("bare", cpu=1, on="n0")], 5, "n0")])
+def test_a_pod_does_not_go_to_a_node_that_is_emptied_next(pinned, moves, left):
+    nodes = [node(f"n{index}", cpu=8) for index in range(4)]
+    cluster = Cluster(*nodes, *running("web", "n0", "n1", "n1", "n2", "n3", "n3", cpu=1), *pinned)
+    assert [target for *_, target in cluster.moves("empty")] == [left] * moves
+
+
+def test_a_quiet_cluster_is_packed_with_one_move_for_a_pod_and_its_replicas_kept_apart():
+    names, apart = [f"n{index:02}" for index in range(30)], build.spread({"app": "web"}, build.HOSTNAME)
+    soft = {"topologySpreadConstraints": [apart | {"whenUnsatisfiable": "ScheduleAnyway"}]}
+    objects = [*running("web", *names[10:13], cpu=1, **soft), *running("api", *names[:10], *names[13:], cpu=2)]
+    moves = Cluster(*(node(name, cpu=16) for name in names), *objects).moves("empty")
+    assert len(moves) == len({name for name, *_ in moves}) == 26
+    assert len({target for name, _, target in moves if name.startswith("web")}) == 3
+
+
 def test_emptying_worsens_no_split_and_no_majority():
     assert Cluster(*pools(), *running("web", "fixed", "spot", cpu=1, annotations=SPLIT)).moves("empty") == []
     assert Cluster(*zones(), *quorum("a1", "b1", "c1", annotations={})).moves("empty") == []
@@ -292,6 +323,10 @@ SCRATCH = [{"name": "scratch", "emptyDir": {}}]
         ({"volumes": [{"name": "host", "hostPath": {"path": "/data"}}]}, "has local storage"),
         ({"volumes": [{"name": "own", "ephemeral": {}}]}, "has an ephemeral volume"),
         ({"annotations": SPLIT | {SAFE: "false"}}, f"is marked {SAFE}"),
+        ({"annotations": SPLIT | {SAFE: "False"}}, f"is marked {SAFE}: False"),
+        ({"annotations": SPLIT | {SAFE: "on-completion"}}, f"is marked {SAFE}: on-completion"),
+        ({"volumes": SCRATCH, "annotations": SPLIT | {f"{SAFE}-local-volumes": "scratch-2"}}, "its volume scratch,"),
+        ({"annotations": SPLIT | {"karpenter.sh/do-not-evict": "true"}}, "is marked karpenter.sh/do-not-evict"),
         ({"annotations": SPLIT | {"karpenter.sh/do-not-disrupt": "true"}}, "is marked karpenter.sh"),
         ({"annotations": SPLIT | {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}}, "is marked descheduler"),
     ],
@@ -304,6 +339,7 @@ def test_pods_that_stay(fields, why):
     "fields",
     [
         {"volumes": SCRATCH, "annotations": SPLIT | {SAFE: "true"}},
+        {"volumes": SCRATCH, "annotations": SPLIT | {f"{SAFE}-local-volumes": "cache,scratch"}},
         {"volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}]},
     ],
 )

@@ -101,4 +101,4 @@ groups:
     expr: sum by (job) (increase(berth_rebalance_moves_total{job="berth", result="failed"}[1h])) > 0
     labels: {severity: warning}
     annotations:
-      summary: A pod that Berth moved did not come back Ready where it was meant to.
+      summary: Berth could not evict a pod, or moving it did not have the result that was proven.

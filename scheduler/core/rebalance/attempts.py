@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from random import Random
 from typing import Self
 
@@ -108,11 +109,19 @@ class Attempt:
         self.trial.evict([pod for row in rows for pod in self._cluster.load.pods_on(row) if pod.terminating])
 
     def move(
-        self, pod: Pod, goal: str | None = None, among: Mask | None = None, *, packs: bool = False, tight: bool = False
+        self,
+        pod: Pod,
+        goal: str | None = None,
+        among: Mask | None = None,
+        *,
+        packs: bool = False,
+        tight: bool = False,
+        ranks: Ints | None = None,
     ) -> Work[str | None]:
         """Return what stands in the way, worded to follow the pod's name. The attempt is then good for nothing more.
 
         The measure of `goal` must improve, and no other may worsen. `packs` favours full nodes, and `tight` insists.
+        With `ranks`, it chooses among the highest of the nodes that fit.
         """
         cluster, source = self._cluster, self._cluster.nodes.row_of(pod.node_name)
         if source is None or (pod := cluster.placed.get(pod.uid, pod)).terminating or pod.uid not in cluster.placed:
@@ -121,6 +130,8 @@ class Attempt:
         for measure in before:
             if (targets := measure.targets(source, improving=goal is not None and measure.goal == goal)) is not None:
                 allowed &= targets
+                if not targets.any():
+                    return f"finds no node in any {measure.noun} that is under its {measure.limit_name}"
         allowed[source] = False
         if not (allowed if among is None else np.logical_and(allowed, among, out=allowed)).any():
             return "has no other node to go to"
@@ -137,7 +148,8 @@ class Attempt:
         try:
             verdict = self._parts.judge(replacement)
             yield from verdict.work_ahead()
-            row = self._choose(verdict, allowed, fullness(pod, source, cluster) if packs else None, tight=tight)
+            percent = fullness(pod, source, cluster) if packs else None
+            row = self._choose(verdict, allowed, percent, percent if tight else ranks)
             if row is None:
                 return _pinned(pod, allowed, cluster) or _refusal(verdict, allowed)
             self.trial.place(verdict, row)
@@ -152,15 +164,15 @@ class Attempt:
         yield None
         return None
 
-    def _choose(self, verdict: Verdict, allowed: Mask, percent: Ints | None, *, tight: bool) -> int | None:
-        if percent is None:
-            return choose(verdict, self._random, allowed)
+    def _choose(self, verdict: Verdict, allowed: Mask, percent: Ints | None, ranks: Ints | None) -> int | None:
+        favours = None if ranks is None else partial(_highest, ranks)
+        added = None if percent is None else percent * (_PACKING_SCORE // 100)
+        return choose(verdict, self._random, allowed, favours, added)
 
-        def fullest(pod: Pod, rows: Rows) -> Mask:
-            kept: Mask = percent[rows] == percent[rows].max()
-            return kept
 
-        return choose(verdict, self._random, allowed, fullest if tight else None, percent * (_PACKING_SCORE // 100))
+def _highest(ranks: Ints, pod: Pod, rows: Rows) -> Mask:
+    kept: Mask = ranks[rows] == ranks[rows].max()
+    return kept
 
 
 def _pinned(pod: Pod, allowed: Mask, cluster: Snapshot) -> str | None:

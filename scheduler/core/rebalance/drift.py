@@ -6,9 +6,11 @@ from contextlib import suppress
 
 from predicates.groups import pools
 from predicates.groups.deletion_cost import DELETION_COST
-from predicates.groups.peers import GROUP, policy_of
+from predicates.groups.peers import GROUP, REPLICAS, Group, group_of, policy_of
+from predicates.groups.pool_split import PoolSplit
 from predicates.groups.tidb import ordinal_of
 from predicates.model.pods import Pod
+from predicates.rule import Reason
 from scheduler.core.actions import MAY_SET_ASIDE, Work
 from scheduler.core.rebalance.attempts import Attempt
 from scheduler.core.rebalance.measures import Measure, measures_of
@@ -31,7 +33,11 @@ def mend_drift(goal: str, turn: Round) -> Work[None]:
             return
         if (goal, key) in turn.backlog.mended:
             continue
-        if not ((measure := _measure(goal, pod, turn)) and measure.excess):
+        if not (measure := _measure(goal, pod, turn)) and (wrong := _wrong_declaration(goal, pod, turn)):
+            if (wrong.subject, wrong.why) not in seen:
+                seen.add((wrong.subject, wrong.why))
+                turn.unmended.append(wrong)
+        elif not (measure and measure.excess):
             turn.backlog.mended.add((goal, key))
         elif (measure.peers, measure.key) not in seen:
             seen.add((measure.peers, measure.key))
@@ -41,6 +47,18 @@ def mend_drift(goal: str, turn: Round) -> Work[None]:
 
 def _measure(goal: str, pod: Pod, turn: Round) -> Measure | None:
     return next((each for each in measures_of(pod, turn.parts) if each.goal == goal), None)
+
+
+def _wrong_declaration(goal: str, pod: Pod, turn: Round) -> Unmended | None:
+    """Without this, a workload that cannot be measured would pass for one that is in order."""
+    cluster = turn.parts.state.cluster
+    declared = group_of(pod, cluster) if goal == QUORUM else PoolSplit().want(pod, cluster)
+    if isinstance(declared, Group) and declared.replicas is None:
+        declared = Reason(f"the number of replicas is unknown: set the annotation {REPLICAS}")
+    if not isinstance(declared, Reason):
+        return None
+    name = pod.labels.get(GROUP) or (cluster.workloads.top_owner(pod) or pod).name
+    return Unmended(goal, f"{pod.namespace}/{name}", f"it asks for a {goal}", declared.text)
 
 
 def _mend(goal: str, example: Pod, first: Measure, turn: Round) -> Work[None]:
@@ -86,8 +104,8 @@ def _leaving_order(pod: Pod) -> tuple[int, int, str]:
 
 
 def _where(measure: Measure, row: int, value: str | None) -> str:
-    entry, noun = measure.entry_of_row[row], measure.key.rpartition("/")[2]
+    entry = measure.entry_of_row[row]
     count, limit = measure.counts[entry], measure.limits[entry]
     if not entry:
         return f"{count} on nodes {'without ' + measure.key if measure.goal == QUORUM else 'in none of its pools'}"
-    return f"{count} in {noun} {value}, over its {'cap' if measure.goal == QUORUM else 'share'} of {limit}"
+    return f"{count} in {measure.noun} {value}, over its {measure.limit_name} of {limit}"

@@ -13,6 +13,8 @@ from scheduler.core.parts import Parts
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_SAFE_VOLUMES = f"{_SAFE_TO_EVICT}-local-volumes"
+_DO_NOT_EVICT = "karpenter.sh/do-not-evict"  # Karpenter's older name.
 _EVICT = "descheduler.alpha.kubernetes.io/evict"
 _PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 _REVISION = "controller-revision-hash"
@@ -131,14 +133,15 @@ def _by_annotation(pod: Pod) -> str | None:
     said = pod.annotations
     if _PREFER_NO_EVICTION in said:
         return f"is marked {_PREFER_NO_EVICTION}"
-    if said.get(DO_NOT_DISRUPT, "false") != "false":
-        return f"is marked {DO_NOT_DISRUPT}"
-    if said.get(_SAFE_TO_EVICT) == "false":
-        return f"is marked {_SAFE_TO_EVICT}: false"
+    # Any value but the one that plainly allows it keeps the pod, such as a duration or `on-completion`.
+    for key, allowing in ((DO_NOT_DISRUPT, "false"), (_DO_NOT_EVICT, "false"), (_SAFE_TO_EVICT, "true")):
+        if key in said and said[key].lower() != allowing:
+            return f"is marked {key}: {said[key]}"
     if any(use.owner_uid for use in pod.claims):  # Its replacement's volume does not exist yet, so nothing is proven.
         return "has an ephemeral volume"
-    if pod.template.has_local_data and said.get(_SAFE_TO_EVICT) != "true" and _EVICT not in said:
-        return f"has local storage, and is not marked {_SAFE_TO_EVICT}: true"
+    for name in () if _SAFE_TO_EVICT in said or _EVICT in said else pod.template.local_volumes:
+        if name not in map(str.strip, said.get(_SAFE_VOLUMES, "").split(",")):
+            return f"has local storage in its volume {name}, and is not marked {_SAFE_TO_EVICT}: true"
     return None
 
 

@@ -1,12 +1,16 @@
 """The goal `empty`: the pods of a little-used node go to other nodes that are in use."""
 
+from heapq import heapify, heappop, heappush
+
 import numpy as np
 
+from predicates.model.nodes import Node
 from predicates.model.pods import Pod
+from predicates.snapshot.arrays import Ints
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import MAY_SET_ASIDE, Work
-from scheduler.core.rebalance.attempts import Attempt
-from scheduler.core.rebalance.eligibility import DO_NOT_DISRUPT
+from scheduler.core.rebalance.attempts import Attempt, whole
+from scheduler.core.rebalance.eligibility import DO_NOT_DISRUPT, workload_key
 from scheduler.core.rebalance.plans import EMPTY, Repair, Unmended
 from scheduler.core.rebalance.rounds import Round
 from scheduler.core.rebalance.sizes import Sums, device_share, size
@@ -26,19 +30,61 @@ def keeps_node(pod: Pod) -> bool:
 def empty_nodes(turn: Round) -> Work[None]:
     cluster = turn.parts.state.cluster
     sums, candidates = Sums(keeps_node, cluster), []
+    fixed = Sums(lambda pod: keeps_node(pod) and _is_fixed(pod, turn), cluster)
     for name in [node.name for node in cluster.nodes]:
         if (use := _use(name, cluster)) is not None:
             candidates.append((use, name))
         yield MAY_SET_ASIDE
-    for _, name in sorted(candidates):
-        if turn.is_over:
-            return
+    heapify(candidates)
+    while candidates and not turn.is_over:
+        listed, name = heappop(candidates)
+        yield from fixed.refresh()
         yield from sums.refresh()
+        yield from whole(fixed.refresh())  # Nodes may have come or gone while the other was set aside.
         if name not in turn.resting and (use := _use(name, cluster)) is not None:
-            reason = f"node {name} is {use:.0%} used"
-            if why := (yield from _empty(name, reason, sums, turn)):
+            if use > listed:  # It has taken pods since.
+                heappush(candidates, (use, name))
+            elif why := (yield from _empty(name, f"node {name} is {use:.0%} used", sums, fixed, turn)):
                 turn.unmended.append(Unmended(EMPTY, name, f"it is only {use:.0%} used", why))
         yield MAY_SET_ASIDE
+
+
+def _is_fixed(pod: Pod, turn: Round) -> bool:
+    cluster = turn.parts.state.cluster
+    row = cluster.nodes.row_of(pod.node_name)
+    if row is None or _mark(cluster.nodes[row]):
+        return True
+    # A workload that has a pod on the move will soon be free again.
+    return bool(turn.eligibility.objection(pod)) and workload_key(pod, cluster) not in turn.resting
+
+
+def _mark(node: Node) -> str | None:
+    return next((key for key in _KEEP_NODE if node.annotations.get(key) == "true"), None)
+
+
+def _ranks(source: int, sums: Sums, fixed: Sums, cluster: Snapshot) -> Ints:
+    """The order in which nodes take pods, so that a pod does not go to one that is emptied next.
+
+    The nodes that will stay share the highest rank: those that cannot be emptied, and as many of the fullest others as
+    it takes to hold every pod. The rest follow one by one, the fullest first.
+    """
+    nodes, rows = cluster.nodes, cluster.nodes.rows
+    resources = [(sums.of(name, rows), nodes.allocatable(name, rows)) for name in nodes[source].allocatable]
+    resources = [(used, has) for used, has in resources if used[source]]
+    use = np.zeros(len(nodes))
+    for used, has in resources:
+        np.maximum(use, used / np.maximum(has, 1), out=use)
+    stays = (use > _MAX_USE) | (fixed.of("pods", rows) > 0)
+    use[source] = 0
+    others = np.flatnonzero(~stays & (use > 0) & ~cluster.emptied_rows())
+    others = others[np.argsort(-use[others], kind="stable")]
+    needed = 0
+    for used, has in resources:
+        if (lacking := used.sum(dtype=float) - has[stays].sum(dtype=float)) > 0:
+            needed = max(needed, 1 + int(np.searchsorted(has[others].cumsum(dtype=float), lacking)))
+    ranks = np.zeros(len(nodes), np.int64)
+    ranks[others[needed:]] = -1 - np.arange(len(others[needed:]))
+    return ranks
 
 
 def _use(name: str, cluster: Snapshot) -> float | None:
@@ -55,12 +101,12 @@ def obstacle(name: str, cluster: Snapshot) -> str | None:
     row = cluster.nodes.row_of(name)
     if row is None:
         return "it has gone"
-    if mark := next((key for key in _KEEP_NODE if cluster.nodes[row].annotations.get(key) == "true"), None):
+    if mark := _mark(cluster.nodes[row]):
         return f"it is marked {mark}"
     return "room is held on it" if any(pod.uid not in cluster.placed for pod in cluster.nominees.on(name)) else None
 
 
-def _empty(name: str, reason: str, sums: Sums, turn: Round) -> Work[str | None]:
+def _empty(name: str, reason: str, sums: Sums, fixed: Sums, turn: Round) -> Work[str | None]:
     cluster = turn.parts.state.cluster
     if why := obstacle(name, cluster):
         return why
@@ -71,9 +117,10 @@ def _empty(name: str, reason: str, sums: Sums, turn: Round) -> Work[str | None]:
         if why := turn.eligibility.objection(pod):
             return f"{pod.key} {why}"
     in_use = (sums.of("pods", cluster.nodes.rows) > 0) & turn.unemptied()
+    ranks = _ranks(row, sums, fixed, cluster)
     with Attempt(turn.parts) as attempt:
         for pod in sorted(pods, key=lambda pod: (-size(pod, row, cluster), pod.key)):
-            if why := (yield from attempt.move(pod, among=in_use, packs=True)):
+            if why := (yield from attempt.move(pod, among=in_use, packs=True, ranks=ranks)):
                 return f"{pod.key} {why}"
         if taker := (yield from turn.backlog.taker(name)):
             return f"{taker.key} would then start on it"

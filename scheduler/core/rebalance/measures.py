@@ -36,6 +36,15 @@ class Measure:
     def excess(self) -> int:
         return int(np.maximum(self.counts - self.limits, 0).sum())
 
+    @property
+    def noun(self) -> str:
+        """What an entry is called, such as a zone."""
+        return self.key.rpartition("/")[2]
+
+    @property
+    def limit_name(self) -> str:
+        return "share" if self.goal == SPLIT else "cap"
+
     def over(self, row: int) -> int:
         entry = self.entry_of_row[row]
         return max(0, int(self.counts[entry] - self.limits[entry]))
