@@ -27,6 +27,7 @@ def queues_report(engine: Engine, namespace: str | None = None) -> Json:
             "allocatable": in_units(name, total),
             "guaranteed": in_units(name, guaranteed.get(name, 0)),
             "used": in_units(name, sum(team.used.get(name, 0) for team in teams)),
+            "held": in_units(name, sum(team.held.get(name, 0) for team in teams)),
         }
         for name, total in sorted(totals.items())
     }
@@ -52,6 +53,7 @@ def _queue(team: "Standing") -> Json:
         "min": _amounts(quota.min if quota else {}),
         "max": _amounts(quota.max if quota else {}),
         "used": _amounts(team.used),
+        "held": _amounts(team.held),
         "borrowed": _amounts(team.borrowed),
         "share": team.share,
         "problem": team.problem or None,
@@ -67,6 +69,7 @@ def _unit(unit: "Waiting") -> Json:
         "priority": max(pod.priority for pod in unit.pods),
         "needs": _amounts(unit.needs),
         "guaranteed": unit.is_guaranteed,
+        "overQuota": unit.is_over_quota,
     }
 
 

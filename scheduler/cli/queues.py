@@ -40,8 +40,10 @@ def _show(page: Page, report: Json, most_waiting: int | None) -> None:
     if not any(report.values()):
         page.line("There is no ElasticQuota that can be read, so pods go by priority and age.")
     for name, pool in report["resources"].items():
-        used, total, guaranteed = (_amount(name, pool[key]) for key in ("used", "allocatable", "guaranteed"))
-        page.line(f"{name}: {used} of {total} in use or held, {guaranteed} guaranteed", "bold")
+        total, guaranteed = (_amount(name, pool[key]) for key in ("allocatable", "guaranteed"))
+        used = _amount(name, pool["used"] - pool["held"])
+        held = f", {_amount(name, pool['held'])} held for pods that wait" if pool["held"] else ""
+        page.line(f"{name}: {used} of {total} in use{held}, {guaranteed} guaranteed", "bold")
     for problem in report["problems"]:
         page.line(f"Warning: {problem}", "red")
     if report["queues"]:

@@ -14,6 +14,7 @@ from predicates.model.quantity import format_amount
 from predicates.snapshot.cluster import Snapshot
 from scheduler.analysis.pools import POOL_LABELS, pool_of
 from scheduler.errors import InputError
+from scheduler.manifests.policies import NODE_TROUBLES
 
 _MOST_LABELS = 16
 _FIRST = ("cpu", "memory", "pods")
@@ -22,18 +23,21 @@ _FIRST = ("cpu", "memory", "pods")
 def overview(cluster: Snapshot) -> dict[str, Any]:
     """Each node's `in` has its value for each of `groupings`, and each amount is [requested, allocatable]."""
     keys, stranded = _labels_to_group_by(cluster), stranded_gpus(cluster).tolist()
-    has_pools = any(map(cluster.nodes.any_has, POOL_LABELS))
+    pools = {f"{key}={node.labels[key]}" for node in cluster.nodes for key in POOL_LABELS if key in node.labels}
+    has_pools = bool(pools)
     gpu_names = {name for node in cluster.nodes for name in node.allocatable if _is_gpu(name)}
     amounts = {name: _amounts(cluster, name) for name in (*_FIRST, *gpu_names)}
     entries = []
     for row, node in enumerate(cluster.nodes):
         gpus = [amounts[name][row] for name in gpu_names if amounts[name][row][1]]
         gpus += [(_used(device, cluster), 1) for device in _devices(cluster, row) if _is_own_gpu(device)]
+        is_down = any(taint.key in NODE_TROUBLES for taint in node.taints)
         facts = {
             "gpu": [round(sum(column), 3) for column in zip(*gpus, strict=True)],
-            "stranded": round(stranded[row], 3),
-            "held": len(cluster.nominees.on(node.name)),
+            "stranded": 0 if node.unschedulable or is_down else round(stranded[row], 3),
+            "held": _held(cluster, row),
             "cordoned": node.unschedulable,
+            "down": is_down,
         }
         entries.append(
             {"name": node.name, "in": [pool_of(node)] * has_pools + [node.labels.get(key) for key in keys]}
@@ -41,7 +45,20 @@ def overview(cluster: Snapshot) -> dict[str, Any]:
             | {name: value for name, value in facts.items() if value}
         )
     groupings = ["pool"] * has_pools + keys
-    return {"groupings": groupings, "nodes": entries}
+    return {"groupings": groupings, "pools": sorted(pools), "nodes": entries}
+
+
+def _held(cluster: Snapshot, row: int) -> dict[str, int] | None:
+    """What the pods ask for whose room is kept on the node."""
+    if not (pods := cluster.nominees.on(cluster.nodes[row].name)):
+        return None
+    asked = {name: sum(pod.requests.get(name, 0) for pod in pods) for name in ("cpu", "memory")}
+    gpus = sum(amount for pod in pods for name, amount in pod.requests.items() if _is_gpu(name))
+    for namespace, name in {(pod.namespace, use.name) for pod in pods for use in pod.device_claims}:
+        if (claim := cluster.devices.claims.get(name, namespace)) and not claim.allocation:
+            firsts = [options[0] for options in claim.spec.requests if options and "gpu" in options[0].class_name]
+            gpus += sum(len(_devices(cluster, row)) if each.count is None else each.count for each in firsts)
+    return asked | {"pods": len(pods), "gpu": gpus}
 
 
 def _amounts(cluster: Snapshot, name: str) -> list[tuple[float, float]]:

@@ -7,11 +7,13 @@ from heapq import nsmallest
 from itertools import chain
 from typing import Any
 
+from predicates.evaluation.held_room import hold_reason
 from predicates.model.pods import Pod
 from scheduler.analysis.explanation import Explanation, explain_each, explanation_json, group_key, unserved
 from scheduler.core.actions import UNSCHEDULABLE
 from scheduler.core.engine import Engine
 from scheduler.core.findings import NoCandidate
+from scheduler.core.gangs.membership import Gangs
 from scheduler.core.messages import why_no_candidate
 from scheduler.errors import InputError
 from scheduler.ui.nodes import requests_of
@@ -21,15 +23,16 @@ _STUCK, _WAITS, _PREEMPTS, _FITS = _RESULTS = ("stuck", "waits", "preempts", "fi
 _MOST_SCORED = 3
 
 
-def by_cause(engine: Engine) -> dict[str, Any]:
+def by_cause(source: Source) -> dict[str, Any]:
     """One explanation serves the pods of a workload that are alike, and a gang is one entry."""
+    engine = source.engine
     alike: dict[Hashable, list[Pod]] = defaultdict(list)
     for pod in sorted(engine.pending(), key=lambda pod: (pod.namespace, len(pod.name), pod.name)):
         alike[group_key(engine, pod, ownerless_too=True)].append(pod)
     causes: dict[tuple[str, str], dict[Hashable, list[Pod]]] = defaultdict(lambda: defaultdict(list))
     answers = explain_each(engine, [pods[0] for pods in alike.values()], evidence=False)
     for pods, answer in zip(alike.values(), answers, strict=True):
-        workloads = causes[_cause(engine, answer)]
+        workloads = causes[_cause(source, answer)]
         for pod in pods:
             workloads[engine.unit_key(pod) or pod.owner or pod.uid].append(pod)
     entries = []
@@ -41,8 +44,10 @@ def by_cause(engine: Engine) -> dict[str, Any]:
     return {"causes": [entry for _, entry in sorted(entries, key=lambda each: each[0])]}
 
 
-def _cause(engine: Engine, answer: Explanation) -> tuple[str, str]:
-    refusal = answer.refusal
+def _cause(source: Source, answer: Explanation) -> tuple[str, str]:
+    engine, refusal = source.engine, answer.refusal
+    if _is_abandoned(source, answer):
+        return _STUCK, f"No Berth leader serves schedulerName {answer.pod.scheduler_name}"
     if answer.node_name or refusal is None:
         return _FITS, "Fits now"
     if answer.preemption:
@@ -51,15 +56,28 @@ def _cause(engine: Engine, answer: Explanation) -> tuple[str, str]:
         return _WAITS, "Has scheduling gates"
     if refusal.nominated_node or engine.cluster.nominees.node_of(answer.pod.uid):
         return _WAITS, "Waits for room that is held for it"
-    if answer.gang:
-        return _STUCK, "Its gang cannot start"
+    if answer.gang and (gangs := engine.feature(Gangs)) and (gang := gangs.of(answer.pod.uid)):
+        if not isinstance(size := gang.size(engine.cluster), int):
+            return _STUCK, "Its gang is wrongly defined"
+        return _STUCK, "Its gang lacks members" if gang.existing < size else "Its gang does not fit"
     if refusal.refusals is None:
         return _STUCK, refusal.summary if refusal.reason == UNSCHEDULABLE else _in_words(refusal.reason)
+    if (hold := engine.cluster.nominees.hold) and refusal.refusals.counts.get(kept_out := hold_reason(hold).text):
+        return _STUCK, kept_out  # Those nodes have the room, however many others lack it.
     # Most nodes are simply of the wrong sort. What keeps the pod waiting is said by those that passed the most rules.
     if not (entries := engine.judge(answer.pod).diagnose().entries):
         return _STUCK, refusal.summary
     last = [reason.text for stage, reason, _ in entries if stage is entries[-1][0]]
     return _STUCK, max(reversed(last), key=refusal.refusals.counts.__getitem__)
+
+
+def _is_abandoned(source: Source, answer: Explanation) -> bool:
+    """Whether it waits for want of a scheduler. One that was refused, and would be again, waits for that reason."""
+    pod, leaders, name = answer.pod, source.leaders, answer.pod.scheduler_name
+    if not leaders or leaders.of(name) or leaders.doubt(name) or name == "default-scheduler":
+        return False
+    is_waiting = not (pod.node_name or pod.gated or pod.uid in source.missing)
+    return is_waiting and bool(answer.node_name or not pod.unscheduled)
 
 
 def _in_words(reason: str) -> str:
@@ -95,8 +113,11 @@ def explanation(source: Source, key: str) -> dict[str, Any]:
     scored = [node for node in by_reasons.get((), ()) if nodes[node]["scores"]] if is_chosen_by_score else []
     best = nsmallest(_MOST_SCORED, scored, key=lambda node: (node != answer.node_name, -nodes[node]["score"]))
     found = answer.refusal and answer.refusal.preemption
+    result, cause = _cause(source, answer)
     return entry | {
-        "result": _cause(engine, answer)[0],
+        "result": result,
+        "cause": cause,
+        "abandoned": _is_abandoned(source, answer),
         "verdicts": verdicts,
         "scores": [[node, nodes[node]["scores"]] for node in best],
         "ties": sum(nodes[node]["score"] == nodes[best[0]]["score"] for node in scored),

@@ -31,7 +31,7 @@ def _rebalance(source: Source, query: Mapping[str, str]) -> dict[str, Any]:
 QUESTIONS: dict[str, Question] = {
     "nodes": lambda source, _: nodes.overview(source.engine.cluster),
     "node": lambda source, query: nodes.detail(source.engine.cluster, query.get("name", ""), source.unready),
-    "pending": lambda source, _: pending.by_cause(source.engine),
+    "pending": lambda source, _: pending.by_cause(source),
     "explain": lambda source, query: pending.explanation(source, query.get("name", "")),
     "queues": lambda source, _: queues_report(source.engine_of(missing_pods=True)),
     "audit": _audit,

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
@@ -64,7 +63,7 @@ class _Routes:
             return _json(await in_child(partial(self._now, question, request.query)))
 
     def _now(self, question: Question, query: Mapping[str, str]) -> object:
-        self._source.engine.advance(max(time.time(), self._source.engine.cluster.now))
+        self._source.prepare()
         return question(self._source, query)
 
     async def _what_if(self, request: web.Request) -> web.Response:

@@ -6,10 +6,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from predicates.kinds import KINDS
 from scheduler.analysis.audit import is_unready
 from scheduler.analysis.loading import fill
 from scheduler.config.policy import Policy
 from scheduler.core.engine import Engine, every_pod
+from scheduler.core.inputs import Unreadable
 from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.leaders import Leaders, find_leaders
@@ -61,6 +63,10 @@ class Source:
         fill(engine := self.new_engine(), objects)
         return engine
 
+    def prepare(self) -> None:
+        """Call it in the child process, before a question."""
+        self.engine.advance(max(time.time(), self.engine.cluster.now))
+
     def status(self) -> dict[str, Any]:
         """`version` changes whenever an answer may have."""
         moment = self._read_at
@@ -83,11 +89,19 @@ class LiveSource(Source):
         self._informers.on_pod = self._note_readiness
         self._has_synced = False
 
+    def prepare(self) -> None:
+        """In an outage every kind is unreadable. The page shows the cluster as it was before, and says so."""
+        super().prepare()
+        if self._informers.stale:
+            for kind in KINDS:
+                self.engine.observe(Unreadable(kind, ""))
+
     def status(self) -> dict[str, Any]:
         stale = self._informers.stale
         state = "loading" if not self._has_synced else "stale" if stale else "live"
-        doubts = [f"Cannot read {each}, so the pods that need them would wait" for each in self._informers.unreadable]
-        doubts = self.doubts + sorted(doubts) + [_RECONFIGURED] * self._is_reconfigured
+        doubts = self.doubts + [_RECONFIGURED] * self._is_reconfigured
+        if not stale and (unreadable := sorted(set(map(str, self._informers.unreadable)))):
+            doubts.append(f"Cannot read {', '.join(unreadable)}, so the pods that need them would wait")
         return super().status() | {"state": state, "waitingFor": stale, "doubts": doubts}
 
     async def objects(self) -> list[Object]:

@@ -7,10 +7,11 @@ def test_json_has_each_queue_in_the_order_of_their_turns(berth):
     objects += [*jobs("a", 6, on="n1"), job("a", name="more"), job("b", name="low"), job("web", 0, cpu=0, on="n1")]
     report = berth("queues", [*objects, *gang("b", 2, name="train", priority=5)], "-o", "json").json
     assert report["resources"] == {
-        "cpu": {"allocatable": 64, "guaranteed": 1.5, "used": 0},
-        GPU: {"allocatable": 8, "guaranteed": 4, "used": 6},
+        "cpu": {"allocatable": 64, "guaranteed": 1.5, "used": 0, "held": 0},
+        GPU: {"allocatable": 8, "guaranteed": 4, "used": 6, "held": 0},
     }
     b, a, idle = report["queues"]
+    assert [unit.pop("overQuota") for unit in b["waiting"]] == [False, False]
     assert b["waiting"] == [
         {"kind": "gang", "name": "train", "pods": 2, "priority": 5, "needs": {GPU: 2}, "guaranteed": True},
         {"kind": "pod", "name": "low", "pods": 1, "priority": 0, "needs": {GPU: 1}, "guaranteed": False},

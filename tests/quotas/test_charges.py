@@ -25,7 +25,9 @@ def test_a_class_is_charged_alike_however_it_is_asked_for_and_listed():
         pool = pool_of(quota("a", {listed: 1}, {listed: 3}), *asking)
         assert sorted(pool.run()) == ["claims", "plain"]
         assert pool.refusals["last"].message == f"queue a uses 3 {listed} of its max of 3, and this pod needs 1."
-        assert queues_report(pool.engine)["resources"] == {listed: {"allocatable": 4, "guaranteed": 1, "used": 3}}
+        assert queues_report(pool.engine)["resources"] == {
+            listed: {"allocatable": 4, "guaranteed": 1, "used": 3, "held": 0}
+        }
 
 
 def test_pods_that_share_a_claim_pay_for_it_once():

@@ -6,6 +6,7 @@ import re
 import pytest
 from selenium.webdriver import Keys
 
+from scheduler.core.holds.words import HOLDING
 from tests import builders as build
 from tests.devices import builders as dra
 from tests.live import Service, berth
@@ -108,6 +109,7 @@ def test_a_fatal_zone_leads_to_its_what_if(view, cluster):
     moves = answer_of("rebalance", "-f", cluster)["moves"]
     rows = [f"{move['pod']} {move['from']} → {move['to']} {move['goal']}{move['reason']}" for move in moves]
     assert page.texts(".stack > .card:last-child:has(> p) tbody tr") == rows != []
+    assert page.text(".card code") == f"berth run --rebalance {','.join(dict.fromkeys(move['goal'] for move in moves))}"
     assert page.click(".domain[data-fatal]").texts(".change") == ["Drain zone eu-1a ✕"]
 
 
@@ -122,6 +124,76 @@ def test_a_what_if_gives_the_answer_of_simulate(view, cluster):
     assert list(page.cells("[data-added]")) == ["gpu-01-new-1", "gpu-01-new-2"]
     assert list(page.cells().values()).count("drained") == 62
     assert "no node has the name or the labels 'nowhere'" in view("what-if?drain=nowhere").text()
+
+
+def test_room_that_is_held_or_on_a_dead_node_is_not_free(browser, tmp_path):
+    gpus, waits = {showcase.GPU: "8"}, {"status": {"nominatedNodeName": "dra"}}
+    objects = [
+        build.node("ip-10-0-0-1.ec2.internal", cpu=16, extra=gpus, labels={"karpenter.sh/nodepool": "gpu"}),
+        build.node("held", cpu=16, extra=gpus),
+        build.node("dead", cpu=16, extra=gpus, taints={"node.kubernetes.io/unreachable": "NoExecute"}),
+        build.node("dra", cpu=16),
+        dra.device_class(),
+        dra.device_slice("dra", dra.gpus(4)),
+        *dra.asking("claims", dra.option(3), **waits),
+        showcase.gpu_pod("asks", "default", 2, status={"nominatedNodeName": "held"}),
+    ]
+    with served(tmp_path, objects) as ui:
+        page = browser.open(ui.url).settle()
+        cpu, _, gpu, _ = page.texts(".stat")
+        assert (cpu, gpu) == (
+            "CPU 40 free 0% of 64 requested 8 more held",
+            "GPU 15 free 0% of 28 requested 5 more held",
+        )
+        assert page.texts(".cell .name") == ["ip-10-0-0-1", "dead", "dra", "held"]
+        assert page.click(".chip", "Not ready").cells() == {"dead": "CPU 0 of 16 (0%), not ready"}
+        assert (
+            page.click("nav a", "What if").find("#drainable option").get_property("value")
+            == "karpenter.sh/nodepool=gpu"
+        )
+
+
+def test_a_hold_is_the_cause_for_those_it_keeps_out_and_is_not_shown_as_in_use(browser, tmp_path):
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": HOLDING}
+    spec = {"min": {"cpu": "1"}, "max": {"cpu": "7"}}
+    objects = [
+        build.node("held"),
+        *(build.node(f"small-{index}", cpu="500m") for index in range(2)),
+        build.obj("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "quota", spec=spec),
+        build.pod("runs", cpu=2, on="held"),
+        build.pod("large", cpu=4, status={"nominatedNodeName": "held", "conditions": [condition]}),
+        build.pod("young", cpu=1),
+    ]
+    with served(tmp_path, objects) as ui:
+        page = browser.open(f"{ui.url}/#/pending").settle()
+        causes = ["✕ Nodes were held for pod default/large 1", "… Waits for room that is held for it 1"]
+        assert (page.texts(".cause h2"), list(page.cells("[data-held]"))) == (causes, ["held"])
+        assert (
+            page.click("nav a", "Teams").text(".stat") == "cpu 2 of 5 in use 1 guaranteed · 4 held for pods that wait"
+        )
+        assert "6 cpu, of which 4 held" in page.text(".use")
+        assert page.texts("td .badge") == ["would borrow"]  # It is charged already, so it passes no ceiling.
+    said = berth("queues", "-f", tmp_path / "cluster.json").stdout
+    assert said.startswith("cpu: 2 of 5 in use, 4 held for pods that wait, 1 guaranteed")
+
+
+def test_gangs_are_listed_by_what_stops_them_and_a_team_at_its_ceiling_cannot_borrow(browser, tmp_path):
+    def gang(name, size, cpu):
+        marks = {"labels": {"scheduling.x-k8s.io/pod-group": name}, "annotations": {"berth/gang-size": size}}
+        return [build.pod(f"{name}-{index}", cpu=cpu, **marks) for index in range(2)]
+
+    spec = {"min": {"cpu": "1"}, "max": {"cpu": "2"}}
+    quota = build.obj("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "team", namespace="team", spec=spec)
+    objects = [build.node("n1"), *gang("big", "2", 3), *gang("half", "4", 1), *gang("typo", "two", 1)]
+    with served(tmp_path, [*objects, quota, build.pod("more", namespace="team", cpu=3)]) as ui:
+        page = browser.open(f"{ui.url}/#/pending").settle()
+        assert page.texts(".cause") == [
+            "✕ Its gang does not fit 2 default/big Gang · 2 pods",
+            "✕ Its gang is wrongly defined 2 default/typo Gang · 2 pods",
+            "✕ Its gang lacks members 2 default/half Gang · 2 pods",
+            "✕ Over quota 1 team/more Pod",
+        ]
+        assert "team more Pod · 3 cpu ! over quota" in page.click("nav a", "Teams").texts("tr")
 
 
 def test_no_view_is_wider_than_a_phone(browser, view):
@@ -199,6 +271,9 @@ def test_it_follows_a_cluster_with_the_leaders_configuration_and_only_reads(brow
         box.api.create(build.pod("big", cpu=6))
         page.wait_for("0 of 2 nodes can take it")  # Without the leader's selector, one could.
         assert "Live" in page.text(".source")
+        box.api.create(build.pod("typo", schedulerName="breth"))
+        page.wait_for("✕ No Berth leader serves schedulerName breth 1", ".causes")
+        box.api.delete("Pod", "typo", grace_seconds=0)
 
         page.click("nav a", "Room").find(".search").send_keys("ou")
         box.api.create(build.pod("small", cpu=1))
@@ -211,6 +286,8 @@ def test_it_follows_a_cluster_with_the_leaders_configuration_and_only_reads(brow
         proxy.when("GET").answer(503)
         proxy.cut_watches()
         page.wait_for("The API server is not answering")
+        assert page.click("nav a", "Teams").texts(".notice") == page.texts(".banner .notice")
+        assert "There are no teams" in page.text()
         proxy.heal()
         page.wait_for("Live", ".source")
     assert "0 of 2 nodes can take it" in browser.open(f"{path.as_uri()}#/pending").settle().text()

@@ -22,6 +22,7 @@ class Waiting:
     gang: str | None
     needs: Amounts
     is_guaranteed: bool  # Along with the guaranteed units before it.
+    is_over_quota: bool
 
 
 @frozen
@@ -30,6 +31,7 @@ class Standing:
     quota: ElasticQuota | None
     problem: str
     used: Amounts
+    held: Amounts  # The part of that which is room kept for pods that wait.
     borrowed: Amounts
     share: float
     waiting: tuple[Waiting, ...]  # In order.
@@ -85,7 +87,10 @@ class Standings:
     def _standing(self, team: Team, units: list[Unit]) -> Standing:
         used = {name: amount for name, amount in team.used.amounts.items() if amount}
         share, waiting = team.share(used, self._ledger.totals), tuple(self._waiting(team, units))
-        return Standing(team.name, team.quota, team.problem, used, team.borrowed(used), share, waiting)
+        nominees = [team.holders[uid] for unit in units for uid in unit.entries if uid in team.holders]
+        rest = team.used.after((), [charge for holder in nominees for charge in holder.charges])
+        held = {name: amount - rest[name] for name, amount in used.items() if amount != rest[name]}
+        return Standing(team.name, team.quota, team.problem, used, held, team.borrowed(used), share, waiting)
 
     def _waiting(self, team: Team, units: list[Unit]) -> Iterator[Waiting]:
         ahead: dict[str, int] = {}
@@ -99,4 +104,5 @@ class Standings:
                 add(ahead, team.claimed.amounts, -1)
             job = job_of(first) if unit.key != first.uid else None
             needs = Tally().after(charges if job else self._ledger.prices.charges(first, None))
-            yield Waiting(tuple(unit.pods), job.name if job else None, needs, is_guaranteed)
+            is_over_quota = bool(self._limits.lacking(pods, request, request.after))
+            yield Waiting(tuple(unit.pods), job.name if job else None, needs, is_guaranteed, is_over_quota)

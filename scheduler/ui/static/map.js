@@ -13,6 +13,7 @@ const grouping = (overview) =>
   [param("by"), ...overview.groupings].find((key) => key === "-" || overview.groupings.includes(key)) ?? "-";
 const measure = () => (Object.hasOwn(MEASURES, param("fill") ?? "") ? param("fill") : "cpu");
 const totals = (nodes, name) => [0, 1].map((index) => sum(nodes, (node) => node[name]?.[index] ?? 0));
+const isOpen = (node) => !node.cordoned && !node.down;
 const shareOf = ([used, total] = []) => (total ? used / total : 0);
 
 function groupingChoice(overview) {
@@ -38,12 +39,16 @@ function nodeMap(overview, nodes, paint, summary) {
   groups.sort(([a], [b]) => (a === null) - (b === null) || byName(a, b));
   const open = param("node");
   const stop = nodes.some((node) => node.name === open) ? open : groups[0]?.[1][0].name;
+  // Clouds end every name with one domain, and a cell has room only for what differs.
+  const hostOf = (name) => name.replace(/\.[a-z].*/, "");
+  const hosts = size === "large" && Map.groupBy(overview.nodes, (node) => hostOf(node.name));
+  const short = (name) => (hosts.get(hostOf(name)).length > 1 ? name : hostOf(name));
   const cell = (node) => {
     const { text, value, mark, props } = paint(node);
     const own = { "data-node": node.name, "aria-label": `${node.name}: ${text}`, "aria-current": node.name === open };
     const content =
       size === "large"
-        ? [h("span.name", node.name), h("span.value", value), "--fill" in props && h("span.level")]
+        ? [h("span.name", short(node.name)), h("span.value", value), "--fill" in props && h("span.level")]
         : mark;
     return h("button.cell", { ...own, tabindex: node.name === stop ? 0 : -1, ...props }, content);
   };
@@ -72,8 +77,9 @@ function filled(node, name) {
   const facts = [
     amounts ? `${title} ${amount(amounts[0])} of ${amount(amounts[1])} (${percent(share)})` : `no ${title}`,
     node.stranded && `${counted(node.stranded, "GPU")} stranded`,
-    node.held && `room held for ${counted(node.held, "pod")}`,
+    node.held && `room held for ${counted(node.held.pods, "pod")}`,
     node.cordoned && "cordoned",
+    node.down && "not ready",
   ];
   const props = {
     "--fill": Math.min(share, 1),
@@ -83,15 +89,16 @@ function filled(node, name) {
     "data-striped": name === "gpu" && node.stranded > 0 && node.stranded > amounts?.[1] - amounts?.[0] - 0.01,
     "data-held": Boolean(node.held),
     "data-cordoned": Boolean(node.cordoned),
+    "data-down": Boolean(node.down),
   };
   return {
     text: facts.filter(Boolean).join(", "),
-    value: node.cordoned ? "cordoned" : amounts ? percent(share) : `no ${title}`,
+    value: node.down ? "not ready" : node.cordoned ? "cordoned" : amounts ? percent(share) : `no ${title}`,
     props,
   };
 }
 
-const MARKS = { stranded: "Stranded GPUs", held: "Room held", cordoned: "Cordoned" };
+const MARKS = { stranded: "Stranded GPUs", held: "Room held", cordoned: "Cordoned", down: "Not ready" };
 const swatch = (props, mark) => h("span.cell.swatch", { ...props, "aria-hidden": "true" }, mark);
 const legend = (...entries) =>
   h(

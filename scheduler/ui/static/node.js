@@ -35,6 +35,7 @@ function nodeContent(name, node, facts) {
   ];
   return [
     facts.cordoned && notice("warn", "It is cordoned, and takes no new pods."),
+    facts.down && notice("bad", "It is not ready, and takes no new pods."),
     facts.stranded > 0 &&
       notice(
         "warn",

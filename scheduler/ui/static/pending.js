@@ -98,7 +98,7 @@ function verdictCard(pod, siblings) {
           ` after preempting ${counted(pod.preemption.victims.length, "pod")}.`,
         ]
       : pod.result === "waits"
-        ? "It is waiting."
+        ? `It ${pod.cause.toLowerCase()}.`
         : pod.gang
           ? "Its gang cannot start."
           : "It cannot be placed.";
@@ -110,17 +110,17 @@ function verdictCard(pod, siblings) {
     notice(
       RESULTS[pod.result].tone,
       pod.boundTo && ["It runs on ", nodeLink(pod.boundTo), ", and is judged as if it were pending. "],
-      h("b", answer),
+      pod.abandoned ? [h("b", pod.unserved), " If it were served: ", answer] : h("b", answer),
       " ",
       reach,
     ),
-    pod.unserved && pod.scheduler !== "default-scheduler" && notice("warn", pod.unserved),
+    pod.unserved && !pod.abandoned && pod.scheduler !== "default-scheduler" && notice("warn", pod.unserved),
     pod.warnings.map((text) => notice("warn", text)),
     h(
       "dl",
       fact("Requests", `${requestsText(pod.requests)} · priority ${pod.priority}`),
-      fact("Gang", pod.gang && sentence(pod.gang)),
       fact("Hold", pod.hold),
+      fact("Gang", pod.gang && sentence(pod.gang)),
       fact("Message", !pod.gang && pod.message?.split(" preemption: ")[0]),
       fact("Preemption", pod.whyNoPreemption && `It cannot help: ${pod.whyNoPreemption}`),
       fact("Victims", pod.preemption && list("victims", pod.preemption.victims, podLink, 5)),
@@ -170,13 +170,18 @@ function verdictMap(pod) {
     const only = verdicts.some((verdict) => verdict.text === param("verdict")) ? param("verdict") : null;
     const byNode = new Map(verdicts.flatMap((verdict) => verdict.nodes.map((node) => [node, verdict])));
     const chosen = pod.node ?? pod.preemption?.node;
+    const isHeld = (node) => Boolean(pod.hold && node.held);
+    const marks = [
+      chosen && [{ "data-chosen": true }, "Where it would go"],
+      overview.nodes.some(isHeld) && [{ "data-held": true }, MARKS.held],
+    ];
     const paint = (node) => {
       const { mark, text } = byNode.get(node.name);
       return {
         mark,
         text,
         value: `${mark}${node.name === chosen ? " · chosen" : ""}`,
-        props: { "data-verdict": mark, "data-chosen": node.name === chosen },
+        props: { "data-verdict": mark, "data-chosen": node.name === chosen, "data-held": isHeld(node) },
       };
     };
     const entry = (verdict) => {
@@ -205,7 +210,7 @@ function verdictMap(pod) {
       head,
       list("verdicts", verdicts, entry, 8),
       nodeMap(overview, nodes, paint, () => ""),
-      chosen && legend([{ "data-chosen": true }, "Where it would go"]),
+      marks.some(Boolean) && legend(...marks),
     );
   };
   const content = (overview) =>

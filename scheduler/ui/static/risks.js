@@ -124,7 +124,7 @@ function rebalancing({ moves, unmended, complete }) {
       moves.length
         ? [
             `${counted(moves.length, "move")}, each proved by a trial. `,
-            h("code", "berth run --rebalance"),
+            h("code", `berth run --rebalance ${[...new Set(moves.map((move) => move.goal))]}`),
             " would make them.",
           ]
         : "No move is proposed.",

@@ -58,14 +58,16 @@ function room(overview) {
   ];
 }
 
-/** A cordoned node's room is of no use, and an overfilled node takes none from the others. */
-const free = (nodes, name) =>
-  sum(nodes, (node) => (node[name] && !node.cordoned ? Math.max(0, node[name][1] - node[name][0]) : 0));
+/** A node that takes no pods has no room, and an overfilled one takes none from the others. */
+const idle = (node, name) => (node[name] && isOpen(node) ? Math.max(0, node[name][1] - node[name][0]) : 0);
+const held = (nodes, name) => sum(nodes, (node) => Math.min(idle(node, name), node.held?.[name] ?? 0));
+const free = (nodes, name) => sum(nodes, (node) => idle(node, name)) - held(nodes, name);
 
 function measureTile(nodes, name) {
   const [amounts, { title, amount }] = [totals(nodes, name), MEASURES[name]];
   if (!amounts[1] && name !== measure()) return null;
-  const stranded = name === "gpu" && sum(nodes, (node) => (node.cordoned ? 0 : (node.stranded ?? 0)));
+  const stranded = name === "gpu" && sum(nodes, (node) => Math.min(node.stranded ?? 0, free([node], name)));
+  const kept = held(nodes, name);
   return h(
     "button.stat",
     { "aria-pressed": String(name === measure()), onclick: () => go({ fill: name }) },
@@ -73,5 +75,6 @@ function measureTile(nodes, name) {
     h("b", amount(free(nodes, name)), h("small", " free")),
     bar(shareOf(amounts)),
     h("small", `${percent(shareOf(amounts))} of ${amount(amounts[1])} requested`),
+    kept > 0 && h("small", `${amount(kept)} more held`),
   );
 }

@@ -28,13 +28,17 @@ function teams({ resources, queues, problems }) {
   const matches = searched();
   const found = queues.filter((queue) => matches(queue.namespace));
   const waiting = found.filter((queue) => queue.waiting.length);
-  const pool = ([name, { used, allocatable, guaranteed }]) =>
+  const pool = ([name, { used, held, allocatable, guaranteed }]) =>
     h(
       "div.stat",
       h("span", resourceTitle(name)),
-      h("b", inUnits(name, used), h("small", ` of ${inUnits(name, allocatable)} in use`)),
-      bar(shareOf([used, allocatable])),
-      h("small", `${inUnits(name, guaranteed)} guaranteed`),
+      h("b", inUnits(name, used - held), h("small", ` of ${inUnits(name, allocatable)} in use`)),
+      bar(shareOf([used - held, allocatable])),
+      h(
+        "small",
+        `${inUnits(name, guaranteed)} guaranteed`,
+        held > 0 && ` · ${inUnits(name, held)} held for pods that wait`,
+      ),
     );
   const needs = (unit) =>
     Object.entries(unit.needs)
@@ -50,7 +54,11 @@ function teams({ resources, queues, problems }) {
         needs(unit) && ` · ${needs(unit)}`,
       ),
     ],
-    unit.guaranteed ? badge("good", "within its guarantee") : badge("plain", "would borrow"),
+    unit.overQuota
+      ? badge("warn", "over quota")
+      : unit.guaranteed
+        ? badge("good", "within its guarantee")
+        : badge("plain", "would borrow"),
   ];
   const teamCells = (queue) => [
     [
@@ -119,6 +127,7 @@ function useOf(queue, name, pool) {
       "span",
       h("b", inUnits(name, used)),
       ` ${resourceTitle(name)}`,
+      queue.held[name] > 0 && `, of which ${inUnits(name, queue.held[name])} held`,
       borrowed > 0 && h("em", ` · ${inUnits(name, borrowed)} borrowed`),
     ),
     h("small", facts.join(" · ")),

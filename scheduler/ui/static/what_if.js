@@ -89,7 +89,7 @@ function changeForm(overview, drain, add) {
           field("Drain a node, or nodes by label", {
             name: "nodes",
             list: "drainable",
-            placeholder: "node-1, or pool=spot",
+            placeholder: overview.pools[0] ?? selectors[0] ?? names[0],
           }),
           h("button", "Drain"),
         ),
@@ -110,7 +110,7 @@ function changeForm(overview, drain, add) {
         h("button", "Add"),
       ),
     ),
-    suggestions("drainable", [...selectors, ...names]),
+    suggestions("drainable", [...overview.pools.slice(0, 100), ...selectors, ...names]),
     suggestions("copyable", names),
     drain.length + add.length > 0 &&
       h(
@@ -211,12 +211,12 @@ function afterMap(result) {
     "Fill by",
     h("select", { value: name, onchange: (event) => go({ fill: event.target.value }) }, options),
   );
-  const marks = ["stranded", "held"].map(
+  const marks = ["stranded", "held", "down"].map(
     (mark) => result.after.nodes.some((node) => node[mark]) && [{ [`data-${mark}`]: true }, MARKS[mark]],
   );
   const summary = (nodes) => {
     const usable = totals(
-      nodes.filter((node) => !node.cordoned),
+      nodes.filter(isOpen),
       name,
     );
     return usable[1] > 0 && `${percent(shareOf(usable))} requested`;
