@@ -7,7 +7,7 @@ from http.client import HTTPException
 import orjson
 
 from scheduler.sandbox import wait_until
-from tests.live import Service, grant
+from tests.live import BERTH, Service, grant
 from tests.proxy import Proxy
 
 SHORT_LEASE = (
@@ -49,8 +49,8 @@ def counts_agree(api, replica):
 class Replica:
     """Its proxy and token file outlast its processes. It is no administrator, so RBAC is in play as in a cluster."""
 
-    def __init__(self, box, proxy, name, flags):
-        self.proxy = proxy
+    def __init__(self, box, proxy, name, flags, program):
+        self.proxy, self.program = proxy, program
         self._box, self._name, self._flags = box, name, flags
         self._token_file = proxy.kubeconfig.with_suffix(".token")
         self._token_file.write_text(grant(box, name, [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))
@@ -60,7 +60,9 @@ class Replica:
         self.start()
 
     def start(self):
-        self.service = Service(self._box, *self._flags, kubeconfig=self.proxy.kubeconfig, wait=False)
+        self.service = Service(
+            self._box, *self._flags, kubeconfig=self.proxy.kubeconfig, wait=False, program=self.program
+        )
         self.process = self.service.process
 
     def rotate_token(self):
@@ -88,18 +90,20 @@ class Replica:
 class Deployment(ExitStack):
     """Two replicas. The first to start is the first leader."""
 
-    def __init__(self, box, *flags):
+    def __init__(self, box, *flags, program=BERTH):
         super().__init__()
         self.replicas = []
         self.lost_leases = 0
-        self._box, self._flags = box, flags
+        self._box, self._flags, self._program = box, flags, program
         self._signalled = set()
 
     def __enter__(self):
         with ExitStack() as stack:
             for number in range(2):
                 proxy = stack.enter_context(Proxy(self._box))
-                self.replicas.append(replica := Replica(self._box, proxy, f"berth-{number}", self._flags))
+                self.replicas.append(
+                    replica := Replica(self._box, proxy, f"berth-{number}", self._flags, self._program)
+                )
                 stack.callback(lambda replica=replica: replica.process.end())
                 self.roles()
             self.push(stack.pop_all())
