@@ -1,8 +1,14 @@
+import os
+
 import pytest
 
-from scheduler.sandbox import Sandbox
+from scheduler.sandbox import Sandbox, processes
 from tests.live import log_tail
 from tests.proxy import Proxy
+
+# A port is free when it is chosen and taken a little later, so each process of the tests chooses among its own.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    processes._PORTS = processes._PORTS[int(worker.removeprefix("gw")) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])]
 
 
 @pytest.fixture(scope="session")
