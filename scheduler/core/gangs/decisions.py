@@ -268,7 +268,7 @@ class GangDecisions:
         bind = yield from self._start(
             gang, unit, uids, lambda verdict: None if verdict.slow else choose(verdict, random)
         )
-        return bind and Decision((bind,), f"{_existing(gang, needs)} and {existing} fit.")
+        return Decision((bind,), f"{_existing(gang, needs)} and {existing} fit.") if bind else None
 
     def _start(
         self, gang: Gang, unit: Unit, uids: Iterable[str], row_for: Callable[[Verdict], int | None]

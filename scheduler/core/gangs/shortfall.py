@@ -11,6 +11,7 @@ from predicates.evaluation.pipeline import Verdict
 from predicates.model.nodes import HOSTNAME
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
+from predicates.model.requests import Requests
 from predicates.rules.resources import NodeResourcesFit
 from predicates.snapshot.arrays import Ints, Mask, row_count
 from predicates.snapshot.cluster import Snapshot
@@ -60,7 +61,7 @@ def _room_when_empty(verdict: Verdict) -> Ints:
     cluster, rows = verdict.cluster, verdict.cluster.nodes.rows
     room = np.full(len(cluster.nodes), 2**31)
     for result in verdict.filters:
-        if isinstance(rule := result.stage.rule, NodeResourcesFit):
+        if isinstance(rule := result.stage.rule, NodeResourcesFit) and isinstance(result.want, Requests):
             copies = rule.copies(result.want, cluster, rows, lambda _, some: np.zeros(row_count(some), np.int64))
             room = np.minimum(room, copies)
         elif result.refused is not None and not result.stage.reads_pods:
