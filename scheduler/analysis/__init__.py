@@ -1,1 +1,1 @@
-"""Questions about a cluster that write nothing: explain, simulate and audit."""
+"""Questions about a cluster that write nothing: explain, simulate, audit, queues and rebalance."""

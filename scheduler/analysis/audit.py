@@ -23,7 +23,6 @@ from predicates.snapshot.pods import OWNER, PodQuery
 from scheduler.core.actions import MAY_SET_ASIDE, Work, finish
 from scheduler.core.gangs.needs import DISRUPTION, SIZE, stated_by
 from scheduler.core.gangs.topology import PREFERRED, REQUIRED
-from scheduler.manifests.objects import Object
 
 NODE = "node"
 
@@ -246,12 +245,6 @@ def _audit_split(namespace: str, name: str, share: SplitShare, cluster: Snapshot
     names = sorted((pools.name(pool), pool) for pool in range(pools.size))
     counts, targets = ({label: int(figures[pool]) for label, pool in names} for figures in (held, shares))
     return SplitAudit(namespace, name, share.split.topology_key, counts, targets, int(by_code.sum() - held.sum()))
-
-
-def is_unready(pod: Object) -> bool:
-    """A pod that says nothing, as in a file written by hand, is taken to be up."""
-    conditions = pod.get("status", {}).get("conditions") or ()
-    return any(each.get("type") == "Ready" and each.get("status") != "True" for each in conditions)
 
 
 def audit_json(report: Audit) -> dict[str, Any]:

@@ -4,12 +4,13 @@ import logging
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 
-from scheduler.analysis.audit import Audit, Exposure, GroupAudit, SplitAudit, audit, audit_json, is_unready, unenforced
+from scheduler.analysis.audit import Audit, Exposure, GroupAudit, SplitAudit, audit, audit_json, unenforced
 from scheduler.analysis.loading import fill, waiting_pods
 from scheduler.cli import flags
 from scheduler.cli.output import Cell, Page, as_json, counted, listed
 from scheduler.cli.state import add_state_flags, check_namespace, load_state
 from scheduler.errors import InputError
+from scheduler.manifests.objects import unready_uids
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +38,8 @@ def run(args: Namespace) -> int:
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to audit against: give them with -f, or read a cluster's with --live")
     check_namespace(engine, args.namespace)
-    unready = {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and is_unready(obj)}
     pending = waiting_pods(engine, objects)
-    report = audit(engine.cluster, pending, unready, args.namespace)
+    report = audit(engine.cluster, pending, unready_uids(objects), args.namespace)
     pods = [pod for pod in (*engine.cluster.placed.values(), *pending) if args.namespace in (None, pod.namespace)]
     if args.scheduler_name:
         report.findings = sorted(report.findings + unenforced(engine.cluster, pods, args.scheduler_name.__contains__))

@@ -8,7 +8,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.resources import files
 
 import yaml
@@ -17,8 +16,8 @@ from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod, parse_pod
 from scheduler.cli.demo_federation import show_federation
 from scheduler.cli.demo_replica import Replica
-from scheduler.cli.demo_text import heading, say
-from scheduler.sandbox import Sandbox, SandboxError, stand_in_node, tool, wait_until
+from scheduler.cli.demo_text import heading, say, stay_up
+from scheduler.sandbox import Sandbox, SandboxError, stand_in_node, wait_until
 
 _POOLS = ("fixed", "spot")
 _ZONES = ("a", "b", "c")
@@ -118,21 +117,15 @@ def _hand_over(box: Sandbox, leader: Replica, standby: Replica) -> None:
 
 
 def _stay(box: Sandbox, leader: Replica) -> None:
-    heading("The cluster stays up until Ctrl-C. In another terminal:")
     program = [sys.executable, "-m", "scheduler"] if sys.argv[0].endswith(".py") else [os.path.abspath(sys.argv[0])]
     commands = [
-        f"export KUBECONFIG={shlex.quote(str(box.kubeconfig))}",
-        f'export PATH={shlex.quote(str(tool("kubectl").parent))}:"$PATH"',
         "kubectl get pods -o wide",
         shlex.join([*program, "explain", "too-big"]),
         shlex.join([*program, "ui"]),
         f"curl {leader.url}/metrics",
         f"tail -f {shlex.quote(str(leader.process.log_path))}",
     ]
-    with suppress(KeyboardInterrupt):
-        print(*(f"  {command}" for command in commands), sep="\n", flush=True)
-        while True:
-            signal.pause()
+    stay_up("The cluster stays up until Ctrl-C. In another terminal:", box.kubeconfig, commands)
 
 
 def _apply(box: Sandbox, name: str) -> tuple[set[str], int]:

@@ -1,18 +1,16 @@
 """`berth demo --federation`: a failover on three control planes. Whatever it reports is read back from them."""
 
 import shlex
-import signal
-import sys
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
 import yaml
 
-from scheduler.cli.demo_text import heading, say
-from scheduler.sandbox import Process, Sandbox, stand_in_node, tool, wait_until
+from scheduler.cli.demo_replica import BERTH
+from scheduler.cli.demo_text import heading, say, stay_up
+from scheduler.sandbox import Process, Sandbox, stand_in_node, wait_until
 from scheduler.sandbox.fleet import sandboxes, write_kubeconfig
 
 _HOME, _FAILING = "east", "west"
@@ -20,7 +18,6 @@ _CLUSTERS = (_HOME, _FAILING, "edge")
 _TOTAL = 9
 _FAILOVER_SECONDS = 5
 _WAIT_SECONDS = 180
-_BERTH = (sys.executable, "-P", "-m", "scheduler")  # -P: a `scheduler.py` here must not be taken for Berth.
 
 
 def show_federation(*, keep: bool) -> None:
@@ -37,7 +34,7 @@ def show_federation(*, keep: bool) -> None:
         heading(f"`berth federate` spreads {_TOTAL} replicas evenly")
         flags = [f"--context={each}" for each in _CLUSTERS] + [f"--home-context={_HOME}", f"--kubeconfig={kubeconfig}"]
         flags += [f"--failover-after={_FAILOVER_SECONDS}s", "--recover-after=3s", "--listen-address=127.0.0.1:0"]
-        watcher = _Watcher(name, home.spawn([*_BERTH, "federate", "-f", preference, *flags], "federate"))
+        watcher = _Watcher(name, home.spawn([*BERTH, "federate", "-f", preference, *flags], "federate"))
         watcher.show(boxes)
 
         heading("Somebody scales edge by hand")
@@ -60,7 +57,7 @@ def _deploy(boxes: Mapping[str, Sandbox]) -> str:
     deployment = yaml.safe_load(files("scheduler.cli").joinpath("demo_workloads", "web.yaml").read_bytes())
     deployment["spec"]["replicas"] = 0
     for box in boxes.values():
-        box.spawn([*_BERTH, "run", f"--kubeconfig={box.kubeconfig}", "--listen-address=127.0.0.1:0"], "berth")
+        box.spawn([*BERTH, "run", f"--kubeconfig={box.kubeconfig}", "--listen-address=127.0.0.1:0"], "berth")
         box.api.create_all([*(stand_in_node(f"node-{zone}", cpu=8, zone=zone) for zone in "abc"), deployment])
     name = str(deployment["metadata"]["name"])
     say(f"{', '.join(boxes)} each have three stand-in nodes, a scheduler, and the Deployment {name} with no replicas.")
@@ -93,15 +90,9 @@ class _Watcher:
 
 
 def _stay(kubeconfig: Path, preference: Path, federate: Process) -> None:
-    heading("The clusters stay up until Ctrl-C. In another terminal:")
     commands = [
-        f"export KUBECONFIG={shlex.quote(str(kubeconfig))}",
-        f'export PATH={shlex.quote(str(tool("kubectl").parent))}:"$PATH"',
         f"kubectl --context {_FAILING} describe deployments",
         f"$EDITOR {shlex.quote(str(preference))}",
         f"tail -f {shlex.quote(str(federate.log_path))}",
     ]
-    with suppress(KeyboardInterrupt):
-        print(*(f"  {command}" for command in commands), sep="\n", flush=True)
-        while True:
-            signal.pause()
+    stay_up("The clusters stay up until Ctrl-C. In another terminal:", kubeconfig, commands)

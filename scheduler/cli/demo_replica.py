@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from scheduler.sandbox import Sandbox, SandboxError, wait_until
 
+BERTH = (sys.executable, "-P", "-m", "scheduler")  # -P: a `scheduler.py` here must not be taken for Berth.
 _DIRECT = build_opener(ProxyHandler({}))  # The environment's proxy cannot reach our loopback.
 _START_SECONDS = 120
 
@@ -16,8 +17,7 @@ class Replica:
     def __init__(self, box: Sandbox, number: int) -> None:
         self.name = f"replica {number}"
         flags = [f"--kubeconfig={box.kubeconfig}", "--listen-address=127.0.0.1:0", "-v=2"]
-        # -P: a `scheduler.py` in the current folder must not be taken for Berth.
-        self.process = box.spawn([sys.executable, "-P", "-m", "scheduler", "run", *flags], "berth")
+        self.process = box.spawn([*BERTH, "run", *flags], "berth")
 
     @property
     def url(self) -> str:

@@ -16,7 +16,7 @@ _DEFAULT_SCHEDULERS_LEASE = ("kube-system", "kube-scheduler")
 def add_election_flags(parser: ArgumentParser, default_name: str) -> _ArgumentGroup:
     group = parser.add_argument_group("leader election")
     add = group.add_argument
-    add("--leader-elect", type=flags.boolean, nargs="?", const=True, metavar="BOOL", help="default: true")
+    flags.add_boolean_flag(group, "--leader-elect", "default: true", default=None)
     for flag, text in (
         ("lease-duration", "how long standbys wait for a silent leader (default: 15s)"),
         ("renew-deadline", "how long a leader may write without renewing (default: 10s)"),

@@ -7,15 +7,15 @@ from difflib import get_close_matches
 from typing import Any
 
 from predicates.model.pods import Pod
-from predicates.snapshot.cluster import Snapshot
 from scheduler.analysis.explanation import explain_each, explanation_json
-from scheduler.analysis.loading import fill, waiting_pods
+from scheduler.analysis.loading import fill, waiting_pods, without_later_replicas
 from scheduler.cli import flags
 from scheduler.cli.explain_report import report
 from scheduler.cli.output import as_json, listed
 from scheduler.cli.policy import add_policy_flags
 from scheduler.cli.state import State, add_state_flags, check_namespace, load_state
 from scheduler.core.engine import Engine
+from scheduler.documents.reading import SUFFIXES
 from scheduler.errors import InputError
 from scheduler.manifests.expansion import expand
 from scheduler.manifests.objects import is_active, is_pending, key_of
@@ -51,7 +51,7 @@ def run(args: Namespace) -> None:
         pods = list({pod.uid: pod for name in names for pod in _find(name, known, state, args)}.values())
     else:
         check_namespace(engine, args.namespace)
-        pods = _without_later_replicas(waiting, missing, state, engine.cluster)
+        pods = without_later_replicas(waiting, missing, state.from_files, engine.cluster)
         pods = [pod for pod in pods if args.namespace in (None, pod.namespace)]
     if args.output == "json":
         _write_json(engine, pods, state)
@@ -62,25 +62,7 @@ def run(args: Namespace) -> None:
 def _is_path(word: str) -> bool:
     """So that `-f *.yaml POD` works. A word that could be either a folder or a pod is a pod."""
     is_folder = os.path.isdir(word) and (word.startswith((".", "/")) or word.endswith("/"))
-    return word == "-" or is_folder or word.lower().endswith((".yaml", ".yml", ".json"))
-
-
-def _without_later_replicas(waiting: list[Pod], missing: set[str], state: State, cluster: Snapshot) -> list[Pod]:
-    """Of the pods that do not exist yet, keep the first of each workload in the files."""
-    unseen = {key_of(obj)[1:] for obj in state.from_files}
-    pods = []
-    for pod in waiting:
-        if pod.uid not in missing:
-            pods.append(pod)
-            continue
-        owner = cluster.workloads.top_owner(pod)
-        controller = cluster.workloads.find(pod.namespace, owner)  # A CronJob or an operator may own that in turn.
-        for each in (owner, controller and controller.owner):
-            if each and (key := (each.kind, pod.namespace, each.name)) in unseen:
-                unseen.remove(key)
-                pods.append(pod)
-                break
-    return pods
+    return word == "-" or is_folder or word.lower().endswith(SUFFIXES)
 
 
 def _find(word: str, known: list[Pod], state: State, args: Namespace) -> list[Pod]:

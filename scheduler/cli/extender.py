@@ -1,7 +1,6 @@
 """`berth extender`: Berth's own rules, for a stock kube-scheduler."""
 
 import asyncio
-import ssl
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from scheduler.cli import flags
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.config.policy import SERVICE_RULE_SECONDS
 from scheduler.core.engine import every_pod
-from scheduler.errors import InputError
 from scheduler.extender.service import run_extender
+from scheduler.extender.tls import server_context
 from scheduler.kube.credentials import connect
 from scheduler.service.process import run_service, unless_stopped
 
@@ -29,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    tls = _tls(args.tls_cert_file, args.tls_private_key_file, args.client_ca_file)
+    tls = server_context(args.tls_cert_file, args.tls_private_key_file, args.client_ca_file)
     policy = load_policy(args)
     # kube-scheduler chooses the order and the victims, so quotas could be kept only in part.
     engine = evolve(policy, unread_kinds=frozenset({ELASTIC_QUOTA.key})).engine(serves=every_pod)
@@ -40,23 +39,3 @@ def run(args: Namespace) -> None:
             await run_extender(engine, connection, args.listen_address, tls, stop)
 
     run_service(serve)
-
-
-def _tls(certificate: Path | None, key: Path | None, client_ca: Path | None) -> ssl.SSLContext | None:
-    if not (certificate or key or client_ca):
-        return None
-    if not (certificate and key):
-        raise InputError("TLS needs both --tls-cert-file and --tls-private-key-file")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(certificate, key, password="")  # Or OpenSSL would prompt for one.
-    except OSError as error:
-        raise InputError(f"cannot use {certificate} and {key} as a certificate and its key: {error}") from error
-    if client_ca:
-        try:
-            context.load_verify_locations(client_ca)
-        except OSError as error:
-            raise InputError(f"cannot use {client_ca} as a client CA: {error}") from error
-        # The kubelet's probes have no certificate, so the handshake takes its absence and the verbs do not.
-        context.verify_mode = ssl.CERT_OPTIONAL
-    return context

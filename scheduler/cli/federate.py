@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections import Counter
 
 from predicates.planner import METHODS
 from scheduler.cli import flags
@@ -11,7 +10,6 @@ from scheduler.cli.election import add_election_flags, check_lease, election_tim
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.config.loading import Config
 from scheduler.config.policy import SERVICE_RULE_SECONDS
-from scheduler.errors import InputError
 from scheduler.fleet.federation.decision import Options
 from scheduler.fleet.federation.preferences import PreferenceFiles
 from scheduler.fleet.federation.replica import Replica, Settings
@@ -33,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, then ~/.kube/config")
     add("--method", choices=METHODS, default=usual.method, help="how shares are rounded (default: even)")
     text = "also ask full clusters for their share, so that autoscalers add nodes"
-    add("--overflow", type=flags.boolean, nargs="?", const=True, default=False, metavar="BOOL", help=text)
+    flags.add_boolean_flag(parser, "--overflow", text, default=False)
     for flag, default, text in (
         (
             "failover",
@@ -50,8 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if repeated := [name for name, count in Counter(args.context).items() if count > 1]:
-        raise InputError(f"--context names {repeated[0]} twice")
+    flags.check_distinct(args.context, "--context")
     # The file's leaderElection is the scheduler's, so it is not read here.
     policy, timing = load_policy(args), election_timing(args, Config())
     options = Options(args.method, args.overflow, args.failover_after, args.recover_after, args.unschedulable_after)

@@ -2,13 +2,15 @@
 
 import math
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, _ActionsContainer
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
 from predicates.model.duration import parse_duration
 from predicates.model.selectors import parse_selector_text
+from scheduler.errors import InputError
 
 T = TypeVar("T")
 
@@ -70,6 +72,16 @@ def address(text: str) -> tuple[str, int]:
     if not colon or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         raise ArgumentTypeError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:10251 or :10251")
     return host.strip("[]"), int(port)
+
+
+def check_distinct(names: Sequence[str], flag: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{flag} names {repeated[0]} twice")
+
+
+def add_boolean_flag(parser: _ActionsContainer, flag: str, text: str, *, default: bool | None) -> None:
+    """As in Kubernetes, the flag alone means true."""
+    parser.add_argument(flag, type=boolean, nargs="?", const=True, default=default, metavar="BOOL", help=text)
 
 
 def add_cluster_flags(parser: ArgumentParser) -> None:

@@ -4,10 +4,9 @@ import logging
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections import Counter
-from collections.abc import Sequence
 
 from predicates.planner import ANY_TARGET, METHODS
+from scheduler.cli.flags import check_distinct
 from scheduler.cli.output import Page, as_json
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.documents.reading import file_error
@@ -54,9 +53,9 @@ def _run_offline(args: Namespace, preference: ReplicaPreference) -> None:
     if args.clusters is None and ANY_TARGET in preference.clusters:
         raise InputError(f"the preference has an entry for {ANY_TARGET}, so name the clusters: --clusters or --context")
     clusters = list(preference.clusters) if args.clusters is None else args.clusters
-    _check_distinct(clusters, "--clusters")
+    check_distinct(clusters, "--clusters")
     for flag, pairs in (("--current", args.current), ("--capacity", args.capacity)):
-        _check_distinct([name for name, _ in pairs], flag)
+        check_distinct([name for name, _ in pairs], flag)
         if unknown := [name for name, _ in pairs if name not in clusters]:
             raise InputError(f"{flag} names {unknown[0]}, which is not one of the clusters ({', '.join(clusters)})")
     _report(preference, propose(preference, clusters, dict(args.current), dict(args.capacity), args.method), args)
@@ -67,7 +66,7 @@ def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
 
     from scheduler.fleet.members import read_fleet, scale_fleet
 
-    _check_distinct(args.context, "--context")
+    check_distinct(args.context, "--context")
     if not preference.name:
         raise file_error(args.filename[0], "metadata.name: is required with --context, since it names the Deployment")
     if preference.target_kind not in _TARGET_KINDS:
@@ -119,11 +118,6 @@ def _print_table(preference: ReplicaPreference, proposal: Proposal) -> None:
         cells = (*limits, proposal.capacity.get(name), current, planned, change, proposal.plan.overflow.get(name))
         rows.append([name, *("-" if cell is None else str(cell) for cell in cells)])
     Page().table(_HEADERS, rows, right=range(1, len(_HEADERS)), indent=0)
-
-
-def _check_distinct(names: Sequence[str], flag: str) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{flag} names {repeated[0]} twice")
 
 
 def _names(text: str) -> list[str]:

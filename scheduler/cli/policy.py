@@ -27,15 +27,7 @@ def add_policy_flags(parser: ArgumentParser, rule_seconds: float = OFFLINE_RULE_
         help=f"how long one of your rules may run at a time (default: {rule_seconds:g}s)",
     )
     add("--node-selector", type=flags.selector, metavar="SELECTOR", help="place pods only on nodes with these labels")
-    add(
-        "--equivalence-cache",
-        type=flags.boolean,
-        nargs="?",
-        const=True,
-        default=True,
-        metavar="BOOL",
-        help="default: true",
-    )
+    flags.add_boolean_flag(parser, "--equivalence-cache", "default: true", default=True)
 
 
 def _rule_timeout(text: str) -> float:

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from scheduler.analysis.audit import is_unready
 from scheduler.analysis.loading import fill
 from scheduler.analysis.rebalancing import rebalancing_json
 from scheduler.cli import flags
@@ -13,6 +12,7 @@ from scheduler.cli.state import add_state_flags, load_state
 from scheduler.core.rebalance.plans import DEFAULT_GOALS, GOALS
 from scheduler.errors import InputError
 from scheduler.manifests.expansion import expand
+from scheduler.manifests.objects import unready_uids
 
 _MAX_ROWS = 200
 
@@ -38,8 +38,7 @@ def run(args: Namespace) -> None:
     fill(engine, expand(state.objects) if has_manifests else state.objects)
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to move pods between: give them with -f, or read a cluster's with --live")
-    unready = {obj["metadata"]["uid"] for obj in state.objects if obj["kind"] == "Pod" and is_unready(obj)}
-    plan = rebalancing_json(engine, args.goal or DEFAULT_GOALS, unready)
+    plan = rebalancing_json(engine, args.goal or DEFAULT_GOALS, unready_uids(state.objects))
     if args.output == "json":
         print(as_json(plan))
     else:

@@ -33,15 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_cluster_flags(parser)
     add_policy_flags(parser, SERVICE_RULE_SECONDS)
     flags.add_listen_flag(parser, "127.0.0.1:10251")
-    parser.add_argument(
-        "--queues",
-        type=flags.boolean,
-        nargs="?",
-        const=True,
-        default=True,
-        metavar="BOOL",
-        help="read ElasticQuotas and enforce them (default: true)",
-    )
+    flags.add_boolean_flag(parser, "--queues", "read ElasticQuotas and enforce them (default: true)", default=True)
     parser.add_argument(
         "--hold-after",
         type=_hold_after,
@@ -49,23 +41,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="DURATION",
         help="how long a pod or gang waits before nodes are held for it (default: 0, never)",
     )
-    parser.add_argument(
+    flags.add_boolean_flag(
+        parser,
         "--volcano-status",
-        type=flags.boolean,
-        nargs="?",
-        const=True,
-        metavar="BOOL",
-        help="write the phase of Volcano's PodGroups, which some operators wait for (default: false)",
+        "write the phase of Volcano's PodGroups, which some operators wait for (default: false)",
+        default=False,
     )
     parser.add_argument("--kube-api-qps", type=flags.rate, metavar="N", help="writes per second (default: 500)")
     parser.add_argument("--kube-api-burst", type=flags.positive, metavar="N", help="default: 1000")
-    parser.add_argument(
+    flags.add_boolean_flag(
+        parser,
         "--shadow",
-        type=flags.boolean,
-        nargs="?",
-        const=True,
-        metavar="BOOL",
-        help="judge the decisions of another scheduler (default: default-scheduler), and write nothing",
+        "judge the decisions of another scheduler (default: default-scheduler), and write nothing",
+        default=False,
     )
     parser.add_argument("--decision-log", metavar="PATH", help="append a JSON line for each decision; - is stdout")
     parser.add_argument(
@@ -160,7 +148,7 @@ def _schedule(args: Namespace, policy: Policy, records: "DecisionLog | None") ->
                 config.extenders,
                 publish(policy),
                 records,
-                volcano_status=bool(args.volcano_status),
+                volcano_status=args.volcano_status,
                 rebalance=tuple(dict.fromkeys(args.rebalance)),
                 moves_per_minute=args.rebalance_rate,
             ),

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 from predicates.model.duration import parse_duration
-from scheduler.config.plugins import refuse_repeats
 from scheduler.documents.checks import (
     INT64_MAX,
     Check,
@@ -17,6 +16,7 @@ from scheduler.documents.checks import (
     nonempty_text,
     one_of,
     record,
+    refuse_repeats,
     refused,
     show,
     text,
@@ -152,7 +152,9 @@ ARGUMENTS: Mapping[str, Check] = dict(
             ignoredResourceGroups=list_of(_resource_group),
         ),
         _args(
-            "NodeResourcesBalancedAllocation", lambda args: refuse_repeats(args, "resources"), resources=_resources(1)
+            "NodeResourcesBalancedAllocation",
+            lambda args: refuse_repeats(args.get("resources", ()), ".resources"),
+            resources=_resources(1),
         ),
         _args("NodeAffinity", addedAffinity=record(NODE_AFFINITY_FIELDS, closed=True, rule=_bounds_are_numbers)),
         _args("InterPodAffinity", hardPodAffinityWeight=integer(0, 100), ignorePreferredTermsOfExistingPods=boolean),

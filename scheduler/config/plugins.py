@@ -15,6 +15,7 @@ from scheduler.documents.checks import (
     list_of,
     nonempty_text,
     record,
+    refuse_repeats,
     show,
     suggest,
 )
@@ -114,7 +115,7 @@ class Plugins:
             return list_of(record({"name": name, "weight": integer()}, required=("name",), closed=True))
 
         fields = {"enabled": entries(enabled_name), "disabled": entries(disabled_name)}
-        return record(fields, closed=True, rule=lambda plugin_set: refuse_repeats(plugin_set, "enabled"))
+        return record(fields, closed=True, rule=lambda given: refuse_repeats(given.get("enabled", ()), ".enabled"))
 
     def _expand(self, point: str, plugin_set: dict[str, Any], merged: dict[str, int]) -> dict[str, int]:
         """Upstream's order: defaults named again here, then the other defaults, then additions."""
@@ -152,14 +153,6 @@ class Plugins:
         if unknown := {name for each in sets.values() for name in _disabled(each)} - {"*", *self._points, *_RETIRED}:
             notices.append(f"{', '.join(sorted(unknown))}: disabled, and not known to Berth anyway")
         return notices
-
-
-def refuse_repeats(parent: dict[str, Any], field: str) -> None:
-    seen = set()
-    for index, entry in enumerate(parent.get(field, ())):
-        if entry["name"] in seen:
-            fail(f"{show(entry['name'])} is listed twice", f".{field}[{index}].name")
-        seen.add(entry["name"])
 
 
 def _enabled(plugin_set: dict[str, Any]) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from scheduler.config.arguments import ARGUMENTS
-from scheduler.config.plugins import COSCHEDULING, Plugins, UserRules, refuse_repeats
+from scheduler.config.plugins import COSCHEDULING, Plugins, UserRules
 from scheduler.core.settings import ProfileSettings
 from scheduler.documents.checks import (
     Check,
@@ -15,6 +15,7 @@ from scheduler.documents.checks import (
     list_of,
     nonempty_text,
     record,
+    refuse_repeats,
     show,
 )
 from scheduler.documents.scalars import resolve_types
@@ -36,7 +37,7 @@ def profiles_check(user_rules: UserRules) -> Check:
         "plugins": plugins.select,
         "pluginConfig": list_of(plugin_config),
     }
-    profiles = list_of(record(fields, closed=True, rule=lambda profile: refuse_repeats(profile, "pluginConfig")))
+    profiles = list_of(record(fields, closed=True, rule=_configures_each_once))
 
     def check(value: Any) -> Any:
         problems = _name_problems(value) if isinstance(value, list) else []
@@ -49,6 +50,10 @@ def profiles_check(user_rules: UserRules) -> Check:
         return checked
 
     return check
+
+
+def _configures_each_once(profile: dict[str, Any]) -> None:
+    refuse_repeats(profile.get("pluginConfig", ()), ".pluginConfig")
 
 
 def _arguments_of(name: str, user_rules: UserRules, plugins: Plugins) -> Check:

@@ -151,6 +151,15 @@ def refused(reason: str) -> Check:
     return lambda _value: fail(reason)
 
 
+def refuse_repeats(entries: Iterable[Mapping[str, Any]], path: str = "") -> None:
+    """Each entry must have a `name` of its own."""
+    seen = set()
+    for index, entry in enumerate(entries):
+        if entry["name"] in seen:
+            fail(f"{show(entry['name'])} is listed twice", f"{path}[{index}].name")
+        seen.add(entry["name"])
+
+
 def list_of(item: Check) -> Check:
     def check(value: Any) -> list[Any]:
         if not isinstance(value, list):

@@ -17,6 +17,7 @@ from scheduler.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
+SUFFIXES = (".yaml", ".yml", ".json")
 MAX_BYTES = 4 << 30
 _CHUNK_BYTES = 1 << 20
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"')
@@ -44,8 +45,12 @@ def read_documents(path: StrPath) -> list[Any]:
     raise file_error(path, "too large for the memory that is free; leave out what scheduling does not use")
 
 
+def path_name(path: StrPath) -> str:
+    return "standard input" if path == "-" else os.fspath(path)
+
+
 def file_error(path: StrPath, problem: str) -> InputError:
-    return InputError(printable(f"{'standard input' if path == '-' else os.fspath(path)}: {problem}"))
+    return InputError(printable(f"{path_name(path)}: {problem}"))
 
 
 def _read_text(path: StrPath) -> str:

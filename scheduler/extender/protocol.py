@@ -10,8 +10,7 @@ from attrs import frozen
 from predicates.model.pods import Pod, parse_pod
 from predicates.rule import Reason
 from scheduler.extender import parts
-from scheduler.extender.parts import MalformedRequest as MalformedRequest
-from scheduler.extender.parts import Part
+from scheduler.extender.parts import MalformedRequest, Part
 
 Body = bytes | bytearray
 

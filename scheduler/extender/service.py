@@ -14,7 +14,7 @@ from scheduler.extender import protocol
 from scheduler.extender.bodies import Bodies, Busy
 from scheduler.extender.decisions import Extender, Filtered, OutOfStep
 from scheduler.extender.metrics import Metrics
-from scheduler.extender.parts import TooLarge
+from scheduler.extender.parts import MalformedRequest, TooLarge
 from scheduler.kube.access import require_permissions
 from scheduler.kube.client import Client
 from scheduler.kube.credentials import Connection
@@ -83,7 +83,7 @@ class _Service:
                 return 413, "too_large", protocol.encode_error(str(error))
             except Busy as error:
                 return 503, "too_large", protocol.encode_error(str(error))
-            except protocol.MalformedRequest as error:
+            except MalformedRequest as error:
                 return 400, "malformed", protocol.encode_error(str(error))
             except (OutOfStep, RuleError) as error:
                 log.warning("Cannot answer %s: %s", verb, error)

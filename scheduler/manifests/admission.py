@@ -1,6 +1,5 @@
 """Objects from files, laid over a live cluster's and completed as the API server would complete them."""
 
-import math
 from collections.abc import Iterable
 
 from predicates.model.storage import BIND_COMPLETED
@@ -23,6 +22,7 @@ from scheduler.manifests.objects import (
     labels_of,
     made_up_uid,
     object_error,
+    scaled,
     with_defaults,
     with_fields,
 )
@@ -231,11 +231,7 @@ def _fill_budgets(state: dict[Key, Object], budgets: list[Key]) -> None:
         members = pods.select(key[2], spec["selector"]) if "selector" in spec else []
         healthy = sum(1 for pod in members if pod["spec"].get("nodeName"))
         if "maxUnavailable" in spec:
-            needed = max(0, len(members) - _share(spec["maxUnavailable"], len(members)))
+            needed = max(0, len(members) - scaled(spec["maxUnavailable"], len(members), round_up=True))
         else:
-            needed = _share(spec.get("minAvailable", 0), len(members))
+            needed = scaled(spec.get("minAvailable", 0), len(members), round_up=True)
         state[key] = with_fields(state[key], "status", disruptionsAllowed=max(0, healthy - needed))
-
-
-def _share(amount: int | str, total: int) -> int:
-    return amount if isinstance(amount, int) else math.ceil(int(amount.removesuffix("%")) * total / 100)

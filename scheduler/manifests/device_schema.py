@@ -17,6 +17,7 @@ from scheduler.documents.checks import (
     quantities,
     quantity,
     record,
+    refuse_repeats,
     refused,
     show,
     text,
@@ -42,11 +43,7 @@ def _named(fields: dict[str, Check], *required: str, rule: Any = None) -> Check:
     entries = list_of(record({"name": nonempty_text, **fields}, required=("name", *required), rule=rule))
 
     def check(value: Any) -> Any:
-        seen, checked = set(), entries(value)
-        for index, entry in enumerate(checked):
-            if entry["name"] in seen:
-                fail(f"{show(entry['name'])} is listed twice", f"[{index}].name")
-            seen.add(entry["name"])
+        refuse_repeats(checked := entries(value))
         return checked
 
     return check

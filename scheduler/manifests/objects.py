@@ -7,8 +7,7 @@ from typing import Any
 
 from scheduler.documents.text import printable
 from scheduler.errors import InputError
-from scheduler.manifests.kinds import KINDS, USUAL_KINDS, GroupKind
-from scheduler.manifests.kinds import api_group as api_group
+from scheduler.manifests.kinds import KINDS, USUAL_KINDS, GroupKind, api_group
 
 Object = dict[str, Any]
 Key = tuple[str, str, str, str]  # API group, kind, namespace, name.
@@ -61,6 +60,16 @@ def is_pending(obj: Object) -> bool:
     return obj["kind"] == "Pod" and is_active(obj) and not obj["spec"].get("nodeName")
 
 
+def is_unready(pod: Object) -> bool:
+    """A pod that says nothing, as in a file written by hand, is taken to be up."""
+    conditions = pod.get("status", {}).get("conditions") or ()
+    return any(each.get("type") == "Ready" and each.get("status") != "True" for each in conditions)
+
+
+def unready_uids(objects: Iterable[Object]) -> set[str]:
+    return {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and is_unready(obj)}
+
+
 def labels_of(obj: Object) -> dict[str, str]:
     return obj.get("metadata", {}).get("labels") or {}
 
@@ -110,3 +119,10 @@ def after_newest(objects: Iterable[Object]) -> str:
     times = (obj["metadata"].get("creationTimestamp") or "" for obj in objects)
     newest = min(max(max(times, default=""), "2000-01-01T00:00:00Z"), "9999-01-01T00:00:00Z")
     return (datetime.fromisoformat(newest) + timedelta(seconds=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def scaled(amount: int | str, total: int, *, round_up: bool) -> int:
+    """A count, or a percentage of the total."""
+    if isinstance(amount, int):
+        return amount
+    return (int(amount.removesuffix("%")) * total + (99 if round_up else 0)) // 100

@@ -9,17 +9,16 @@ from typing import Any
 from attrs import define, field
 
 from scheduler.documents.checks import Invalid, fail, near_miss, show
-from scheduler.documents.reading import StrPath, file_error, read_documents
+from scheduler.documents.reading import SUFFIXES, StrPath, file_error, path_name, read_documents
 from scheduler.documents.text import printable
 from scheduler.errors import InputError
 from scheduler.manifests import devices
 from scheduler.manifests.collector import collector_paused
 from scheduler.manifests.controllers import CONTROLLERS, job_run_again
-from scheduler.manifests.kinds import KINDS, USUAL_KINDS
+from scheduler.manifests.kinds import KINDS, USUAL_KINDS, api_group
 from scheduler.manifests.objects import (
     Key,
     Object,
-    api_group,
     describe,
     is_stored,
     keep_replicas,
@@ -30,7 +29,6 @@ from scheduler.manifests.objects import (
 )
 from scheduler.manifests.unknown_workloads import seems_to_make_pods
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _LONGEST_NAME = 253
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[A-Za-z0-9.-]*")
@@ -42,10 +40,6 @@ class Files:
     replaced: dict[Key, Object] = field(factory=dict)  # The first version of each workload that is given again.
     skipped: dict[str, bool] = field(factory=dict)  # What may make pods, by name, and whether a server had stored it.
     empty: list[str] = field(factory=list)  # The paths with no Kubernetes object or list of any kind.
-
-
-def read_objects(paths: Iterable[StrPath]) -> list[Object]:
-    return read_files(paths).objects
 
 
 def read_files(paths: Iterable[StrPath], namespace: str | None = None) -> Files:
@@ -67,7 +61,7 @@ def read_files(paths: Iterable[StrPath], namespace: str | None = None) -> Files:
                 obj = job_run_again(obj, objects[key]) or keep_replicas(obj, objects[key])
             objects[key] = obj
     if not objects:
-        names = ", ".join(map(_path_name, paths))
+        names = ", ".join(map(path_name, paths))
         raise InputError(printable(f"{names}: found no pods, nodes, workloads or other objects that scheduling uses"))
     # A dump has a cluster's CronJobs only because it has everything, and they do not all run at once.
     is_dump = any(obj["kind"] == "Pod" and is_stored(obj) for obj in objects.values())
@@ -79,16 +73,12 @@ def read_files(paths: Iterable[StrPath], namespace: str | None = None) -> Files:
     return files
 
 
-def _path_name(path: StrPath) -> str:
-    return "standard input" if path == "-" else os.fspath(path)
-
-
 def _read_path(path: StrPath, files: Files) -> Iterator[Object]:
     found = False
     for file in _files(path):
         found |= yield from _read_file(file, files.skipped)
     if not found:
-        files.empty.append(_path_name(path))
+        files.empty.append(path_name(path))
 
 
 def _files(path: StrPath) -> list[StrPath]:
@@ -102,7 +92,7 @@ def _files(path: StrPath) -> list[StrPath]:
     for folder, folders, names in os.walk(path, onerror=unreadable):
         # Hidden entries hold .git, editors' copies, and a mounted ConfigMap's second view of its files.
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [os.path.join(folder, name) for name in names if name[0] != "." and name.lower().endswith(_SUFFIXES)]
+        found += [os.path.join(folder, name) for name in names if name[0] != "." and name.lower().endswith(SUFFIXES)]
     return [*sorted(found)]
 
 

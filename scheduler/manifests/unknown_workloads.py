@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from scheduler.manifests.objects import Object, api_group
+from scheduler.manifests.kinds import api_group
+from scheduler.manifests.objects import Object
 
 _SIGNS = frozenset(
     {

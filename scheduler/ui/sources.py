@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from predicates.kinds import KINDS
-from scheduler.analysis.audit import is_unready
 from scheduler.analysis.loading import fill
 from scheduler.config.policy import Policy
 from scheduler.core.engine import Engine, every_pod
@@ -17,7 +16,7 @@ from scheduler.kube.client import Client
 from scheduler.kube.leaders import Leaders, find_leaders
 from scheduler.kube.live import read_cluster
 from scheduler.manifests.expansion import expand
-from scheduler.manifests.objects import Key, Object, is_pending
+from scheduler.manifests.objects import Key, Object, is_pending, is_unready, unready_uids
 from scheduler.service.informers import NEEDS, Informers
 
 log = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ class Source:
         self._held = objects if any(map(is_pending, files)) else self._expanded
         self.engine.follow(release)
         fill(self.engine, self._held)
-        self.unready = {obj["metadata"]["uid"] for obj in objects if obj["kind"] == "Pod" and is_unready(obj)}
+        self.unready = unready_uids(objects)
         self.missing = {pod.uid for pod in self.engine.pending()} - {obj["metadata"]["uid"] for obj in objects}
 
     def new_engine(self) -> Engine:

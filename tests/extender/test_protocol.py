@@ -60,7 +60,7 @@ def test_preempt_answers_in_uids_and_keeps_the_budget_count(case, form):
     ],
 )
 def test_a_malformed_filter_request_is_told_why(body, words):
-    with pytest.raises(protocol.MalformedRequest, match=words):
+    with pytest.raises(parts.MalformedRequest, match=words):
         protocol.decode_nodes_request(body if isinstance(body, bytes) else orjson.dumps(body))
 
 
@@ -74,7 +74,7 @@ def test_a_malformed_filter_request_is_told_why(body, words):
     ],
 )
 def test_a_malformed_preempt_request_is_told_why(victims, words):
-    with pytest.raises(protocol.MalformedRequest, match=words):
+    with pytest.raises(parts.MalformedRequest, match=words):
         protocol.decode_preempt_request(orjson.dumps({"Pod": POD, "NodeNameToMetaVictims": victims}))
 
 
@@ -88,7 +88,7 @@ def with_node(status):
 
 @pytest.mark.parametrize("depth", [300, 1000, 100_000])
 def test_a_deep_node_is_malformed(depth):
-    with pytest.raises(protocol.MalformedRequest, match="nested too many levels"):
+    with pytest.raises(parts.MalformedRequest, match="nested too many levels"):
         protocol.decode_nodes_request(with_node(b"[" * depth + b"]" * depth))
 
 
@@ -111,7 +111,7 @@ def test_many_small_values_cost_little_more_than_their_bytes(build, monkeypatch)
     tracemalloc.start()
     try:
         for decode in (protocol.decode_nodes_request, protocol.decode_preempt_request):
-            with pytest.raises((parts.TooLarge, protocol.MalformedRequest)):
+            with pytest.raises((parts.TooLarge, parts.MalformedRequest)):
                 decode(body)
         assert tracemalloc.get_traced_memory()[1] < 3 * len(body)
     finally:

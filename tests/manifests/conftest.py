@@ -3,7 +3,7 @@ from textwrap import dedent
 import pytest
 import yaml
 
-from scheduler.manifests.reader import read_objects
+from scheduler.manifests.reader import read_files
 
 
 @pytest.fixture
@@ -24,4 +24,4 @@ def write(tmp_path, monkeypatch):
 
 @pytest.fixture
 def read(write):
-    return lambda content: read_objects([write(content)])
+    return lambda content: read_files([write(content)]).objects

@@ -7,7 +7,7 @@ from kubernetes_asyncio import client
 from scheduler.documents.checks import Invalid
 from scheduler.errors import InputError
 from scheduler.manifests.kinds import KINDS, USUAL_KINDS
-from scheduler.manifests.reader import read_objects
+from scheduler.manifests.reader import read_files
 from tests.manifests.builders import obj, pod, workload
 
 
@@ -79,7 +79,7 @@ def test_folders_are_read_in_order_and_the_later_object_wins(write):
     write([pod("a", priority=1)], "dir/a.yaml")
     write([pod("hidden")], "dir/..data/a.yaml")
     write("not: [yaml", "dir/README.md")
-    found = read_objects(["dir"])
+    found = read_files(["dir"]).objects
     assert (names(found), found[0]["spec"]["priority"]) == (["a", "b"], 2)
 
 
@@ -131,7 +131,7 @@ def test_a_json_fraction_is_no_label(read):
 
 def test_a_missing_file():
     with pytest.raises(InputError, match=r"^absent\.yaml: No such file"):
-        read_objects(["absent.yaml"])
+        read_files(["absent.yaml"])
 
 
 def every_field(type_name):

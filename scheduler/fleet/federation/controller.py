@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from attrs import evolve
 
+from predicates.planner import ANY_TARGET
 from scheduler.fleet.federation.decision import Decision, Options, Reading, decide, follow_outage
 from scheduler.fleet.federation.home import Home
 from scheduler.fleet.federation.member import Member
@@ -237,7 +238,7 @@ class Controller:
 
     def _warnings_of(self, decision: Decision, workloads: Mapping[str, Scalable], missing: list[str]) -> Warnings:
         preference, warnings = decision.memory.preference, {}
-        if absent := [name for name in preference.clusters if name != "*" and name not in self._members]:
+        if absent := [name for name in preference.clusters if name != ANY_TARGET and name not in self._members]:
             warnings["UnknownCluster"] = f"Its preference names clusters that were not given: {', '.join(absent)}"
         if meant := [name for name in missing if decision.memory.shares[name].planned]:
             warnings["MissingInCluster"] = f"It does not exist in {', '.join(meant)}"

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from scheduler.documents.reading import file_error
+from scheduler.documents.reading import SUFFIXES, file_error
 from scheduler.errors import InputError
 from scheduler.fleet.federation.memory import Source
 from scheduler.fleet.preference import KIND, ReplicaPreference, find_preferences, parse_preference
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _TARGET_KINDS = {f"{prefix}{kind}": kind for kind in ("Deployment", "ReplicaSet") for prefix in ("", "Federated")}
 
 _Stamp = tuple[int, ...] | str  # What changes with a file, or why it cannot be looked at.
@@ -101,7 +100,7 @@ class PreferenceFiles:
         for path in self._paths:
             try:
                 # A mounted ConfigMap keeps its versions in hidden folders, and its files are links into one.
-                names = sorted(name for name in os.listdir(path) if name.lower().endswith(_SUFFIXES) and name[0] != ".")
+                names = sorted(name for name in os.listdir(path) if name.lower().endswith(SUFFIXES) and name[0] != ".")
                 stamps |= {file: _stamp(file) for file in (os.path.join(path, name) for name in names)}
             except (NotADirectoryError, FileNotFoundError):
                 stamps[path] = _stamp(path)

@@ -21,10 +21,11 @@ from scheduler.core.inputs import Delete, Put
 from scheduler.core.placement import choose
 from scheduler.documents.checks import Invalid
 from scheduler.fleet.federation.preferences import Target
-from scheduler.fleet.federation.workloads import TEMPLATE_HASH, Scalable
+from scheduler.fleet.federation.workloads import Scalable
 from scheduler.manifests.objects import Object, annotations_of, labels_of
 from scheduler.manifests.pod_defaults import merge_label_keys
 from scheduler.manifests.policies import Policies
+from scheduler.manifests.templates import TEMPLATE_HASH
 
 _SLICE_SECONDS = 0.02
 _TRUST_SECONDS = 2.0  # An older trial is made again, since real pods may have taken its room.

@@ -12,9 +12,9 @@ from predicates.model.sharing import Json
 from scheduler.fleet.federation.decision import Reading
 from scheduler.fleet.federation.preferences import Target
 from scheduler.manifests.objects import Object, annotations_of, labels_of
+from scheduler.manifests.templates import TEMPLATE_HASH
 
 _REVISION = "deployment.kubernetes.io/revision"
-TEMPLATE_HASH = "pod-template-hash"
 
 
 @frozen

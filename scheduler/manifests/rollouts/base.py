@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from scheduler.manifests.controllers import OwnerIndex, Shortfall
-from scheduler.manifests.objects import Object, is_active, is_stored
+from scheduler.manifests.objects import Object, is_active, is_stored, is_unready
 from scheduler.manifests.templates import could_have_made, same_template
 
 
@@ -79,7 +79,7 @@ class Rollout(ABC):
                 old = is_old(pod)
                 (self.old if old else self.new)[uid_of(pod)] = pod
                 # A new pod that has a node is starting, as those that the simulation places are.
-                if not pod["spec"].get("nodeName") or (old and _is_unready(pod)):
+                if not pod["spec"].get("nodeName") or (old and is_unready(pod)):
                     self.unavailable[uid_of(pod)] = pod
             elif pod["metadata"].get("deletionTimestamp"):
                 self.terminating.append(pod)
@@ -110,15 +110,3 @@ class Rollout(ABC):
 
 def uid_of(obj: Object) -> str:
     return str(obj["metadata"]["uid"])
-
-
-def scaled(amount: int | str, total: int, *, round_up: bool) -> int:
-    """A count, or a percentage of the total."""
-    if isinstance(amount, int):
-        return amount
-    return (int(amount.removesuffix("%")) * total + (99 if round_up else 0)) // 100
-
-
-def _is_unready(pod: Object) -> bool:
-    conditions = pod.get("status", {}).get("conditions") or ()
-    return any(each.get("type") == "Ready" and each.get("status") != "True" for each in conditions)

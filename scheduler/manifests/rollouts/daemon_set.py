@@ -2,8 +2,8 @@
 
 from scheduler.manifests import daemon_nodes
 from scheduler.manifests.controllers import NewPod, OwnerIndex, Shortfall, daemon_template
-from scheduler.manifests.objects import Object, annotations_of, labels_of
-from scheduler.manifests.rollouts.base import Rollout, Server, scaled, uid_of
+from scheduler.manifests.objects import Object, annotations_of, labels_of, scaled
+from scheduler.manifests.rollouts.base import Rollout, Server, uid_of
 
 _GENERATION = "deprecated.daemonset.template.generation"
 _POD_GENERATION = "pod-template-generation"

@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import islice
 
 from scheduler.manifests.controllers import OwnerIndex, alike, current_replica_set
-from scheduler.manifests.objects import Object, annotations_of, controller_of, with_fields
-from scheduler.manifests.rollouts.base import Rollout, Server, scaled, uid_of
+from scheduler.manifests.objects import Object, annotations_of, controller_of, scaled, with_fields
+from scheduler.manifests.rollouts.base import Rollout, Server, uid_of
 from scheduler.manifests.templates import same_template
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"

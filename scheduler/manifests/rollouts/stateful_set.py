@@ -1,8 +1,8 @@
 """A StatefulSet's rollout, after upstream's `updateStatefulSet`."""
 
 from scheduler.manifests.controllers import REVISION, OwnerIndex, Shortfall, member, revision_template
-from scheduler.manifests.objects import Object, labels_of, with_fields
-from scheduler.manifests.rollouts.base import Rollout, Server, scaled, uid_of
+from scheduler.manifests.objects import Object, labels_of, scaled, with_fields
+from scheduler.manifests.rollouts.base import Rollout, Server, uid_of
 
 
 class StatefulSetRollout(Rollout):
