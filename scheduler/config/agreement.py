@@ -7,7 +7,6 @@ from attrs import evolve
 
 from predicates.registry import BUILT_IN
 from scheduler import __version__
-from scheduler.config.arguments import ARGUMENTS
 from scheduler.config.policy import Policy, named
 from scheduler.config.published import Published, digest, read_published
 from scheduler.core.settings import ProfileSettings
@@ -104,7 +103,7 @@ def _profile_differences(
             yield f"{where} {rule} {_role(*there)}"
         elif rule in said.rules and rule in policy.user_rules and said.rules[rule] != digest(policy.user_rules[rule]):
             yield f"its rule {rule} comes from a file with other content"
-    for plugin in dict.fromkeys([*theirs.args, *(name for name in ours.args if name in ARGUMENTS)]):
+    for plugin in dict.fromkeys([*theirs.args, *policy.configured_plugins(ours)]):
         if ours.args.get(plugin, {}) != theirs.args.get(plugin, {}):
             yield f"{where} {plugin} has other arguments"
     if ours.preempts != theirs.preempts:

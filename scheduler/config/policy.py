@@ -12,6 +12,7 @@ from predicates.evaluation.supervision import UNSUPERVISED
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.rule import implements
+from scheduler.config.arguments import ARGUMENTS
 from scheduler.config.loading import Config, load_config
 from scheduler.config.rule_timer import RuleTimer
 from scheduler.config.user_rules import load_rules
@@ -43,6 +44,10 @@ class Policy:
     rule_seconds: float
     calls_extenders: bool = False  # Only for an engine whose questions a leading replica answers.
     hold_after_seconds: float = 0.0  # The daemon's. With 0 it holds no nodes.
+
+    def configured_plugins(self, profile: ProfileSettings) -> list[str]:
+        """The built-in plugins that have arguments. A user's rule may have taken a plugin's name."""
+        return [name for name in profile.args if name in ARGUMENTS and name not in self.user_rules]
 
     def engine(
         self,

@@ -42,7 +42,7 @@ def publish(policy: Policy) -> dict[str, Any]:
                 "filters": profile.filters,
                 "weights": dict(profile.weights),
                 "preempts": profile.preempts,
-                "args": {name: args for name, args in profile.args.items() if name in ARGUMENTS},
+                "args": {name: profile.args[name] for name in policy.configured_plugins(profile)},
                 "withheld": [name for name in profile.args if name in policy.user_rules],
             }
             for profile in policy.profiles

@@ -170,7 +170,8 @@ def test_quotas_count_only_if_the_leader_reads_them(box, live, berth, by_flag):
     assert live("explain", "p", "--leader=none", "-o=json").json["pods"][0]["node"] is None
 
 
-def test_secrets_are_not_published_and_the_rest_reads_back(tmp_path):
+@pytest.mark.parametrize("name", ["Blessed", "GpuPacking"])  # The second replaces a plugin that takes arguments.
+def test_secrets_are_not_published_and_the_rest_reads_back(tmp_path, name):
     pem = base64.b64encode(b"hunter2").decode()
     extender = {
         "urlPrefix": "https://127.0.0.1:1/hunter2?token=hunter2",
@@ -178,14 +179,15 @@ def test_secrets_are_not_published_and_the_rest_reads_back(tmp_path):
         "tlsConfig": {"certData": pem, "keyData": pem, "caFile": "/hunter2"},
     }
     profile = {
-        "plugins": {"multiPoint": {"enabled": [{"name": "Blessed"}]}},
-        "pluginConfig": [PACKING, {"name": "Blessed", "args": {"token": "hunter2"}}],
+        "plugins": {"multiPoint": {"enabled": [{"name": name}]}},
+        "pluginConfig": [PACKING, {"name": name, "args": {"token": "hunter2"}}],
     }
     config = write(tmp_path / "config.json", {"profiles": [profile], "extenders": [extender]})
-    policy = read_policy(config, None, [write(tmp_path / "rules" / "blessed.py", RULE).parent], None, cache=True)
+    rules = write(tmp_path / "rules" / "blessed.py", RULE.replace("Blessed", name)).parent
+    policy = read_policy(config, None, [rules], None, cache=True)
     text = statement("a", ["berth"], publish(policy))
     assert "hunter2" not in text
     assert pem not in text
     said = read_published(json.loads(text)["configuration"])
-    assert (said.withheld, said.profiles[0].filters) == ({"berth": ["Blessed"]}, policy.profiles[0].filters)
+    assert (said.withheld, said.profiles[0].filters) == ({"berth": [name]}, policy.profiles[0].filters)
     assert said.profiles[0].args == {"NodeResourcesFit": PACKING["args"]}
