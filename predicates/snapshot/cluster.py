@@ -41,7 +41,12 @@ def same_footprint(old: Pod, new: Pod) -> bool:
 
 def same_wants(old: Pod, new: Pod) -> bool:
     """Whether an update leaves alone everything that rules read, as our own status patch does."""
-    return same_footprint(old, new) and old.annotations == new.annotations and old.device_claims == new.device_claims
+    return (
+        same_footprint(old, new)
+        and old.annotations == new.annotations
+        and old.device_claims == new.device_claims
+        and old.max_seconds == new.max_seconds
+    )
 
 
 class _Queued(Protocol):

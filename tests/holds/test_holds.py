@@ -86,6 +86,14 @@ def test_only_a_pod_that_ends_in_time_runs_there_meanwhile():
     assert world.nominations() == {"forty": "n3"}
 
 
+def test_a_pod_that_is_given_a_deadline_while_it_waits_is_tried_again():
+    world = example()
+    world.apply(endless := whole("endless"))
+    assert world.run() == {}
+    world.apply(endless | {"spec": endless["spec"] | {"activeDeadlineSeconds": MINUTE}})
+    assert world.run(after=1).keys() == {"endless"}
+
+
 def test_the_grace_period_counts():
     world = example()
     world.apply(pod("slow", cpu=4, activeDeadlineSeconds=MINUTE, terminationGracePeriodSeconds=30 * MINUTE))
