@@ -379,6 +379,14 @@ def test_a_pod_stays_if_its_controller_would_make_a_different_one(change):
     assert "differs from its ReplicaSet's template" in Cluster(*pools(), owner, *pods).why_not()
 
 
+@pytest.mark.parametrize("outdated", [0, 1])
+def test_of_two_siblings_only_the_one_with_outdated_annotations_stays(outdated):
+    owner, *pods = running("web", "n1", "n2", cpu=1, annotations={"berth/replicas": "2"})
+    pods[outdated]["metadata"]["annotations"] = {}
+    cluster = Cluster(node("n1"), node("n2"), node("n3", cpu=8), pod("large", cpu=5, on="n3"), owner, *pods)
+    assert [name for name, _, _ in cluster.moves("empty")] == [pods[1 - outdated]["metadata"]["name"]]
+
+
 def test_what_admission_added_counts_for_the_replacement():
     owner, *pods = spilled(cpu=2)
     owner["spec"]["template"]["spec"] = build.pod_spec(cpu=1)

@@ -60,7 +60,8 @@ class Eligibility:
             return "is terminating"
         if self._parts.grouping.job_of(pod):
             return "belongs to a running gang"
-        key = (pod.owner, pod.labels, pod.template, pod.priority, pod.scheduler_name)
+        stated = tuple([item for item in pod.annotations.items() if item[0].startswith("berth/")])
+        key = (pod.owner, pod.labels, stated, pod.template, pod.priority, pod.scheduler_name)
         if key not in self._by_class:
             self._by_class[key] = self._by_kind(pod) or self._by_controller(pod) or self._by_budget(pod)
         if objection := self._by_class[key] or _by_annotation(pod):
