@@ -131,7 +131,7 @@ class _Replica:
             name=election.name if election else next(iter(engine.profiles)),
         )
         self.app = web.Application()
-        add_health_routes(self.app, self._metrics.registry, live=self._why_dead, ready=self._why_unready)
+        add_health_routes(self.app, self._metrics.registry, live=self._why_dead, ready=self._informers.why_stale)
 
     def add_extenders(self, client: Client, guard: Callable[[], object] | None) -> Extenders:
         self._extenders = Extenders(self._settings.extenders, self._informers, self._reads, client, guard)
@@ -251,6 +251,3 @@ class _Replica:
 
     def _why_dead(self) -> str | None:
         return "the Lease has lapsed" if self._leading and self.elector and not self.elector.leading else None
-
-    def _why_unready(self) -> str | None:
-        return f"not in step with the API server: {', '.join(self._informers.stale)}" if self._informers.stale else None

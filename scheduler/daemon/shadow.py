@@ -63,7 +63,7 @@ class _Shadow:
         if records:
             records.count_in(metrics)
         self.app = web.Application()
-        add_health_routes(self.app, metrics.registry, live=lambda: None, ready=self._why_unready)
+        add_health_routes(self.app, metrics.registry, live=lambda: None, ready=self.informers.why_stale)
 
     async def review(self) -> None:
         await self.informers.synced()
@@ -90,6 +90,3 @@ class _Shadow:
             log.debug("%s %s, and Berth agrees", pod.scheduler_name, theirs)
         if self._records:
             self._records.judged(judgement)
-
-    def _why_unready(self) -> str | None:
-        return f"not in step with the API server: {', '.join(self.informers.stale)}" if self.informers.stale else None

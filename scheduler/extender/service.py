@@ -53,7 +53,7 @@ class _Service:
         self._metrics = Metrics(self._extender, self._informers)
         self._bodies = Bodies()
         self.app = web.Application()
-        add_health_routes(self.app, self._metrics.registry, live=lambda: None, ready=self._why_unready)
+        add_health_routes(self.app, self._metrics.registry, live=lambda: None, ready=self._informers.why_stale)
         self._route("filter", self._filter)
         self._route("prioritize", self._prioritize)
         self._route("preempt", self._preempt)
@@ -135,7 +135,7 @@ class _Service:
         """Give the watches a moment to catch up with the request. `decide` is told whether it may ask for more."""
         deadline = now() + _CATCH_UP_SECONDS
         while True:
-            if problem := self._why_unready():
+            if problem := self._informers.why_stale():
                 raise OutOfStep(f"Berth is {problem}")
             patient = now() < deadline
             self._extender.advance(now())
@@ -145,6 +145,3 @@ class _Service:
                 if not patient:
                     raise
             await asyncio.sleep(_POLL_SECONDS)
-
-    def _why_unready(self) -> str | None:
-        return f"not in step with the API server: {', '.join(self._informers.stale)}" if self._informers.stale else None

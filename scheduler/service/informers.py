@@ -139,6 +139,9 @@ class Informers:
         self.submit(partial(self.engine.follow, release))
         return release
 
+    def why_stale(self) -> str | None:
+        return f"not in step with the API server: {', '.join(self.stale)}" if self.stale else None
+
     async def synced(self) -> None:
         while self.stale:
             await self.changed.wait()

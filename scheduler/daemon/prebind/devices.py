@@ -57,9 +57,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
         # For each reservation that has had a write, its claim.
         self._written: WeakKeyDictionary[DeviceReservation, DeviceClaim] = WeakKeyDictionary()
         self._turns = SharedSlots(2 * _PODS_AT_ONCE)
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = (
-            WeakValueDictionary()
-        )  # By claim, for pods that share one.
+        self._locks = WeakValueDictionary[str, asyncio.Lock]()  # By claim, for pods that share one.
 
     def may_wait(self, reserved: Sequence[DeviceReservation]) -> bool:
         return any(each.allocation.readiness is not Readiness.READY for each in reserved)
