@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -46,7 +47,8 @@ class Guarded(Rule[Any]):
 
     def __init__(self, args: Mapping[str, Any] = NONE) -> None:
         super().__init__(args)
-        self._rule = self.kind(args)
+        with _never_exiting():
+            self._rule = self.kind(args)
         self._unfinished = Unfinished()
         self.raised = Reason(f"node(s) made rule {self.name} fail")
         self.scores_may_fail = isinstance(self._rule.score, EachNode) and not self.strict
@@ -137,17 +139,21 @@ class Guarded(Rule[Any]):
     def _raised(self, method: str, want: Any, node: Node) -> Exception | None:
         if isinstance(simple := getattr(self._rule, method), EachNode):
             try:
-                self.supervisor.call(self.name, method, partial(simple.answer, want, node))
+                self._supervised(method, partial(simple.answer, want, node))
             except Exception as error:
                 return error
         return None
 
+    def _supervised(self, method: str, work: Callable[[], T]) -> T:
+        with _never_exiting():
+            return self.supervisor.call(self.name, method, work)
+
     def _call(self, method: str, *args: object) -> Any:
-        return self.supervisor.call(self.name, method, partial(getattr(self._rule, method), *args))
+        return self._supervised(method, partial(getattr(self._rule, method), *args))
 
     def _at_once(self, method: str, want: Any, ask: Callable[[], T]) -> T:
         try:
-            return self.supervisor.call(self.name, method, ask)
+            return self._supervised(method, ask)
         except OutOfTime:
             self._unfinished.keep((method, want), {})  # The next attempt goes row by row.
             raise
@@ -173,7 +179,7 @@ class Guarded(Rule[Any]):
         """Each row's answer. If time runs out, those that were given are kept for the next attempt."""
         supervisor, versions = self.supervisor, cluster.versions
         if row_count(rows) == 1:  # It may be a what-if, which no version tells of.
-            return [supervisor.call(self.name, method, partial(ask, row_list(rows)[0]))]
+            return [self._supervised(method, partial(ask, row_list(rows)[0]))]
         answers = self._unfinished.take((method, want))
         wider, reads_pods = versions.of(int(self.reads) & ~ROW_LOCAL), bool(self.reads & Change.NODE_PODS)
         states = {row: (wider, versions.of_row(row) if reads_pods else cluster.nodes[row]) for row in row_list(rows)}
@@ -187,11 +193,22 @@ class Guarded(Rule[Any]):
                 answers[row] = (states[row], answer)
 
         try:
-            supervisor.call(self.name, method, ask_the_rest)
+            self._supervised(method, ask_the_rest)
         except OutOfTime as error:
             self._unfinished.keep((method, want), answers)
             raise OutOfTime(f"{error}, with {len(answers)} of {len(states)} nodes answered") from None
         return [answers[row][1] for row in states]
+
+
+@contextmanager
+def _never_exiting() -> Iterator[None]:
+    """`sys.exit()` or a cancellation in a rule is no Exception, and so would end the scheduler."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise RuntimeError(f"it raised {error!r}") from error
 
 
 def _checked(method: str, answer: object, is_valid: Callable[[object], bool], name: str) -> object:

@@ -43,7 +43,7 @@ def _installed() -> Iterator[tuple[str, type[Rule[Any]]]]:
         source = f"entry point {point.name} ({point.value})"
         try:
             loaded = point.load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"{source} failed to load: {type(error).__name__}: {error}") from error
         found = _defined_in(loaded) if isinstance(loaded, ModuleType) else [loaded]
         if not found or not all(map(_is_rule, found)):
@@ -64,7 +64,7 @@ def _in_directory(directory: Path) -> Iterator[tuple[str, type[Rule[Any]]]]:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             lines = [
                 frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin
             ]

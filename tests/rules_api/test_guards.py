@@ -1,5 +1,7 @@
 """What a user's rule may count on, and what happens when it is wrong."""
 
+import asyncio
+import sys
 from collections import Counter
 
 import numpy as np
@@ -59,6 +61,10 @@ def array(**methods):
     return type("Faulty", (Rule,), usual | methods)
 
 
+def cancelled(*_):
+    raise asyncio.CancelledError
+
+
 def wanting(function):
     return array(want=lambda self, pod, cluster: wish(pod) and function())
 
@@ -73,6 +79,9 @@ def wanting(function):
         (scoring(lambda *_: float("nan")), "returned nan"),
         (scoring(lambda *_: "7"), "returned '7'"),
         (wanting(lambda: 1 / 0), "ZeroDivisionError"),
+        (wanting(lambda: sys.exit("no licence")), "it raised SystemExit('no licence')"),
+        (filtering(lambda *_: sys.exit(0)), "it raised SystemExit(0)"),
+        (array(filter=cancelled), "it raised CancelledError()"),
         (wanting(lambda: ["a"]), "a want must be hashable"),
         (array(filter=lambda *_: np.ones(2, bool)), "must return a dict from Reason"),
         (array(filter=lambda *_: {"no": np.ones(2, bool)}), "must return a dict from Reason"),

@@ -66,6 +66,7 @@ def test_a_wrong_entry_point_is_named(tmp_path, target, saying):
     ("source", "saying"),
     [
         ("\nimport no_such_library", r"mine.py:2 failed to load: ModuleNotFoundError"),
+        ("raise SystemExit(0)", r"mine.py:1 failed to load: SystemExit: 0"),
         ("def broken(", r"mine.py failed to load: SyntaxError.*line 1"),
         (SIMPLE.format(name="NodeAffinity"), "another rule is already named NodeAffinity"),
         (f"{IMPORT}class Mine(Rule):\n{WANT}", "Mine has a want but no filter"),
