@@ -32,6 +32,20 @@ def test_a_destination_is_held_for_the_replacement_alone():
     assert cluster.nominations() == {}
 
 
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_a_relist_may_show_the_replacement_first(is_gone):
+    owner, *pods = spilled()
+    cluster = Cluster(*pools(spot_cpu=1), owner, *pods)
+    (move,) = cluster.next_repair().moves
+    hold = cluster.steering.hold(move)
+    cluster.apply(new := build.replica(owner, "new"))
+    if is_gone:
+        cluster.engine.observe(Relisted(POD, {each["metadata"]["uid"] for each in (new, *pods)} - {move.pod.uid}))
+    else:
+        cluster.terminate(move.pod.name)
+    assert (cluster.run(), hold.replacement) == ({"web-new": "spot"}, new["metadata"]["uid"])
+
+
 def test_a_released_hold_lets_the_rival_in():
     cluster = Cluster(*pools(spot_cpu=1), *spilled())
     hold = cluster.steering.hold(cluster.next_repair().moves[0])

@@ -9,7 +9,7 @@ preemption has no use for, and a relist drops a stand-in, so they are put back b
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-from attrs import define
+from attrs import Factory, define
 
 from predicates.model.pods import Pod
 from scheduler.core.actions import Placement
@@ -24,7 +24,9 @@ class Hold:
     move: Move
     stand_in: Pod
     claims: ExitStack
-    bystanders: set[str]  # The controller's pods that were created before this one began to go.
+    bystanders: set[str]  # The controller's pods that were waiting already.
+    arrivals: dict[str, None] = Factory(dict)  # Those that came since, in order.
+    is_going: bool = False
     replacement: str = ""  # Its UID.
 
 
@@ -42,6 +44,7 @@ class Steering:
         claims, entries = ExitStack(), self._state.queue.entries
         stand_in = claims.enter_context(replacement_of(move.pod, self._cluster))
         hold = Hold(move, stand_in, claims, {uid for uid, each in entries.items() if each.pod.owner == move.pod.owner})
+        hold.is_going = (present := self._cluster.placed.get(move.pod.uid)) is None or present.terminating
         self._holds.append(hold)
         self._renew()
         return hold
@@ -65,20 +68,19 @@ class Steering:
         return len(self._holds) + len(self._gains)
 
     def put(self, pod: Pod, standing: str) -> None:
-        if standing != PENDING or not (self._holds or self._gains):
-            return
         for hold in self._holds:
             old = hold.move.pod
-            if hold.replacement or pod.owner != old.owner or pod.uid in hold.bystanders:
-                continue
-            if (present := self._cluster.placed.get(old.uid)) and not present.terminating:
-                hold.bystanders.add(pod.uid)
-            elif pod.name == old.name or (old.owner and old.owner.kind != "StatefulSet"):
-                hold.replacement = pod.uid
-        self._renew()
+            if pod.uid == old.uid:
+                hold.is_going = pod.terminating
+            elif standing == PENDING and pod.uid not in hold.bystanders and _could_replace(pod, old):
+                hold.arrivals[pod.uid] = None
+        if (self._holds or self._gains) and (standing == PENDING or pod.terminating):
+            self._renew()
 
     def remove(self, uid: str) -> None:
         for hold in self._holds:
+            hold.is_going |= uid == hold.move.pod.uid
+            hold.arrivals.pop(uid, None)
             if uid == hold.replacement:
                 hold.replacement = ""
         self._renew()
@@ -91,6 +93,9 @@ class Steering:
 
     def _renew(self) -> None:
         for hold in self._holds:
+            if hold.is_going and not hold.replacement:
+                # A relist may show the replacement before it shows that the old pod is going.
+                hold.replacement = next(filter(self._is_untried, hold.arrivals), "")
             self._nominate(hold.stand_in, "" if hold.replacement else hold.move.target)
             self._nominate(self._waiting(hold.replacement), hold.move.target)
         for uid, node_name in self._gains.items():
@@ -100,6 +105,9 @@ class Steering:
         entry = self._state.queue.entries.get(uid)
         return entry.pod if entry and entry.unit else None
 
+    def _is_untried(self, uid: str) -> bool:
+        return self._waiting(uid) is not None and not self._state.queue.entries[uid].attempts
+
     def _nominate(self, pod: Pod | None, node_name: str) -> None:
         if pod and self._cluster.nominees.node_of(pod.uid) != node_name:
             self._state.nominate(pod, node_name)
@@ -107,3 +115,7 @@ class Steering:
     def _drop(self, uid: str, node_name: str) -> None:
         if self._cluster.nominees.node_of(uid) == node_name:
             self._nominate(self._waiting(uid), "")
+
+
+def _could_replace(new: Pod, old: Pod) -> bool:
+    return new.owner == old.owner and (new.name == old.name or bool(old.owner and old.owner.kind != "StatefulSet"))
