@@ -3,12 +3,14 @@
 import argparse
 import sys
 import time
+from contextlib import ExitStack
 from itertools import islice
 from random import Random
 
 from scheduler.sandbox import Sandbox, SandboxError
 from tests.faults.backlog import add_nodes
 from tests.faults.catalogue import FAULTS, strike
+from tests.faults.contests import FLAGS, add_pools
 from tests.faults.replicas import SHORT_LEASE, Deployment
 from tests.live import log_tail
 
@@ -28,12 +30,15 @@ def main():
     if args.faults < 1:
         parser.error("--faults must be at least 1")
     names = islice(shuffled_rounds(args.only or list(FAULTS), Random(args.seed)), args.faults)
-    with Sandbox() as box, Deployment(box, *SHORT_LEASE, "--kube-api-qps=100") as deployment:
+    with ExitStack() as stack:
+        box = stack.enter_context(Sandbox(controllers=True, kubelet=True))
         add_nodes(box.api)
+        add_pools(box)
+        deployment = stack.enter_context(Deployment(box, *SHORT_LEASE, *FLAGS, "--kube-api-qps=100"))
         for number, name in enumerate(names, 1):
             started = time.monotonic()
             try:
-                strike(name, box, deployment, Random(f"{args.seed}/{number}"))
+                strike(name, box, deployment, Random(f"{args.seed}/{number}"), contests=True)
             except (AssertionError, SandboxError):
                 for replica in deployment.replicas:
                     print(log_tail(replica.process), file=sys.stderr)

@@ -8,6 +8,7 @@ take every device, so one that was leaked leaves a pod pending.
 from collections import Counter
 
 from tests import builders as build
+from tests.faults.contests import Contests
 from tests.faults.devices import APP, DevicePods, add_devices
 from tests.faults.replicas import BINDS, counts_agree
 
@@ -68,16 +69,17 @@ class Backlog:
     at the end was sound at every moment.
     """
 
-    def __init__(self, box, deployment, dice):
+    def __init__(self, box, deployment, dice, *, contests=False):
         self.box, self.deployment, self.dice = box, deployment, dice
         self.leader, self.standby = deployment.roles()
         self.proxy = self.leader.proxy
         self._api = box.api
         self._residents = [self._api.create(_plain(f"resident-{node}", on=node)) for node in RESIDENTS]
-        self._gate = self.proxy.when("POST", BINDS, skip=dice.randint(3, 15)).hold()
         self._until_counts_agree()  # No scheduler can allow for a resident that it has yet to hear of.
+        self._contests = [Contests(self)] if contests else []
+        self._gate = self.proxy.when("POST", BINDS, skip=dice.randint(3, 15)).hold()
         self._devices = DevicePods(self._api)
-        pods = _pods() + self._devices.early
+        pods = _pods() + self._devices.early + [pod for each in self._contests for pod in each.gangs()]
         dice.shuffle(pods)
         self._api.create_all(pods)
         deployment.until(lambda: self._gate.hits or not self.leader.leads(), "a bind to be held")
@@ -87,8 +89,10 @@ class Backlog:
         held = {hit.json()["metadata"]["name"] for hit in self._gate.hits}
         return sorted({pod["metadata"]["name"] for pod in self._pending()} - held)
 
-    def let_binds_go(self):
-        self._gate.release()
+    def let_binds_go(self, *, reply=True):
+        self._gate.release(reply=reply)
+        for each in self._contests:
+            each.let_evictions_go(reply=reply)
 
     def go_on(self):
         """Also free the last room, which a replica must learn of through whatever fault is on."""
@@ -105,6 +109,8 @@ class Backlog:
 
     def verify(self):
         self.until_bound()
+        for each in self._contests:
+            each.verify()
         self._until_counts_agree()
         assert not (faults := self._devices.faults()), faults
         self._probe()
@@ -115,6 +121,8 @@ class Backlog:
             self._api.purge(pod)
         self._api.request("DELETE", self._api.path("Pod"), {"gracePeriodSeconds": 0})
         self._devices.clear()
+        for each in self._contests:
+            each.clear()
 
     def _probe(self):
         """A snapshot that equals the cluster has no room left, and exactly one place after one deletion."""

@@ -17,9 +17,9 @@ def fault(function):
     return function
 
 
-def strike(name, box, deployment, dice):
+def strike(name, box, deployment, dice, *, contests=False):
     """Run one backlog through one fault. Raises AssertionError or SandboxError for a violation."""
-    backlog = Backlog(box, deployment, dice)
+    backlog = Backlog(box, deployment, dice, contests=contests)
     FAULTS[name](backlog)
     backlog.go_on()
     deployment.heal()
@@ -157,6 +157,15 @@ def takeover_on_a_silent_claim_watch(backlog):
     assert backlog.standby.proxy.silence_watches(CLAIM_LIST)
     _until_hit(backlog, backlog.proxy.when(None, CLAIM_STATUS).delay_reply(0.2), 3)
     backlog.deployment.signal(backlog.leader, signal.SIGKILL)
+
+
+@fault
+def lost_eviction_replies(backlog):
+    backlog.proxy.lag_watches(backlog.dice.choice((0, 1, math.inf)), POD_LIST)
+    backlog.proxy.when("POST", "/eviction").drop_reply()
+    backlog.proxy.when("DELETE", "/pods/").drop_reply()
+    backlog.let_binds_go(reply=False)
+    _linger(backlog)
 
 
 @fault
