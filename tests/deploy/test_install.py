@@ -30,9 +30,9 @@ def installed(request):
 
 def test_the_services_scale_a_deployment_bind_its_pods_and_answer(box, installed, tmp_path):
     preference = yaml.safe_load((EXAMPLES / "replica-preference.yaml").read_text())
-    (file := tmp_path / "web.yaml").write_text(
-        yaml.safe_dump(preference | {"spec": preference["spec"] | {"totalReplicas": 4}})
-    )
+    preference["metadata"] = {"name": "frontend", "namespace": box.namespace}
+    preference["spec"] |= {"totalReplicas": 4, "clusters": {"*": {"weight": 1}}}
+    (file := tmp_path / "web.yaml").write_text(yaml.safe_dump(preference))
     box.api.create_all([node("n1", cpu=16), yaml.safe_load((EXAMPLES / "web.yaml").read_text())])
     context = yaml.safe_load(box.kubeconfig.read_text())["current-context"]
     Service(box, program=[installed])
