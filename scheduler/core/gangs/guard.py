@@ -6,6 +6,7 @@ from functools import cache
 
 from predicates.model.pods import Pod
 from scheduler.core.eviction.protection import Claim, Guard
+from scheduler.core.gangs.grouping import has_started
 from scheduler.core.gangs.membership import Gang, Gangs
 from scheduler.core.gangs.needs import Needs, task_of
 from scheduler.core.state import PLACED
@@ -16,11 +17,14 @@ class GangGuard(Guard):
         self._gangs, self._claim = gangs, claim
         self._own = gangs.of(claim.claimant.uid)
         self._standing = cache(self._count)
+        self.key = self._is_going = bool(self._own and claim.being_evicted and self._is_being_evicted(self._own))
 
     def concerns(self, pod: Pod) -> bool:
-        return self._gangs.of(pod.uid) is not None
+        return self._is_going or self._gangs.of(pod.uid) is not None
 
     def allowed(self, pods: list[Pod]) -> list[Pod]:
+        if self._is_going:  # An extra would make room for itself, and then have no gang to join.
+            return []
         return pods if self._own is None else [pod for pod in pods if self._gangs.of(pod.uid) is not self._own]
 
     def costly(self, pods: list[Pod]) -> set[str]:
@@ -34,6 +38,11 @@ class GangGuard(Guard):
 
     def wholes(self, victims: list[Pod]) -> list[Mapping[str, Pod]]:
         return [self._standing(gang)[1] for gang, goes_whole in self._broken(victims).items() if goes_whole]
+
+    def _is_being_evicted(self, gang: Gang) -> bool:
+        needs = gang.needs(self._claim.cluster)
+        is_running = isinstance(needs, Needs) and needs.goes_whole and has_started(gang, needs)
+        return is_running and bool(gang.members[PLACED]) and not self._standing(gang)[1]
 
     def _broken(self, victims: list[Pod]) -> dict[Gang, bool]:
         """The gangs that would lose more than their extras, and whether each then goes whole."""
