@@ -1,26 +1,33 @@
 """Random pools, whose victims are replaced by their controllers, come to rest and break no promise on the way."""
 
 from collections import Counter
+from itertools import count
 from random import Random
 
 import pytest
 
 from scheduler.core.actions import Bind, Evict
 from scheduler.core.quotas.feature import Quotas
+from tests import builders
 from tests.groups.support import GROUP
+from tests.quotas import support
 from tests.quotas.support import GPU, Pool, gang, gpu_node, job, quota
 
 
 class CheckedPool(Pool):
     def __init__(self, *objects, **options):
-        self.ceilings, self.claimants = {}, set()
+        self.ceilings, self.claimants = {}, {}
         super().__init__(*objects, **options)
 
     def check(self, action):
         if isinstance(action, Evict):
-            self.claimants.add(action.claimant.uid)
+            # An extra has no gang to join once a later claim has evicted the gang that it was to join.
+            gone = {pod.labels[GROUP] for pod in action.victims if GROUP in pod.labels}
+            self.claimants = {uid: name for uid, name in self.claimants.items() if name not in gone}
+            self.claimants[action.claimant.uid] = action.claimant.labels.get(GROUP)
         elif isinstance(action, Bind):
-            self.claimants -= {each.pod.uid for each in action.placements}
+            for each in action.placements:
+                self.claimants.pop(each.pod.uid, None)
             team = action.placements[0].pod.namespace
             for resource, most in self.ceilings.get(team, {}).items():
                 assert self.use(resource).get(team, 0) <= most * (1000 if resource == "cpu" else 1)
@@ -49,6 +56,13 @@ def random_unit(random, team):
         size = random.randint(2, 3)
         return gang(team, size, min(gpus, 4), number=size + random.choice([0, 0, 2]), **fields)
     return [job(team, gpus, **fields)]
+
+
+@pytest.fixture(autouse=True)
+def same_names(monkeypatch):
+    """They break ties, so they must not depend on the tests that ran before."""
+    monkeypatch.setattr(support, "_names", count())
+    monkeypatch.setattr(builders, "_uids", count())
 
 
 def run(seed):
@@ -82,3 +96,13 @@ def test_random_pools_settle(first):
     causes = sum(map(run, range(first, first + 30)), Counter())
     assert causes["reclaiming"] > 30
     assert causes["preempting"] > 30
+
+
+@pytest.mark.parametrize("seed", [635, 785, 1466, 1535])
+def test_priority_between_namespaces_with_no_quota_closes_no_loop_of_reclaims(seed):
+    assert run(seed)["reclaiming"]
+
+
+@pytest.mark.parametrize("seed", [637, 642])
+def test_an_extra_evicts_nobody_while_its_gang_is_being_evicted(seed):
+    assert run(seed)["reclaiming"]

@@ -45,6 +45,8 @@ class Rights:
                     by_team.setdefault(pod.namespace, []).append(holder)
                 elif pod.namespace == self.team.name:
                     at_home.append(holder)
+                elif holder.has_reclaimed and self.share > self._share_of(self._ledger.teams[pod.namespace]):
+                    return False  # The lender could take the room back from a higher share, and lose it again.
         if not in_part and self._would_borrow_reclaimed_room(at_home):
             return False
         is_lawful = all(
@@ -59,6 +61,9 @@ class Rights:
         """Whether it is a lender's pod that would be within the guarantee, had the lender not started more since."""
         return pod.namespace in self.lenders and pod.uid in self._ledger.teams[pod.namespace].covered()
 
+    def _share_of(self, team: Team) -> float:
+        return team.share(team.claimed.amounts, self._ledger.totals)
+
     def _would_borrow_reclaimed_room(self, at_home: list[Holder]) -> bool:
         """The other team could take it back and do the same, so their small and large jobs would take turns."""
         if not (reclaimers := [holder for holder in at_home if holder.has_reclaimed]):
@@ -68,7 +73,7 @@ class Rights:
         if team.covers(self.request.resources, after):
             return False
         were_covered = any(team.covers(holder.held, team.running.amounts) for holder in reclaimers)
-        return were_covered or team.share(after, totals) > team.share(team.claimed.amounts, totals)
+        return were_covered or team.share(after, totals) > self._share_of(team)
 
     def _could_spare(self, team: Team, resources: frozenset[str], held: Amounts) -> bool:
         if resources.isdisjoint(held):
