@@ -129,8 +129,10 @@ def test_a_what_if_gives_the_answer_of_simulate(view, cluster):
 def test_room_that_is_held_or_on_a_dead_node_is_not_free(browser, tmp_path):
     gpus, waits = {showcase.GPU: "8"}, {"status": {"nominatedNodeName": "dra"}}
     objects = [
-        build.node("ip-10-0-0-1.ec2.internal", cpu=16, extra=gpus, labels={"karpenter.sh/nodepool": "gpu"}),
-        build.node("held", cpu=16, extra=gpus),
+        build.node(
+            "ip-10-0-0-1.ec2.internal", cpu=16, memory="1Ti", extra=gpus, labels={"karpenter.sh/nodepool": "gpu"}
+        ),
+        build.node("held", cpu=16, memory="1Ti", extra=gpus),
         build.node("dead", cpu=16, extra=gpus, taints={"node.kubernetes.io/unreachable": "NoExecute"}),
         build.node("dra", cpu=16),
         dra.device_class(),
