@@ -184,6 +184,7 @@ class Guarded(Rule[Any]):
         wider, reads_pods = versions.of(int(self.reads) & ~ROW_LOCAL), bool(self.reads & Change.NODE_PODS)
         states = {row: (wider, versions.of_row(row) if reads_pods else cluster.nodes[row]) for row in row_list(rows)}
         missing = [row for row, state in states.items() if row not in answers or answers[row][0] != state]
+        known = len(answers)
 
         def ask_the_rest() -> None:
             for row in missing:
@@ -196,7 +197,11 @@ class Guarded(Rule[Any]):
             self._supervised(method, ask_the_rest)
         except OutOfTime as error:
             self._unfinished.keep((method, want), answers)
-            raise OutOfTime(f"{error}, with {len(answers)} of {len(states)} nodes answered") from None
+            error.args = (f"{error}, with {len(answers)} of {len(states)} nodes answered",)
+            if 0 < known < len(answers):
+                error.got_further = True
+                supervisor.got_further(self.name, method)
+            raise
         return [answers[row][1] for row in states]
 
 

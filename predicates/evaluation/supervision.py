@@ -9,6 +9,8 @@ T = TypeVar("T")
 class OutOfTime(TimeoutError):
     """A call of a rule was interrupted."""
 
+    got_further = False  # It went on from an earlier call and answered more nodes, so it will finish in the end.
+
 
 class Supervisor:
     """This one sets no limit and tells nobody."""
@@ -18,6 +20,9 @@ class Supervisor:
     def call(self, rule: str, method: str, work: Callable[[], T]) -> T:
         """The work's result, unless it takes too long, which raises OutOfTime."""
         return work()
+
+    def got_further(self, rule: str, method: str) -> None:
+        """The call that has just been interrupted was not in vain."""
 
     def passed_over(self, rule: str, node: str, error: Exception) -> None:
         """A rule raised on one node."""

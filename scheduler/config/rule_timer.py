@@ -68,6 +68,10 @@ class RuleTimer(Supervisor):
                 # Also where the rule caught the interruption and returned.
                 raise OutOfTime(f"its {method} exceeded the time limit (--rule-timeout={self._seconds:g}s)")
 
+    def got_further(self, rule: str, method: str) -> None:
+        self._begin(rest := _Rest())
+        self._rests[rule, method] = rest
+
     def passed_over(self, rule: str, node: str, error: Exception) -> None:
         if (now := time.monotonic()) > self._named_since + 60:
             self._named.clear()

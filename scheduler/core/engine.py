@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 
 from predicates.evaluation.equivalence import EquivalenceCache
 from predicates.evaluation.pipeline import Pipeline, Verdict
-from predicates.evaluation.supervision import UNSUPERVISED, Supervisor
+from predicates.evaluation.supervision import UNSUPERVISED, OutOfTime, Supervisor
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector
 from predicates.model.sharing import NONE, forget_all
@@ -154,7 +154,8 @@ class Engine:
             unit, node_of = turn.head, self.cluster.nominees.node_of
             if isinstance(turn, Group):
                 queue.wake(turn, "ClusterChanged")
-            queue.back_off(unit, "ScheduleAttemptFailure")
+            got_further = isinstance(error.__cause__, OutOfTime) and error.__cause__.got_further
+            queue.back_off(unit, "ScheduleAttemptFailure", briefly=got_further)
             return Decision(tuple(Refuse(pod, SCHEDULER_ERROR, str(error), node_of(pod.uid)) for pod in unit.pods))
         finally:
             self._placed_before_work = None

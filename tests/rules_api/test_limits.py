@@ -128,6 +128,22 @@ def test_a_slow_rule_goes_on_where_it_stopped_and_sees_changes(form):
     assert clock.answered.total() <= 45 + 2 + 10
 
 
+@pytest.mark.parametrize(("hangs_at", "attempts"), [(None, 10), (15, 4)])
+def test_the_back_off_grows_only_while_a_slow_rule_gets_no_further(hangs_at, attempts):
+    clock, calls = Rationed(), []
+
+    @node_filter(want=wish, reason="no")
+    def Slow(_, node):
+        calls.append(cluster.now)
+        clock.left *= node.labels["n"] != str(hangs_at)
+        return clock.number(node) == 94
+
+    nodes, profile = [numbered(f"n{i}", i) for i in range(95)], ProfileSettings(filters=("Slow",), weights={})
+    cluster = Offline(*nodes, wishing("p"), profiles=[profile], user_rules={"Slow": Slow}, supervisor=clock)
+    placed = [cluster.run(after=1) for _ in range(10)]
+    assert (len(set(calls)), placed[-1]) == (attempts, {} if hangs_at else {"p": "n94"})
+
+
 def test_unfinished_answers_are_bounded():
     unfinished = Unfinished()
     for want in range(100):
@@ -183,6 +199,10 @@ def test_pods_in_a_row_do_not_each_get_the_whole_limit(timer, monkeypatch):
             timer.call("Slow", "filter", overrun)
     assert 0.1 < limits.count(0.05) * 0.05 / clock[0] < 0.15
     timer.call("Slow", "want", lambda: None)
+    assert limits[-1] == 0.05
+    timer.got_further("Slow", "filter")
+    clock[0] += 0.03
+    timer.call("Slow", "filter", lambda: None)
     assert limits[-1] == 0.05
 
 

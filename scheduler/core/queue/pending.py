@@ -100,9 +100,9 @@ class SchedulingQueue:
         unit.is_retry = is_retry
         self._push(unit)
 
-    def back_off(self, unit: Unit, cause: str) -> None:
+    def back_off(self, unit: Unit, cause: str, *, briefly: bool = False) -> None:
         self._move(unit, BACKOFF, cause)
-        self._set_timer(unit, self.backoff_end(unit))
+        self._set_timer(unit, unit.failed_at + self._initial_backoff if briefly else self.backoff_end(unit))
 
     def backoff_end(self, unit: Unit) -> float:
         doublings = min(max(unit.attempts - 1, 0), 32)
