@@ -1,6 +1,7 @@
 """Run Berth and the real kube-scheduler in turn, each on a fresh control plane, and compare them."""
 
 import argparse
+import compileall
 import json
 import logging
 import sys
@@ -71,6 +72,8 @@ def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[Sandbox
 def main() -> int:
     args = parse_arguments()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    for package in ("scheduler", "predicates", "leaderelection"):  # As pip does, or a start would be timed compiling.
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     size = Size(args.nodes, args.pods)
     results: Results = {
         "nodes": size.nodes,
