@@ -258,6 +258,7 @@ class Sandbox:
             "--kube-api-qps=2000",
             "--kube-api-burst=2000",
             "--pvclaimbinder-sync-period=2s",
+            "--resource-quota-sync-period=10s",
             f"--flex-volume-plugin-dir={self.directory / 'flex'}",
         )
 

@@ -100,9 +100,12 @@ async def test_an_idle_replica_asks_nothing_until_something_changes(box, proxy, 
     informers = Informers(client, Engine())
     async with running(informers.run()):
         await informers.synced()
-        await asyncio.sleep(1)
-        asked = len(proxy.requests)
-        await asyncio.sleep(0.5)
+        # The first lists are changes too, and so is whatever the controllers still write.
+        for _ in range(20):
+            asked = len(proxy.requests)
+            await asyncio.sleep(1)
+            if not proxy.requests[asked:]:
+                break
         assert proxy.requests[asked:] == []
         box.api.create(build.pod("p", schedulerName="other"))
         await until(lambda: any("tidbclusters" in request.path for request in proxy.requests[asked:]))

@@ -135,6 +135,11 @@ def test_simulate_agrees_with_the_controllers(box, tmp_path):
         found = observed()
         since = (since or time.monotonic()) if found == predicted else None
         assert time.monotonic() < deadline or found == predicted
+        # A ReplicaSet that a quota has refused backs off for up to minutes, and is not told when there is room.
+        for namespace in set(spaces.values()) - {box.namespace}:
+            for each in api.list("ReplicaSet", namespace):
+                touch = {"metadata": {"annotations": {"touched": str(time.monotonic())}}}
+                api.patch("ReplicaSet", each["metadata"]["name"], touch, namespace)
         time.sleep(0.3)
 
     # What is stuck in a cluster is found stuck from its state alone.
