@@ -73,6 +73,7 @@ class Turns:
             return high
         if total <= low.sum():
             return low
+        high = np.minimum(high, total)  # Or a target with no maximum would cost 25 halvings.
         # Halve the span that holds the last turn until few are left in it, so that a large total costs no more.
         early, late, few, many = 0.0, 2.0 * int(high.max()), low, high
         while many.sum() - few.sum() > len(weight) + 64:
