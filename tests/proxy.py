@@ -281,6 +281,9 @@ class Proxy:
         return self._listener.sockets[0].getsockname()[1]
 
     async def _stop(self):
+        # A socket that was just accepted has no transport yet, and nothing would close it.
+        self._loop.remove_reader(self._listener.sockets[0])
+        await asyncio.sleep(0)
         self._listener.close()
         for connection in self._server.connections:
             if connection.transport:
