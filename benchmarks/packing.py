@@ -13,7 +13,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 from statistics import mean
@@ -21,6 +20,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from predicates.model.meta import format_time
 from scheduler.errors import BerthError
 
 DEMAND = 1.3
@@ -154,7 +154,7 @@ def manifests(workload: Workload, tasks: list[Task]) -> Iterator[Object]:
             {"spec": {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}}},
         )
     for index, task in enumerate(tasks):
-        created = datetime.fromtimestamp(1_700_000_000 + index, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        created = format_time(1_700_000_000 + index)
         spec = {"containers": [{"name": "app", "image": "app", "resources": {"limits": amounts(task)}}]}
         if task.gpus and not workload.by_plugin:
             spec["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": f"{task.gpus}x{task.gpu_millis}"}]

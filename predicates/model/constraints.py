@@ -16,8 +16,8 @@ from predicates.model.selectors import (
 )
 from predicates.model.sharing import Json, shared
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 @frozen(cache_hash=True)
@@ -58,12 +58,12 @@ def parse_node_preference(node_selector: Json | None, affinity: Json | None) -> 
 @shared
 def _node_preference(raw: list[Any]) -> NodePreference:
     affinity = raw[1] or {}
-    required = affinity.get(_REQUIRED)
+    required = affinity.get(REQUIRED)
     return NodePreference(
         equal_to(raw[0] or {}),
         None if required is None else parse_node_selector(required),
         tuple(
-            (item["weight"], parse_node_term(item.get("preference") or {})) for item in affinity.get(_PREFERRED) or ()
+            (item["weight"], parse_node_term(item.get("preference") or {})) for item in affinity.get(PREFERRED) or ()
         ),
     )
 
@@ -88,8 +88,8 @@ def _affinity_terms(raw: list[Any]) -> tuple[AffinityTerm, ...]:
 
     terms = []
     for attracts, side in ((True, raw[0] or {}), (False, raw[1] or {})):
-        terms += [term(item, attracts, None) for item in side.get(_REQUIRED) or ()]
-        terms += [term(item["podAffinityTerm"], attracts, item["weight"]) for item in side.get(_PREFERRED) or ()]
+        terms += [term(item, attracts, None) for item in side.get(REQUIRED) or ()]
+        terms += [term(item["podAffinityTerm"], attracts, item["weight"]) for item in side.get(PREFERRED) or ()]
     return tuple(terms)
 
 

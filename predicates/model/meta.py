@@ -1,6 +1,6 @@
 """The parts of `metadata` that several kinds have in common."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from sys import intern
 
@@ -56,3 +56,8 @@ def parse_owner(metadata: Json) -> Owner | None:
 def parse_time(text: str | None) -> float | None:
     """Seconds since the epoch."""
     return datetime.fromisoformat(text).timestamp() if text else None
+
+
+def format_time(seconds: float) -> str:
+    """As the API writes a time, in whole seconds."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")

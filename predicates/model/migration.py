@@ -4,13 +4,9 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from predicates.model.nodes import ZONE
+from predicates.model.nodes import BETA_REGION, BETA_ZONE, REGION, ZONE
 from predicates.model.selectors import EVERYTHING, NodeSelector, Selector, label_in
 from predicates.model.sharing import Json, Labels
-
-_BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
-_BETA_REGION = "failure-domain.beta.kubernetes.io/region"
-_REGION = "topology.kubernetes.io/region"
 
 
 class InTree(NamedTuple):
@@ -52,9 +48,9 @@ def translate(spec: Json, affinity: NodeSelector | None, labels: Labels) -> Tran
     terms = affinity or ()
     needs = [need for term in terms for need in term.requirements]
     keys = {need.key for need in needs}
-    zone = next((key for place in (keys, labels) for key in (ZONE, _BETA_ZONE) if key in place), ZONE)
+    zone = next((key for place in (keys, labels) for key in (ZONE, BETA_ZONE) if key in place), ZONE)
     # A key is renamed only if some requirement gives values for it.
-    renames = {zone: plugin.zone_key} | ({_BETA_REGION: _REGION} if zone == _BETA_ZONE else {})
+    renames = {zone: plugin.zone_key} | ({BETA_REGION: REGION} if zone == BETA_ZONE else {})
     renames = {need.key: renames[need.key] for need in needs if need.values and need.key in renames}
     terms = tuple(
         Selector(frozenset(evolve(need, key=renames.get(need.key, need.key)) for need in term.requirements))

@@ -13,6 +13,9 @@ from predicates.model.sharing import FrozenMap, Json, Labels, shared
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
+BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 
 _DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 

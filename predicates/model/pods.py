@@ -23,6 +23,8 @@ from predicates.model.requests import Requests, is_sidecar, parse_requests
 from predicates.model.sharing import FrozenMap, Json, Labels, remembered
 
 ANY_ADDRESS = "0.0.0.0"
+MIRROR = "kubernetes.io/config.mirror"
+SYSTEM_PRIORITY = 2_000_000_000
 _DEFAULT_GRACE_SECONDS = 30
 
 
@@ -116,6 +118,11 @@ _field_values = attrgetter(*fields_dict(Pod))
 _NODE_NAME_INDEX = list(fields_dict(Pod)).index("node_name")
 
 _template = remembered(Template)
+
+
+def belongs_to_node(pod: Pod) -> bool:
+    """A DaemonSet's pod or a static one, which would only come back to the same node."""
+    return bool(pod.owner and pod.owner.kind in ("DaemonSet", "Node")) or MIRROR in pod.annotations
 
 
 def parse_pod(raw: Json, release: int = releases.DEFAULT) -> Pod:

@@ -113,14 +113,13 @@ class NodeResourcesFit(Rule[Requests]):
     def shortfall(self, want: Requests, cluster: Snapshot, rows: Rows) -> NDArray[np.float64]:
         lacking = np.zeros(row_count(rows))
         for resource, needed in self._needs(want):
-            free = cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows)
-            lacking += np.maximum(needed - free, 0) / needed
+            lacking += np.maximum(needed - cluster.free(resource, rows), 0) / needed
         return lacking
 
     def detail(self, want: Requests, cluster: Snapshot, row: int) -> str:
         rows, parts = slice(row, row + 1), []
         for resource, needed in self._needs(want):
-            free = max(0, int((cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows))[0]))
+            free = max(0, int(cluster.free(resource, rows)[0]))
             by_class = resource in cluster.devices.classes.served and not cluster.nodes[row].allocatable.get(resource)
             if free < needed and not by_class:
                 parts.append(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from predicates.model.nodes import ZONE
+from predicates.model.nodes import BETA_REGION, BETA_ZONE, REGION, ZONE
 from predicates.model.pods import Pod
 from predicates.model.selectors import label_in
 from predicates.model.storage import Volume
@@ -17,14 +17,8 @@ from predicates.snapshot.nodes import NodeTable
 
 Zones = frozenset[tuple[str, frozenset[str]]]
 
-_REGION = "topology.kubernetes.io/region"
 # Each label, and the one that stands in for it on a node that lacks it.
-_LABELS = {
-    "failure-domain.beta.kubernetes.io/zone": ZONE,
-    "failure-domain.beta.kubernetes.io/region": _REGION,
-    ZONE: ZONE,
-    _REGION: _REGION,
-}
+_LABELS = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}
 
 
 def zones_of(volume: Volume) -> Iterator[tuple[str, frozenset[str]]]:

@@ -16,7 +16,7 @@ from predicates.model.nodes import Node
 from predicates.model.pods import Pod
 from predicates.model.sharing import Labels
 from predicates.model.workloads import Budget
-from predicates.snapshot.arrays import Mask
+from predicates.snapshot.arrays import Ints, Mask, Rows
 from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED, Change, Versions
 from predicates.snapshot.devices import DeviceReservation, Devices
 from predicates.snapshot.load import Load
@@ -109,6 +109,10 @@ class Snapshot:
             self._enter(pod)
         self._departed = {name: node for name, node in self._departed.items() if name in self._on_missing_node}
         self.versions.bump(NODE_CHANGED | POD_CHANGED, row)
+
+    def free(self, resource: str, rows: Rows) -> Ints:
+        """It is negative where a node's pods request more than it has."""
+        return self.nodes.allocatable(resource, rows) - self.load.requested(resource, rows)
 
     def emptied_rows(self) -> Mask:
         return self.nodes.memo(

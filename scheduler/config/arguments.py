@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
+from predicates.model.constraints import PREFERRED, REQUIRED
 from predicates.model.duration import parse_duration
 from scheduler.documents.checks import (
     INT64_MAX,
@@ -23,8 +24,6 @@ from scheduler.documents.checks import (
 )
 from scheduler.manifests.selector_schema import (
     NODE_AFFINITY_FIELDS,
-    PREFERRED,
-    REQUIRED,
     SPREAD_FIELDS,
     SPREAD_REQUIRED,
 )

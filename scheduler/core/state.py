@@ -38,10 +38,13 @@ class Tracker(Protocol):
 
     def remove(self, uid: str) -> None: ...
 
-    def uids(self) -> Iterable[str]: ...
+    def uids(self) -> Iterable[str]:
+        """Those in its record that the state may not know of, so that a relist can remove them."""
+        return ()
 
     def released(self, placement: Placement) -> None:
         """Its bind failed, and its pod is pending again."""
+        return
 
 
 class ClusterState:
@@ -58,9 +61,7 @@ class ClusterState:
         self.changes_due = math.inf  # When the mere passing of time next makes a pod a possible victim.
         self.on_object: list[Callable[[Kind, Key], None]] = []  # Told of each change to anything but a pod.
         self.on_standing: list[Callable[[str], None]] = []  # Told whose nomination, or being evicted, has changed.
-        self.as_nominee: Callable[[Pod], Pod] | None = (
-            None  # Gives a pod of ours the priority that its room is held at.
-        )
+        self.as_nominee: Callable[[Pod], Pod] | None = None  # Gives a pod the priority that its room is held at.
         self._is_ours, self._unit_key = is_ours, unit_key
         self._verdicts: dict[str, Verdict] = {}  # Of assumed pods, to undo their reservations.
         self._uids: dict[Kind, dict[Key, str]] = {}  # For every kind but pods.
@@ -134,8 +135,8 @@ class ClusterState:
         if held != node_name:
             self.changes |= POD_CHANGED if held else int(Change.ALL_PODS)
         if node_name:
-            is_ranked = self.as_nominee and pod.uid in self.queue.entries
-            self.cluster.nominees.put(self.as_nominee(pod) if self.as_nominee and is_ranked else pod, node_name)
+            nominee = self.as_nominee(pod) if self.as_nominee and pod.uid in self.queue.entries else pod
+            self.cluster.nominees.put(nominee, node_name)
         else:
             self.cluster.nominees.remove(pod.uid)
         if held or node_name:

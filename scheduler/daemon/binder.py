@@ -28,7 +28,7 @@ from scheduler.daemon.extenders.service import Extenders
 from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError
 from scheduler.kube import writes
 from scheduler.kube.client import Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import ApiError, OutcomeUnknown, RequestError, Unreachable
 from scheduler.kube.retry import pauses
 from scheduler.service.informers import Informers, Signal
 
@@ -158,7 +158,7 @@ class Binder:
             # The wait can be long, and an autoscaler must not remove the node meanwhile. A refusal clears it.
             try:
                 await writes.nominate(self._client, placement.pod, placement.node_name)
-            except (ApiError, Unreachable, OutcomeUnknown) as error:
+            except RequestError as error:
                 log.warning("Cannot nominate %s to %s: %s", placement.pod.key, placement.node_name, error)
         for pre_binder, reserved in self._reserved(placement):
             await pre_binder.prepare(placement, reserved)
@@ -240,7 +240,7 @@ class Binder:
         while self._is_assumed(placement):
             try:
                 current = await writes.write_sync_token(self._client, placement.pod, self._next_token())
-            except (ApiError, Unreachable, OutcomeUnknown) as error:
+            except RequestError as error:
                 log.warning("The bind of %s is in doubt, so its room stays taken: %s", placement.pod.key, error)
                 await asyncio.sleep(next(delays))
             else:

@@ -13,7 +13,7 @@ from typing import Any
 
 from scheduler.kube import writes
 from scheduler.kube.client import Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import RequestError
 from scheduler.service.informers import Informers
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class CatchUp:
             elif await self._expect(observed.is_set):
                 self._proven_for = interruptions
                 self._tried.clear()
-        except (ApiError, Unreachable, OutcomeUnknown, TimeoutError) as error:
+        except (RequestError, TimeoutError) as error:
             problem = str(error) or f"a write to {pod.key} is slow"
             log.warning("Cannot check that the view of pods is current, so no decision is made yet: %s", problem)
             await asyncio.sleep(0 if has_others else 1)

@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 
 _WRITERS = 8  # For one namespace.
 _GIVE_WAY_SECONDS = 0.5
-_MAX_MESSAGE_CHARS = 32768
 
 _Status = tuple[tuple[str, str], str]  # The reason and the message, then the nominated node.
 
@@ -90,7 +89,7 @@ class Conditions:
 
     async def _write(self, refusal: Refuse) -> float | None:
         """Return how long to wait before trying again, or None when done."""
-        uid, message = refusal.pod.uid, printable(refusal.message)[:_MAX_MESSAGE_CHARS]
+        uid, message = refusal.pod.uid, printable(refusal.message)[: writes.MAX_MESSAGE_CHARS]
         pod = self._engine.unbound(uid)
         if pod is None or self._engine.assumed(uid):
             return None

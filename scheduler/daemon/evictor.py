@@ -9,7 +9,7 @@ from scheduler.core.actions import Evict
 from scheduler.core.inputs import EvictionFailed
 from scheduler.kube import writes
 from scheduler.kube.client import Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import OutcomeUnknown, RequestError
 from scheduler.kube.events import Event, EventSink, Subject
 from scheduler.kube.retry import pauses
 from scheduler.kube.slots import SharedSlots
@@ -55,7 +55,7 @@ class Evictor:
                 return False  # Without a nomination, the claimant has gone or found room elsewhere.
             try:
                 await writes.evict(self._client, victim, f"{claimant.scheduler_name}: {eviction.cause.condition}")
-            except (ApiError, Unreachable, OutcomeUnknown) as error:
+            except RequestError as error:
                 log.warning("Cannot preempt %s for %s: %s", victim.key, claimant.key, error)
                 in_doubt = in_doubt or isinstance(error, OutcomeUnknown)
                 if not in_doubt or (delay := next(delays, None)) is None:

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from predicates.kinds import KINDS
+from predicates.model.meta import format_time
 from predicates.model.pod_groups import SCHEDULED_CONDITIONS, PodGroup
 from predicates.snapshot.stores import Key, Store
 from scheduler.core.engine import Engine
@@ -15,8 +16,9 @@ from scheduler.core.gangs.needs import pod_group
 from scheduler.documents.text import printable
 from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import ApiError, RequestError
 from scheduler.kube.resources import WATCHED, Resource
+from scheduler.kube.writes import MAX_MESSAGE_CHARS
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,6 @@ _REWRITE_SECONDS = 10.0  # Between two writes that differ only in their message.
 _AFTER_FAILURE_SECONDS = 30.0
 _WRITE_SECONDS = 10.0
 _WRITERS = 8
-_MAX_MESSAGE_CHARS = 32768
 _APPLY = "application/apply-patch+yaml"
 _PENDING, _ADMITTED, _STARTED = "Pending", "Inqueue", "Running"
 _ORDER = ("", _PENDING, _ADMITTED, "Scheduling", _STARTED)  # Any other phase is somebody else's, and is left alone.
@@ -117,12 +118,12 @@ class GroupStatus:
         clock = asyncio.get_running_loop().time
         for status in statuses:
             uid, last = status.group.uid, self._written.get(status.group.uid)
-            since = last.since if last and last.phase == status.phase else f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+            since = last.since if last and last.phase == status.phase else format_time(time.time())
             try:
                 async with asyncio.timeout(_WRITE_SECONDS):
                     await self._write(status, since)
                 self._written[uid] = _Written(status.phase, status.message, since, clock() + _REWRITE_SECONDS)
-            except (ApiError, Unreachable, OutcomeUnknown, TimeoutError) as error:
+            except (RequestError, TimeoutError) as error:
                 self._written[uid] = _Written(status.phase, "", since, clock() + _AFTER_FAILURE_SECONDS, True)
                 sort = status.resource, error.status if isinstance(error, ApiError) else None
                 if sort not in self._warned and sort[1] != 404:
@@ -153,7 +154,7 @@ def _native(status: _Status, since: str) -> dict[str, Any]:
         "type": SCHEDULED_CONDITIONS[status.resource.api_version],
         "status": str(has_started),
         "reason": "Scheduled" if has_started else "Unschedulable",
-        "message": printable(status.message)[:_MAX_MESSAGE_CHARS],
+        "message": printable(status.message)[:MAX_MESSAGE_CHARS],
         "lastTransitionTime": since,
     }
     return {

@@ -14,7 +14,7 @@ from scheduler.analysis.queues import in_units, standings_of
 from scheduler.core.engine import Engine
 from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import RequestError
 from scheduler.kube.events import Event, EventSink, Subject
 from scheduler.kube.resources import ELASTIC_QUOTA
 
@@ -80,7 +80,7 @@ class QuotaStatus:
         try:
             async with self._slots, asyncio.timeout(_WRITE_SECONDS):
                 await self._client.write("PATCH", path, patch, content_type=MERGE_PATCH)
-        except (ApiError, Unreachable, OutcomeUnknown, TimeoutError) as error:
+        except (RequestError, TimeoutError) as error:
             log.warning("Cannot write the status of ElasticQuota %s/%s: %s", quota.namespace, quota.name, error)
             self._resting[quota.uid] = asyncio.get_running_loop().time() + _AFTER_FAILURE_SECONDS
 

@@ -7,13 +7,14 @@ The server holds a `config` immutable byte for byte, and a patch can change its 
 a claim that has one is edited in protobuf.
 """
 
+import time
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from attrs import evolve
 
 from predicates.model.device_claims import EXTENDED_CLAIM, FINALIZER, DeviceClaim, ExtendedRequest, parse_device_claim
+from predicates.model.meta import format_time
 from predicates.model.pods import Pod
 from predicates.snapshot.devices import DeviceReservation
 from scheduler.kube.access import Need
@@ -69,7 +70,7 @@ async def reserve(client: Client, claim: DeviceClaim, pod: Pod, reservation: Dev
     if claim.allocation:
         return await _patch(client, claim, {}, status, merge_lists=bool(claim.consumers))
     assert reservation.document is not None
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")  # A server without binding conditions drops it.
+    now = format_time(time.time())  # A server without binding conditions drops it.
     status["allocation"] = {**reservation.document, "allocationTimestamp": now}
     if "config" in reservation.document["devices"]:  # So that it is stored as others' patches would spell it.
         return await _patch(client, claim, {}, status)

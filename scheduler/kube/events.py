@@ -165,4 +165,4 @@ class EventSink:
 
 def micro_time(seconds: float) -> str:
     """The API server insists on exactly six fractional digits."""
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

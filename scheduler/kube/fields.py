@@ -6,6 +6,8 @@ scalar's type, a list of one shape, or a `Map`.
 
 from typing import Any, NamedTuple
 
+from predicates.model.constraints import PREFERRED, REQUIRED
+
 Shape = Any
 Message = dict[str, tuple[int, Shape]]
 
@@ -22,8 +24,6 @@ QUANTITY: Message = {"string": (1, str)}
 INLINE = ""  # The name of a message whose fields JSON puts in its parent.
 
 _AMOUNTS = Map(QUANTITY)
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 # fmt: off
 _METADATA = {
@@ -39,16 +39,16 @@ _REQUIREMENT = {"key": (1, str), "operator": (2, str), "values": (3, [str])}
 _SELECTOR = {"matchLabels": (1, Map(str)), "matchExpressions": (2, [_REQUIREMENT])}
 _NODE_TERM = {"matchExpressions": (1, [_REQUIREMENT]), "matchFields": (2, [_REQUIREMENT])}
 _NODE_AFFINITY = {
-    _REQUIRED: (1, {"nodeSelectorTerms": (1, [_NODE_TERM])}),
-    _PREFERRED: (2, [{"weight": (1, int), "preference": (2, _NODE_TERM)}]),
+    REQUIRED: (1, {"nodeSelectorTerms": (1, [_NODE_TERM])}),
+    PREFERRED: (2, [{"weight": (1, int), "preference": (2, _NODE_TERM)}]),
 }
 _POD_TERM = {
     "labelSelector": (1, _SELECTOR), "namespaces": (2, [str]), "topologyKey": (3, str),
     "namespaceSelector": (4, _SELECTOR),
 }
 _POD_AFFINITY = {
-    _REQUIRED: (1, [_POD_TERM]),
-    _PREFERRED: (2, [{"weight": (1, int), "podAffinityTerm": (2, _POD_TERM)}]),
+    REQUIRED: (1, [_POD_TERM]),
+    PREFERRED: (2, [{"weight": (1, int), "podAffinityTerm": (2, _POD_TERM)}]),
 }
 _SPREAD = {
     "maxSkew": (1, int), "topologyKey": (2, str), "whenUnsatisfiable": (3, str), "labelSelector": (4, _SELECTOR),

@@ -7,7 +7,7 @@ from typing import Any
 from leaderelection import LeaseConflict, LeaseStoreError
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import ApiError, RequestError
 from scheduler.kube.resources import LEASE
 from scheduler.kube.watch import open_watch
 
@@ -72,6 +72,6 @@ class KubeLeaseStore:
 def _translated(*conflicts: int) -> Iterator[None]:
     try:
         yield
-    except (ApiError, Unreachable, OutcomeUnknown) as error:
+    except RequestError as error:
         conflict = isinstance(error, ApiError) and error.status in conflicts
         raise (LeaseConflict if conflict else LeaseStoreError)(str(error)) from error

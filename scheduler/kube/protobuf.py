@@ -5,7 +5,6 @@ which leaves the parts of replicas equal byte for byte.
 """
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import cache
 from itertools import count
 from typing import Any
@@ -15,6 +14,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
+from predicates.model.meta import format_time
 from scheduler.kube.fields import INLINE, QUANTITY, TIME, Map, Message, Shape
 
 # Strings are read as bytes, since the server also stores text that is not UTF-8.
@@ -74,7 +74,7 @@ class Reader:
 
 def _time(seconds: int) -> str:
     """One absurd time must not spoil a whole list."""
-    return datetime.fromtimestamp(min(max(seconds, 0), _LAST_SECOND), UTC).isoformat().replace("+00:00", "Z")
+    return format_time(min(max(seconds, 0), _LAST_SECOND))
 
 
 def _entry(shape: Map) -> Message:

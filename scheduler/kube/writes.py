@@ -1,9 +1,10 @@
 """Every write that scheduling makes. Each names the object's UID or version, so none can hit a namesake."""
 
+import time
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
+from predicates.model.meta import format_time
 from predicates.model.pods import Pod
 from scheduler.documents.text import printable
 from scheduler.kube.access import Need
@@ -12,6 +13,7 @@ from scheduler.kube.errors import ApiError
 from scheduler.kube.resources import DEPLOYMENT, POD
 
 TERM = "berth/term"
+MAX_MESSAGE_CHARS = 32768  # In a condition.
 
 NEEDS = (
     Need("get", POD),
@@ -74,7 +76,7 @@ async def report_unscheduled(client: Client, pod: Pod, reason: str, message: str
     """The version keeps a slow report from landing on a pod that has been bound since."""
     condition: Object = {"type": "PodScheduled", "status": "False", "reason": reason, "message": printable(message)}
     if pod.unscheduled is None:
-        condition["lastTransitionTime"] = _now()
+        condition["lastTransitionTime"] = format_time(time.time())
     if pod.generation:
         condition["observedGeneration"] = pod.generation
     status = {"conditions": [condition], "nominatedNodeName": nominated_node or None}
@@ -96,7 +98,7 @@ async def evict(client: Client, victim: Pod, why: str) -> None:
         "status": "True",
         "reason": "PreemptionByScheduler",
         "message": why,
-        "lastTransitionTime": _now(),
+        "lastTransitionTime": format_time(time.time()),
     }
     try:
         await _patch_status(client, victim, {}, {"conditions": [condition]})
@@ -129,7 +131,3 @@ async def _patch_status(client: Client, pod: Pod, metadata: Object, status: Obje
     return await client.write(
         "PATCH", POD.path(pod.namespace, pod.name, "status"), patch, content_type=STRATEGIC_MERGE_PATCH
     )
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

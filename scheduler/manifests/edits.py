@@ -7,6 +7,7 @@ from itertools import count, islice
 from attrs import frozen
 
 from predicates.model.nodes import HOSTNAME
+from predicates.model.pods import MIRROR
 from predicates.model.selectors import parse_selector_text
 from scheduler.errors import InputError
 from scheduler.manifests import devices
@@ -39,7 +40,6 @@ _PASSING_TAINT = re.compile(
     r"|cloud\.google\.com/impending-node-termination|aws-node-termination-handler/.*"
     r"|remediator\.kubernetes\.azure\.com/unschedulable|.*/agent-not-ready"
 )
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 @frozen
@@ -147,7 +147,7 @@ def _other_taints(node: Object) -> list[Object]:
 
 def _belongs_to_node(pod: Object) -> bool:
     owner = controller_of(pod)
-    return _MIRROR in annotations_of(pod) or bool(owner and owner["kind"] in ("DaemonSet", "Node"))
+    return MIRROR in annotations_of(pod) or bool(owner and owner["kind"] in ("DaemonSet", "Node"))
 
 
 def _drop_ephemeral_volumes(pod: Object, state: dict[Key, Object]) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 
 from attrs import field, frozen
 
+from predicates.model.constraints import REQUIRED
 from scheduler.manifests.controllers import COMPLETION_INDEX
 from scheduler.manifests.kinds import GroupKind
 from scheduler.manifests.objects import Object, annotations_of, with_defaults, with_fields
 from scheduler.manifests.operator_schema import KUBEFLOW_ROLES
-from scheduler.manifests.selector_schema import REQUIRED
 
 _JOB_SET = "jobset.sigs.k8s.io/"
 _LEADER_WORKER = "leaderworkerset.sigs.k8s.io/"

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from fractions import Fraction
 
+from predicates.model.constraints import PREFERRED, REQUIRED
 from predicates.model.quantity import parse_quantity
 from scheduler.manifests.objects import Object
-from scheduler.manifests.selector_schema import PREFERRED, REQUIRED
 
 CONTAINER_LISTS = ("initContainers", "containers")
 

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 
+from predicates.model.pods import SYSTEM_PRIORITY
 from predicates.model.storage import BETA_CLASS
 from scheduler.documents.checks import fail, show
 from scheduler.documents.text import printable
@@ -12,7 +13,7 @@ from scheduler.manifests.pod_defaults import CONTAINER_LISTS, default_pod_spec
 
 log = logging.getLogger(__name__)
 
-_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_SYSTEM_PRIORITIES = {"system-cluster-critical": SYSTEM_PRIORITY, "system-node-critical": SYSTEM_PRIORITY + 1000}
 _DEFAULT_CLASS_MARKS = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",

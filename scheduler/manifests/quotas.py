@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import define
 
+from predicates.model.constraints import PREFERRED, REQUIRED
 from predicates.model.quantity import amount, format_amount, parse_millis
 from predicates.model.storage import BETA_CLASS
 from scheduler.manifests.objects import Object, annotations_of
 from scheduler.manifests.pod_defaults import CONTAINER_LISTS
-from scheduler.manifests.selector_schema import PREFERRED, REQUIRED
 
 Usage = Counter[str]  # In thousandths, by the name that a quota gives the resource.
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from predicates.model.constraints import PREFERRED, REQUIRED
 from scheduler.documents.checks import (
     Check,
     fail,
@@ -14,9 +15,6 @@ from scheduler.documents.checks import (
     text_map,
     texts,
 )
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _WEIGHT = integer(1, 100)

@@ -5,9 +5,9 @@ A pod stays terminating for as long as its annotation `HOLD_TERMINATING` is "tru
 
 import sys
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
+from predicates.model.meta import format_time
 from scheduler.sandbox.api import Api, ApiError, Object, ignoring
 
 HOLD_TERMINATING = "sandbox.berth/hold-terminating"
@@ -41,7 +41,7 @@ def _tend(api: Api, pod: Object) -> None:
     conditions = {condition["type"]: condition["status"] for condition in status.get("conditions", ())}
     if status["phase"] == "Running" and conditions.get("Ready") == "True":
         return
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = format_time(time.time())
     patch = {
         "metadata": {"resourceVersion": meta["resourceVersion"]},
         "status": {

@@ -93,7 +93,7 @@ class Usable:
         if self._free[states].sum() <= sum(self.layouts.size(need) * count for need, count in waiting.items()):
             return False
         usable, size, _ = self._by_need[states].take(self._need_of_shape, axis=2).transpose(1, 0, 2)
-        busy = self._pods(_free(cluster, "cpu", rows), _free(cluster, "memory", rows)) * size
+        busy = self._pods(cluster.free("cpu", rows), cluster.free("memory", rows)) * size
         weights = self._may_run * self._frequencies
         return bool((np.maximum(usable - busy, 0) * weights).sum() <= _SHORTAGE * (usable * weights).sum())
 
@@ -113,7 +113,7 @@ class Usable:
         self._refresh(cluster)
         rows = row_array(cluster.nodes.rows)
         states, stranded = self._by_row["state"][rows], np.zeros(len(rows))
-        fits = self._pods(_free(cluster, "cpu", rows), _free(cluster, "memory", rows)) >= 1
+        fits = self._pods(cluster.free("cpu", rows), cluster.free("memory", rows)) >= 1
         fits &= (self._by_need[states, 0].take(self._need_of_shape, axis=1) > 0) & self._may_run
         for row in self._free[states].nonzero()[0].tolist():
             needs, gpus = self._need_of_shape[fits[row]], self._states[states[row]]
@@ -124,7 +124,7 @@ class Usable:
         """Every move on these nodes: its node's place among them, the move, and its loss."""
         self._refresh(cluster)
         needs = tuple(filter(self.layouts.has_any, ask.needs))
-        cpu, memory = _free(cluster, "cpu", rows) - ask.cpu_millis, _free(cluster, "memory", rows) - ask.memory_bytes
+        cpu, memory = cluster.free("cpu", rows) - ask.cpu_millis, cluster.free("memory", rows) - ask.memory_bytes
         (roomy,) = (((cpu >= 0) | (not ask.cpu_millis)) & ((memory >= 0) | (not ask.memory_bytes))).nonzero()
         known = self._moves.get(needs) or keep(self._moves, needs, {})
         by_node = [
@@ -149,7 +149,7 @@ class Usable:
         if nodes_changed:
             self._weigh_shapes(cluster.nodes)
         self._by_row["state"][rows] = states
-        self._value[rows] = self._values(rows, states, _free(cluster, "cpu", rows), _free(cluster, "memory", rows))
+        self._value[rows] = self._values(rows, states, cluster.free("cpu", rows), cluster.free("memory", rows))
 
     def _values(self, rows: Ints, states: Ints, cpu: Ints, memory: Ints) -> Floats:
         """The worth of nodes with these GPUs and this much else free."""
@@ -250,7 +250,3 @@ def expected_fill(shares: Ints, frequencies: Floats, offers: int = _OFFERS) -> F
         taken = np.where(left >= 0, fill[left] + steps[:, None] * _GRAIN / WHOLE, 0)
         fill = (chances * np.maximum(fill, taken)).sum(axis=0)
     return fill
-
-
-def _free(cluster: Snapshot, resource: str, rows: Ints) -> Ints:
-    return cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows)

@@ -17,15 +17,15 @@ from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Mask
 from predicates.snapshot.changes import OBJECTS, Change
 from predicates.snapshot.cluster import Snapshot
-from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work
+from scheduler.core.actions import MAY_SET_ASIDE, Evict, Work, in_one_go
 from scheduler.core.eviction.guards import Budgets, Peers, Quorums
 from scheduler.core.eviction.policy import VictimPolicy
 from scheduler.core.eviction.protection import Claim, Guard, Protection
-from scheduler.core.eviction.reclaimable import Reclaimable
 from scheduler.core.findings import Candidate, NoCandidate
 from scheduler.core.messages import NO_VICTIMS, NOT_HELPFUL, PROTECTED, WHOLE
 from scheduler.core.placement import active_filters
 from scheduler.core.profiles import Profile
+from scheduler.core.sums import Sums
 
 VICTIMS_CHANGED = int(Change.NODE_PODS | Change.WORKLOADS)  # After these, a search may find what it did not.
 
@@ -41,7 +41,7 @@ class Preemption:
         # Quorums come first so that they forbid last, and count no loss that another guard has ruled out.
         self.guards: list[Callable[[Claim], Guard]] = [Quorums, Peers, Budgets]
         self._cluster, self._being_evicted, self._profile_of = cluster, being_evicted, profile_of
-        self._reclaimables: dict[Hashable, Reclaimable] = {}
+        self._reclaimables: dict[Hashable, Sums] = {}
         # For one kind of claimant at a time: each row's answer, and the state of the row that it was given on.
         self._answers: dict[int, tuple[Hashable, _Answer]] = {}
         self._answers_for: Hashable = None
@@ -149,13 +149,15 @@ class Preemption:
         answer = self._answer(verdict, filters, row, self._potential_victims(verdict.pod, row), protection)
         return answer if isinstance(answer, Candidate) else None
 
-    def reclaimable(self, claimant: Pod) -> Work[Reclaimable]:
-        key = self.policy.key(claimant)
+    def reclaimable(self, claimant: Pod) -> Work[Sums]:
+        """What the claimant's potential victims request."""
+        key, may_evict = self.policy.key(claimant), partial(self.policy.may_evict, claimant)
         if (reclaimable := self._reclaimables.get(key)) is None:
             if len(self._reclaimables) >= _MAX_RECLAIMABLES:
                 del self._reclaimables[next(iter(self._reclaimables))]
-            reclaimable = self._reclaimables[key] = Reclaimable(self._cluster)
-        yield from reclaimable.refresh(partial(self.policy.may_evict, claimant))
+            reclaimable = self._reclaimables[key] = Sums(may_evict, self._cluster)
+        reclaimable.test = may_evict  # The claimant that it was made for may have gone.
+        yield from in_one_go(reclaimable.refresh())
         return reclaimable
 
     def _potential_victims(self, claimant: Pod, row: int) -> list[Pod]:
@@ -175,7 +177,7 @@ class Preemption:
     def _rule_out(self, verdict: Verdict, resolvable: Mask, counts: Counter[str]) -> Work[Mask]:
         """Drop, in columns, the nodes that would refuse the pod even with every potential victim gone."""
         cluster, reclaimable = self._cluster, (yield from self.reclaimable(verdict.pod))
-        empty = resolvable & (reclaimable.victims(cluster.nodes.rows) == 0)
+        empty = resolvable & (reclaimable.of("pods", cluster.nodes.rows) == 0)
         counts[NO_VICTIMS] += int(np.count_nonzero(empty))
         resolvable &= ~empty
         for result in verdict.filters:

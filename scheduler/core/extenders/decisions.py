@@ -5,7 +5,7 @@ judged afresh: an answer only narrows and scores the nodes that fit then.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -16,7 +16,7 @@ from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.rule import Reason
 from predicates.snapshot.arrays import Mask, Rows, row_list
-from scheduler.core.actions import SCHEDULER_ERROR, Decision, Placement, Refuse, Work
+from scheduler.core.actions import SCHEDULER_ERROR, Decision, Refuse, Work
 from scheduler.core.extenders.lines import Line
 from scheduler.core.extenders.questions import Answer, Ask, AskNodes, Nodes
 from scheduler.core.extenders.settings import ExtenderSettings
@@ -26,6 +26,7 @@ from scheduler.core.lone_pods import LonePods
 from scheduler.core.parts import Parts
 from scheduler.core.placement import choose, nominated_row
 from scheduler.core.queue.units import Group, Unit
+from scheduler.core.state import Tracker
 
 _Extenders = tuple[ExtenderSettings, ...]
 
@@ -61,7 +62,7 @@ def call_extenders(extenders: Sequence[ExtenderSettings], parts: Parts) -> None:
     parts.waiting["extenders"] = decisions.waiting
 
 
-class ExtenderDecisions(LonePods):
+class ExtenderDecisions(LonePods, Tracker):
     def __init__(self, extenders: Sequence[ExtenderSettings], parts: Parts) -> None:
         super().__init__(parts)
         self._extenders = [each for each in extenders if each.judges_nodes or each.preempt_verb]
@@ -121,12 +122,6 @@ class ExtenderDecisions(LonePods):
 
     def remove(self, uid: str) -> None:
         self.move_on()
-
-    def uids(self) -> Iterable[str]:
-        return ()
-
-    def released(self, placement: Placement) -> None:
-        pass
 
     def _managing(self, pod: Pod) -> _Extenders:
         return tuple([each for each in self._extenders if each.manages(pod)])

@@ -253,8 +253,7 @@ class Search:
         if np.count_nonzero(self._scope) > _FEW_NODES:
             columns = list(rooms.values())
             for name in {name for members in rooms for name in members.example.requests}:
-                free = nodes.allocatable(name, nodes.rows) - self._cluster.load.requested(name, nodes.rows)
-                columns.append(roster.by_index(free))
+                columns.append(roster.by_index(self._cluster.free(name, nodes.rows)))
             columns += map(roster.labels, {key for each in rooms for key in hard_keys(each.example)} - {HOSTNAME})
             alike = np.flatnonzero(np.logical_and.reduce([column == column[index] for column in columns]))
         self._set_limit(move.members, alike, 0)

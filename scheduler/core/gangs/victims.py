@@ -19,6 +19,7 @@ from scheduler.core.findings import Candidate
 from scheduler.core.gangs.classes import MemberClass
 from scheduler.core.gangs.roster import Roster
 from scheduler.core.parts import Parts
+from scheduler.core.sums import amounts
 
 Shortlist = list[tuple[tuple[float, ...], int]]  # A heap of nodes, by what their victims cost when last asked.
 
@@ -130,27 +131,22 @@ def with_fewer_victims(cluster: Snapshot, assignments: list[tuple[Pod, str]], ev
     departures = [(pod, pod.node_name, -1) for eviction in evictions for pod in eviction.victims]
     for pod, name, sign in (*departures, *((pod, name, 1) for pod, name in assignments)):
         if name in taken:
-            taken[name].update({resource: sign * amount for resource, amount in _amounts(pod).items()})
+            taken[name].update({resource: sign * amount for resource, amount in amounts(pod).items()})
 
     def stays(pod: Pod) -> bool:
         if pod.node_name not in taken or (row := cluster.nodes.row_of(pod.node_name)) is None:
             return False
         rows, more = slice(row, row + 1), taken[pod.node_name]
-        for resource, amount in _amounts(pod).items():
-            free = cluster.nodes.allocatable(resource, rows) - cluster.load.requested(resource, rows)
-            if amount and free[0] - more[resource] < amount:
+        for resource, amount in amounts(pod).items():
+            if amount and cluster.free(resource, rows)[0] - more[resource] < amount:
                 return False
-        more.update(_amounts(pod))
+        more.update(amounts(pod))
         return True
 
     # The later victims cost more, so they are spared first.
     spared = {pod.uid for each in reversed(evictions) if not each.is_whole for pod in each.victims if stays(pod)}
     fewer = [evolve(each, victims=tuple([pod for pod in each.victims if pod.uid not in spared])) for each in evictions]
     return [each for each in fewer if each.victims] if spared else evictions
-
-
-def _amounts(pod: Pod) -> dict[str, int]:
-    return {**pod.requests, "pods": 1}
 
 
 def _price(candidate: Candidate, rank: Ints | None, index: int) -> tuple[float, ...]:

@@ -8,7 +8,7 @@ All planning is part of the unit's own attempt, so its namespace pays for the ti
 """
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
 from attrs import define, evolve
@@ -16,7 +16,7 @@ from attrs import define, evolve
 from predicates.model.pods import Pod
 from predicates.snapshot.changes import POD_CHANGED
 from predicates.snapshot.nominees import Hold
-from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Evict, Placement, Refuse, Work
+from scheduler.core.actions import UNSCHEDULABLE, Action, Bind, Decision, Evict, Refuse, Work
 from scheduler.core.holds.blockers import may_go
 from scheduler.core.holds.line import Line, waiting_since
 from scheduler.core.holds.planning import Plan, Planner
@@ -25,7 +25,7 @@ from scheduler.core.nominations import is_lost
 from scheduler.core.parts import Decider, Parts
 from scheduler.core.queue import units
 from scheduler.core.queue.units import Unit
-from scheduler.core.state import PENDING
+from scheduler.core.state import PENDING, Tracker
 
 REVIEW_SECONDS = 60.0  # Longer than a gang's longest cool-down.
 PATIENCE = 10  # For how many times --hold-after a hold may make no progress.
@@ -49,7 +49,7 @@ class _Holder:
     is_ready: bool = False  # Its latest plan had nothing in its way.
 
 
-class Holds:
+class Holds(Tracker):
     def __init__(self, after_seconds: float, parts: Parts) -> None:
         self._after_seconds, self._parts, self._state = after_seconds, parts, parts.state
         self._cluster, self._queue = parts.state.cluster, parts.state.queue
@@ -90,12 +90,6 @@ class Holds:
                     self._queue.activate(holder.unit, "AssignedPodDelete")
             elif self._cluster.now >= self._rests_until and self._frees_a_place(holder, pod):
                 self._review_now(holder)  # Before a younger pod takes it.
-
-    def uids(self) -> Iterable[str]:
-        return ()
-
-    def released(self, placement: Placement) -> None:
-        pass
 
     def _has_turn(self, unit: Unit) -> bool:
         now = self._cluster.now
@@ -301,12 +295,8 @@ class Holds:
         if row is None or leaving.node_name not in holder.plan.usable or cluster.nominees.on(leaving.node_name):
             return False
         rows = slice(row, row + 1)
-
-        def free(name: str) -> int:
-            return int(cluster.nodes.allocatable(name, rows)[0] - cluster.load.requested(name, rows)[0])
-
         return any(
-            all(free(name) + leaving.requests.get(name, 0) >= amount for name, amount in shape.items())
+            all(cluster.free(name, rows)[0] + leaving.requests.get(name, 0) >= amount for name, amount in shape.items())
             for shape in holder.plan.shapes
         )
 

@@ -17,11 +17,11 @@ from attrs import frozen
 
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Mask
-from scheduler.core.actions import MAY_SET_ASIDE, Bind, Refuse, Work
-from scheduler.core.eviction.reclaimable import Reclaimable
+from scheduler.core.actions import MAY_SET_ASIDE, Bind, Refuse, Work, in_one_go
 from scheduler.core.holds.blockers import Blockers, can_end, ends_by, find_blockers
 from scheduler.core.parts import Decider, Parts, Plans
 from scheduler.core.queue.units import Unit
+from scheduler.core.sums import Sums
 
 _MAX_SHAPES = 4  # That are counted. The trials heed them all.
 _MAX_DEPARTURES = 20_000  # In one trial, which cannot yield while it is rolled back.
@@ -50,7 +50,7 @@ class Plan:
 class Planner:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._cluster = parts, parts.state.cluster
-        self._ending = Reclaimable(self._cluster)
+        self._ending = Sums(can_end, self._cluster)
         self.looks = 0  # A measure of all the work done.
 
     def plan(self, unit: Unit, decider: Decider) -> Work[Plan | None]:
@@ -87,7 +87,7 @@ class Planner:
         examples = {(pod.template, pod.claims, pod.scheduler_name): pod for pod in pods}
         for pod in examples.values():
             yield from self._parts.judge_in_pieces(pod)
-        yield from self._ending.refresh(can_end)
+        yield from in_one_go(self._ending.refresh())
         usable = np.zeros(len(self._cluster.nodes), bool)
         for pod in examples.values():
             usable |= self._could_take(pod)
@@ -148,11 +148,7 @@ class _Node:
     def __init__(self, parts: Parts, row: int, shapes: list[Mapping[str, int]], most: int) -> None:
         cluster, rows, self._most = parts.state.cluster, slice(row, row + 1), most
         self._shapes = [{name: amount for name, amount in shape.items() if amount} | {"pods": 1} for shape in shapes]
-        self._free = {
-            name: int(cluster.nodes.allocatable(name, rows)[0] - cluster.load.requested(name, rows)[0])
-            for shape in self._shapes
-            for name in shape
-        }
+        self._free = {name: int(cluster.free(name, rows)[0]) for shape in self._shapes for name in shape}
 
     def copies(self) -> int:
         fitting = (min(self._free[name] // amount for name, amount in shape.items()) for shape in self._shapes)

@@ -1,8 +1,8 @@
 """What is said of a hold."""
 
 from collections.abc import Collection
-from datetime import UTC, datetime
 
+from predicates.model.meta import format_time
 from predicates.snapshot.nominees import Hold
 from scheduler.core.grouping import Grouping
 from scheduler.core.queue.units import Unit
@@ -30,5 +30,5 @@ def describe(hold: Hold, blockers: Collection[object], now: float) -> str:
     text = f"Held for {hold.holder}: {listed}. {len(blockers):,} pod(s) there must end before it can start."
     if hold.until <= now:
         return text
-    moment = datetime.fromtimestamp(hold.until, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    moment = format_time(hold.until)
     return f"{text} A pod whose activeDeadlineSeconds and grace period end by {moment} may run there meanwhile."

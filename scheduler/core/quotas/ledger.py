@@ -5,7 +5,7 @@ Changes to quotas, classes and nodes are only noted, since they come in bursts. 
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
 
 from predicates.kinds import DEVICE_CLAIM, ELASTIC_QUOTA, Kind
@@ -13,15 +13,14 @@ from predicates.model.pods import Pod
 from predicates.model.sharing import NONE, FrozenMap
 from predicates.snapshot.changes import POD_CHANGED
 from predicates.snapshot.stores import Key
-from scheduler.core.actions import Placement
 from scheduler.core.parts import Parts
 from scheduler.core.quotas.prices import Prices
 from scheduler.core.quotas.tally import Amounts, Charge, Tally
 from scheduler.core.quotas.teams import LEAVING, NOMINATED, RUNNING, Holder, Request, Team
-from scheduler.core.state import PLACED
+from scheduler.core.state import PLACED, Tracker
 
 
-class Ledger:
+class Ledger(Tracker):
     def __init__(self, parts: Parts) -> None:
         self._parts, self._state, self._cluster = parts, parts.state, parts.state.cluster
         self.store = self._cluster.workloads.elastic_quotas
@@ -105,12 +104,6 @@ class Ledger:
         if holder := self.holders.get(uid):
             self.departures += 1
             self._leave(holder)
-
-    def uids(self) -> Iterable[str]:
-        return ()  # The state knows of them all.
-
-    def released(self, placement: Placement) -> None:
-        pass
 
     def restate(self, uid: str) -> None:
         """The pod's nomination has changed, or whether it is being evicted."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 
-from predicates.model.pods import Pod
+from predicates.model.pods import SYSTEM_PRIORITY, Pod, belongs_to_node
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.nominees import Hold
 from scheduler.core.eviction.policy import Importance, VictimPolicy
@@ -15,10 +15,6 @@ from scheduler.core.quotas.admission import Limits
 from scheduler.core.quotas.ledger import Ledger
 from scheduler.core.quotas.rights import Rights
 from scheduler.core.quotas.teams import LEAVING, NOMINATED, Holder
-
-SYSTEM_PRIORITY = 2_000_000_000
-
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Reclaim(VictimPolicy):
@@ -125,8 +121,7 @@ class Reclaim(VictimPolicy):
     def _is_reclaimable(self, claimant: Pod, holder: Holder) -> bool:
         pod = holder.pod
         is_ours = pod.scheduler_name in (claimant.scheduler_name, self._parts.profile_of(pod).name)
-        is_the_nodes = (pod.owner and pod.owner.kind in ("DaemonSet", "Node")) or _MIRROR in pod.annotations
-        return is_ours and not (holder.is_young or is_the_nodes or pod.priority >= SYSTEM_PRIORITY)
+        return is_ours and not (holder.is_young or belongs_to_node(pod) or pod.priority >= SYSTEM_PRIORITY)
 
     def _importance(self, rights: Rights, usual: Importance, pod: Pod) -> tuple[float, ...]:
         return self.is_leaving(pod), _share_of(pod, rights), *usual(pod)

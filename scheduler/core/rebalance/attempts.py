@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from random import Random
 from typing import Self
@@ -22,7 +22,7 @@ from predicates.rules.volume_zone import outside, zones_of
 from predicates.snapshot.arrays import Ints, Mask, Rows
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
-from scheduler.core.actions import T, Work
+from scheduler.core.actions import Work
 from scheduler.core.parts import Parts
 from scheduler.core.placement import choose
 from scheduler.core.rebalance.measures import measures_of
@@ -61,18 +61,6 @@ def replacement_of(pod: Pod, cluster: Snapshot) -> Iterator[Pod]:
     finally:
         for claim in claims:
             cluster.put_object(cluster.devices.claims, (claim.namespace, claim.name), None, Change.DEVICES)
-
-
-def whole(work: Work[T]) -> Work[T]:
-    """The same work, never to be set aside."""
-    with closing(work):
-        try:
-            while True:
-                next(work)
-                yield None
-        except StopIteration as done:
-            result: T = done.value
-            return result
 
 
 def only(node_name: str, cluster: Snapshot) -> Mask:

@@ -11,12 +11,12 @@ from predicates.groups.pools import SPLIT
 from predicates.model.pods import Pod
 from predicates.rule import RuleError
 from predicates.snapshot.arrays import Mask
-from scheduler.core.actions import MAY_SET_ASIDE, SCHEDULER_ERROR, Bind, Evict, Refuse, Work
+from scheduler.core.actions import MAY_SET_ASIDE, SCHEDULER_ERROR, Bind, Evict, Refuse, Work, in_one_go
 from scheduler.core.counting import most_that_fit
 from scheduler.core.engine import Engine
 from scheduler.core.parts import Parts, Plans
 from scheduler.core.queue.units import UNSCHEDULABLE
-from scheduler.core.rebalance.attempts import Attempt, whole
+from scheduler.core.rebalance.attempts import Attempt
 from scheduler.core.rebalance.plans import Gains
 
 
@@ -65,7 +65,7 @@ class Backlog:
         plans: Plans = {}
         gains, refusal = [], None
         for pod in pods:
-            actions = (yield from whole(self._engine.dry_run(pod, plans=plans))).actions
+            actions = (yield from in_one_go(self._engine.dry_run(pod, plans=plans))).actions
             if any(isinstance(action, Evict) for action in actions):
                 return None
             gains += [(pod, action.placements[0].node_name) for action in actions if isinstance(action, Bind)]

@@ -12,12 +12,12 @@ from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.model.selectors import Selector, equal_to
 from predicates.model.sharing import FrozenMap
-from predicates.snapshot.arrays import Ints, Rows
 from scheduler.core.actions import MAY_SET_ASIDE, Work
 from scheduler.core.rebalance.attempts import Attempt
 from scheduler.core.rebalance.plans import Move
 from scheduler.core.rebalance.rounds import Round
-from scheduler.core.rebalance.sizes import Sums, amounts, size
+from scheduler.core.rebalance.sizes import size
+from scheduler.core.sums import Sums, amounts
 
 _MAX_COST = 2.0  # How much may be restarted, as a multiple of the pod that gains.
 _MAX_MOVES = 16  # From one node.
@@ -45,7 +45,7 @@ class Clearing:
         verdict.feasible()
         now, later = np.full(len(cluster.nodes), len(pods)), np.full(len(cluster.nodes), len(pods))
         for result in verdict.filters:
-            for counts, requested in ((now, cluster.load.requested), (later, self._remaining)):
+            for counts, requested in ((now, cluster.load.requested), (later, self._freeable.remaining)):
                 if (copies := result.stage.rule.copies(result.want, cluster, rows, requested)) is not None:
                     np.minimum(counts, copies, out=counts)
                 elif result.refused is not None and not result.stage.reads_pods:
@@ -123,9 +123,6 @@ class Clearing:
                     break
         return why
 
-    def _remaining(self, resource: str, rows: Rows) -> Ints:
-        return self._cluster.load.requested(resource, rows) - self._freeable.of(resource, rows)
-
     def _shortlist(self, pod: Pod, domain: Selector) -> list[str]:
         """Of the nodes that moves could give room, those nearest to having it."""
         cluster, verdict = self._cluster, self._parts.judge(pod)
@@ -135,7 +132,7 @@ class Clearing:
         hopeful = (self._freeable.of("pods", rows) > 0) & cluster.nodes.matching(domain, rows)
         for result in verdict.filters:
             rule = result.stage.rule
-            if (refusals := rule.filter_amounts(result.want, cluster, rows, self._remaining)) is not None:
+            if (refusals := rule.filter_amounts(result.want, cluster, rows, self._freeable.remaining)) is not None:
                 shortfall = rule.shortfall(result.want, cluster, rows)
                 distance += 0 if shortfall is None else shortfall
                 for mask in refusals.values():

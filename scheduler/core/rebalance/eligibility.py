@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Hashable
 
 from predicates.groups.peers import GROUP, Group, group_of, is_desired, members
-from predicates.model.pods import Pod
+from predicates.model.pods import SYSTEM_PRIORITY, Pod
 from predicates.model.selectors import label_in
 from predicates.model.workloads import REPLACING_KINDS, WORKLOAD_KINDS, Workload
 from predicates.snapshot.cluster import Snapshot
@@ -18,7 +18,6 @@ _DO_NOT_EVICT = "karpenter.sh/do-not-evict"  # Karpenter's older name.
 _EVICT = "descheduler.alpha.kubernetes.io/evict"
 _PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 _REVISION = "controller-revision-hash"
-_SYSTEM_CRITICAL = 2_000_000_000
 
 
 def workload_key(pod: Pod, cluster: Snapshot) -> Hashable:
@@ -75,7 +74,7 @@ class Eligibility:
             return "has no controller to replace it"
         if pod.owner.kind not in REPLACING_KINDS or WORKLOAD_KINDS[pod.owner.kind] != pod.owner.api_version:
             return f"belongs to a {pod.owner.kind}, which may not replace it without loss"
-        if pod.priority >= _SYSTEM_CRITICAL:
+        if pod.priority >= SYSTEM_PRIORITY:
             return "is system-critical"
         if why := unprovable(pod, self._parts):
             return why

@@ -5,15 +5,16 @@ from heapq import heapify, heappop, heappush
 import numpy as np
 
 from predicates.model.nodes import Node
-from predicates.model.pods import Pod
+from predicates.model.pods import Pod, belongs_to_node
 from predicates.snapshot.arrays import Ints
 from predicates.snapshot.cluster import Snapshot
-from scheduler.core.actions import MAY_SET_ASIDE, Work
-from scheduler.core.rebalance.attempts import Attempt, whole
+from scheduler.core.actions import MAY_SET_ASIDE, Work, in_one_go
+from scheduler.core.rebalance.attempts import Attempt
 from scheduler.core.rebalance.eligibility import DO_NOT_DISRUPT, workload_key
 from scheduler.core.rebalance.plans import EMPTY, Repair, Unmended
 from scheduler.core.rebalance.rounds import Round
-from scheduler.core.rebalance.sizes import Sums, device_share, size
+from scheduler.core.rebalance.sizes import device_share, size
+from scheduler.core.sums import Sums
 
 _MAX_USE = 0.5  # No more than this much of a node is restarted to free it. It is also Cluster Autoscaler's threshold.
 _KEEP_NODE = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT)
@@ -21,10 +22,7 @@ _KEEP_NODE = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DIS
 
 def keeps_node(pod: Pod) -> bool:
     """Whether an autoscaler would have to evict the pod in order to remove its node."""
-    is_fixture = (
-        pod.owner and pod.owner.kind in ("DaemonSet", "Node")
-    ) or "kubernetes.io/config.mirror" in pod.annotations
-    return not (is_fixture or pod.terminating)
+    return not (belongs_to_node(pod) or pod.terminating)
 
 
 def empty_nodes(turn: Round) -> Work[None]:
@@ -40,7 +38,7 @@ def empty_nodes(turn: Round) -> Work[None]:
         listed, name = heappop(candidates)
         yield from fixed.refresh()
         yield from sums.refresh()
-        yield from whole(fixed.refresh())  # Nodes may have come or gone while the other was set aside.
+        yield from in_one_go(fixed.refresh())  # Nodes may have come or gone while the other was set aside.
         if name not in turn.resting and (use := _use(name, cluster)) is not None:
             if use > listed:  # It has taken pods since.
                 heappush(candidates, (use, name))

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from attrs import evolve
 
 from predicates.model.pods import Pod
-from scheduler.core.actions import Refuse, Work
+from scheduler.core.actions import Refuse, Work, in_one_go
 from scheduler.core.engine import Engine
 from scheduler.core.parts import Parts
-from scheduler.core.rebalance.attempts import Attempt, only, whole
+from scheduler.core.rebalance.attempts import Attempt, only
 from scheduler.core.rebalance.backlog import Backlog, without_preemption
 from scheduler.core.rebalance.drift import mend_drift
 from scheduler.core.rebalance.eligibility import Eligibility
@@ -35,7 +35,7 @@ class Planner:
         with ExitStack() as kept:
             kept.callback(setattr, cluster, "emptied", emptied)
             backlog = Backlog(self._engine, self._parts, kept)
-            yield from whole(backlog.survey())
+            yield from in_one_go(backlog.survey())
             not_there_yet = set(backlog.started)  # They fit already, so they take their room before any move.
 
             def is_up(pod: Pod) -> bool:
@@ -47,13 +47,13 @@ class Planner:
                 eligibility = Eligibility(self._parts, is_up, trusts_references=unready is not None)
                 left = MAX_PLAN_MOVES - sum(len(repair.moves) for repair in plan.repairs)
                 turn = Round(self._engine, self._parts, eligibility, backlog, kept, left)
-                yield from whole(self._look(goals, turn))
+                yield from in_one_go(self._look(goals, turn))
                 plan.repairs += turn.repairs
                 cluster.emptied |= {repair.subject for repair in turn.repairs if repair.goal == EMPTY}
                 if turn.is_over or not turn.repairs:
                     plan.unmended, plan.is_complete = turn.unmended, not turn.is_over
                     return plan
-                yield from whole(backlog.survey())
+                yield from in_one_go(backlog.survey())
 
     def next_repair(self, goals: Collection[str], resting: Container[Hashable]) -> Work[Repair | None]:
         """`resting` holds the workloads' keys, the waiting pods' UIDs and the nodes' names to leave alone.

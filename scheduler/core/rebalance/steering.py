@@ -6,7 +6,6 @@ Holds are nominations that exist only in the leader's memory, so none outlives i
 preemption has no use for, and a relist drops a stand-in, so they are put back before anything else is decided.
 """
 
-from collections.abc import Iterable
 from contextlib import ExitStack
 
 from attrs import Factory, define
@@ -16,7 +15,7 @@ from scheduler.core.actions import Placement
 from scheduler.core.parts import Parts
 from scheduler.core.rebalance.attempts import replacement_of
 from scheduler.core.rebalance.plans import Move, Repair
-from scheduler.core.state import PENDING
+from scheduler.core.state import PENDING, Tracker
 
 
 @define(eq=False)
@@ -30,7 +29,7 @@ class Hold:
     replacement: str = ""  # Its UID.
 
 
-class Steering:
+class Steering(Tracker):
     """Call it between steps."""
 
     def __init__(self, parts: Parts) -> None:
@@ -84,9 +83,6 @@ class Steering:
             if uid == hold.replacement:
                 hold.replacement = ""
         self._renew()
-
-    def uids(self) -> Iterable[str]:
-        return ()
 
     def released(self, placement: Placement) -> None:
         self._renew()

@@ -11,7 +11,7 @@ from scheduler.daemon.extenders.client import CallError, ExtenderClient
 from scheduler.daemon.extenders.replies import Replies
 from scheduler.kube import writes
 from scheduler.kube.client import Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import ApiError, RequestError, Unreachable
 from scheduler.kube.retry import pauses, retried
 
 _CONCURRENT = 64
@@ -44,7 +44,7 @@ class Binds:
         if placement.annotations:  # Our own Binding would have carried them.
             try:
                 await writes.annotate(self._client, pod, placement.annotations)
-            except (ApiError, Unreachable, OutcomeUnknown) as error:
+            except RequestError as error:
                 raise CallError(f"cannot annotate the pod before its bind: {error}") from error
         request = {"PodName": pod.name, "PodNamespace": pod.namespace, "PodUID": pod.uid, "Node": placement.node_name}
         Replies(self.extender).succeeded(await self._caller.post(self.extender.bind_verb, request))

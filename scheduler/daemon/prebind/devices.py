@@ -27,7 +27,7 @@ from scheduler.core.actions import Placement, T
 from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError
 from scheduler.kube import claim_writes, writes
 from scheduler.kube.client import Client
-from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
+from scheduler.kube.errors import ApiError, OutcomeUnknown, RequestError
 from scheduler.kube.listing import list_pages
 from scheduler.kube.resources import DEVICE_CLAIM
 from scheduler.kube.retry import pauses
@@ -40,7 +40,6 @@ _ATTEMPTS = 5
 _PODS_AT_ONCE = 64  # In one namespace, so that a pod's bind follows its own writes and not the whole backlog's.
 _OBSERVE_SECONDS = 5.0
 _POLL_SECONDS = 0.1  # It reads only the snapshot.
-_REQUEST_ERRORS = (ApiError, Unreachable, OutcomeUnknown)
 
 
 class _DeviceError(PreBindError):
@@ -68,7 +67,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
             await self._catch_up()
             async with self._turns.slot(placement.pod.namespace):
                 claims = [await self._write(placement, each) for each in reserved]
-        except _REQUEST_ERRORS as error:
+        except RequestError as error:
             raise _DeviceError(error) from error
         finally:
             self.writing -= 1
@@ -84,7 +83,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
                     async with self._lock(claim):
                         await self._take_back(placement.pod, claim)
                     break
-                except _REQUEST_ERRORS as error:
+                except RequestError as error:
                     log.warning("Cannot take back claim %s from %s: %s", claim.key, placement.pod.key, error)
                     if attempt >= _ATTEMPTS and not self._devices.is_being_written(claim.uid):
                         break  # The claim shows what is in use, and the next attempt will start from that.
@@ -98,7 +97,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
                 current = await writes.write_sync_token(self.client, pod, _token())
                 if current and not current["spec"].get("nodeName"):
                     await (claim_writes.delete if claim.extended else claim_writes.deallocate)(self.client, claim)
-        except _REQUEST_ERRORS as error:
+        except RequestError as error:
             log.warning("Cannot deallocate claim %s, which keeps %s pending: %s", claim.key, pod.key, error)
 
     async def _catch_up(self) -> None:
@@ -152,7 +151,7 @@ class DeviceBinder(PreBinder[DeviceReservation]):
                         await self._between_decisions(partial(self._begin_write, placement, reservation, claim))
                     # Sent even if the claim seems to be reserved already, since only its version can prove that.
                     return await claim_writes.reserve(self.client, claim, pod, reservation)
-                except _REQUEST_ERRORS as error:
+                except RequestError as error:
                     in_doubt = in_doubt or isinstance(error, OutcomeUnknown)
                     conflict = isinstance(error, ApiError) and error.status == 409
                     if not (in_doubt or conflict):
