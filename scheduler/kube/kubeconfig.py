@@ -129,20 +129,15 @@ def in_cluster() -> bool:
 
 
 def _own_cluster() -> dict[str, Any]:
-    # Imported late: the library loads some 800 model modules.
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import ConfigException
-    from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
-
-    found = Configuration()
-    try:
-        InClusterConfigLoader(str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt")).load_and_set(found)
-    except (ConfigException, OSError) as error:
+    """kubernetes_asyncio's loader would add its 800 modules to every start in a cluster."""
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
+    if missing := [name for name in ("token", "ca.crt") if not os.path.exists(SERVICE_ACCOUNT / name)]:
         raise InputError(
-            f"cannot use the service account in {SERVICE_ACCOUNT}: {str(error).rstrip('.')}; "
+            f"cannot use the service account in {SERVICE_ACCOUNT}: it has no {missing[0]}; "
             "mount its token or pass --kubeconfig"
-        ) from error
-    return {"server": found.host, "certificate-authority": found.ssl_ca_cert}
+        )
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")}
 
 
 def _own_namespace() -> str:

@@ -5,6 +5,7 @@ import os
 import shutil
 import ssl
 import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -162,6 +163,17 @@ async def test_in_cluster_with_a_rotating_token(box, tmp_path, monkeypatch):
     async with Client(connection) as client:
         (mount / "token").write_text(box.token + "\n")
         assert await whoami(client) == "admin"
+
+
+@pytest.mark.parametrize(("host", "server"), [("127.0.0.1", "https://127.0.0.1:6443"), ("::1", "https://[::1]:6443")])
+def test_the_in_cluster_address_needs_no_client_library(host, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+    monkeypatch.setitem(sys.modules, "kubernetes_asyncio.client", None)
+    (mount := tmp_path / "account").mkdir()
+    for name in ("token", "ca.crt"):
+        (mount / name).touch()
+    assert kubeconfig.own_target({}).cluster["server"] == server
 
 
 async def test_a_token_file_is_reread_and_outlasts_a_gap(box, tmp_path, monkeypatch):
