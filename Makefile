@@ -32,7 +32,7 @@ differential: $(READY)
 	$(BIN)/python -m tests.differential --pods 20000 $(ARGS)
 
 faults: $(READY)
-	$(BIN)/python -m tests.faults --faults 100 $(ARGS)
+	$(BIN)/python -m tests.faults $(ARGS)
 
 soak: $(READY)
 	$(BIN)/python -m tests.faults.soak --minutes 60 $(ARGS)

@@ -1,8 +1,10 @@
-"""Strike a leader and a standby with seeded faults, each in mid-backlog, and stop at the first violation."""
+"""Strike a leader and a standby with seeded faults, each in mid-backlog, until a violation stops that cluster."""
 
 import argparse
+import os
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
 from random import Random
@@ -21,31 +23,44 @@ def shuffled_rounds(names, dice):
         yield from dice.sample(names, len(names))
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
-    parser.add_argument("--faults", type=int, default=100, help="how many (default: 100)")
-    parser.add_argument("--seed", type=int, default=1, help="default: 1")
-    parser.add_argument("--only", action="append", choices=FAULTS, help="use only this fault; repeatable")
-    args = parser.parse_args()
-    if args.faults < 1:
-        parser.error("--faults must be at least 1")
-    names = islice(shuffled_rounds(args.only or list(FAULTS), Random(args.seed)), args.faults)
+def run_cluster(names, seed, number):
+    """Strike one control plane with these faults. Return how often a leader lost its Lease."""
     with ExitStack() as stack:
         box = stack.enter_context(Sandbox(controllers=True, kubelet=True))
         add_nodes(box.api)
         add_pools(box)
-        deployment = stack.enter_context(Deployment(box, *SHORT_LEASE, *FLAGS, "--kube-api-qps=100"))
-        for number, name in enumerate(names, 1):
-            started = time.monotonic()
+        # Each look lists every pod, and at the usual rate that would be half of all the work.
+        deployment = Deployment(box, *SHORT_LEASE, *FLAGS, "--kube-api-qps=100", poll_seconds=0.5)
+        stack.enter_context(deployment)
+        for turn, name in enumerate(names, 1):
+            started, title = time.monotonic(), f"cluster {number}, fault {turn}, {name}"
             try:
-                strike(name, box, deployment, Random(f"{args.seed}/{number}"), contests=True)
-            except (AssertionError, SandboxError):
+                strike(name, box, deployment, Random(f"{seed}/{number}/{turn}"), contests=True)
+            except (AssertionError, SandboxError) as error:
                 for replica in deployment.replicas:
                     print(log_tail(replica.process), file=sys.stderr)
-                print(f"{number:3} {name}: VIOLATION with seed {args.seed}", flush=True)
-                raise
-            print(f"{number:3} {name}: ok in {time.monotonic() - started:.1f}s", flush=True)
-    print(f"{args.faults} faults, no violation. A leader lost its Lease and exited {deployment.lost_leases} times.")
+                print(f"{title}: VIOLATION with seed {seed}: {error}", flush=True)
+                raise AssertionError(title) from error
+            print(f"{title}: ok in {time.monotonic() - started:.1f}s", flush=True)
+    return deployment.lost_leases
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
+    parser.add_argument("--faults", type=int, default=1000, help="how many in all (default: 1000)")
+    parser.add_argument("--clusters", type=int, default=5, help="control planes to strike side by side (default: 5)")
+    parser.add_argument("--seed", type=int, default=1, help="default: 1")
+    parser.add_argument("--only", action="append", choices=FAULTS, help="use only this fault; repeatable")
+    args = parser.parse_args()
+    if min(args.faults, args.clusters) < 1:
+        parser.error("--faults and --clusters must be at least 1")
+    names = list(islice(shuffled_rounds(args.only or list(FAULTS), Random(args.seed)), args.faults))
+    clusters = min(args.clusters, args.faults)
+    os.environ.setdefault("GOGC", "400")  # The control planes have memory to spare, and no processor time.
+    with ProcessPoolExecutor(clusters) as pool:
+        runs = [pool.submit(run_cluster, names[each::clusters], args.seed, each + 1) for each in range(clusters)]
+    lost_leases = sum(run.result() for run in runs)
+    print(f"{args.faults} faults, no violation. A leader lost its Lease and exited {lost_leases} times.")
 
 
 if __name__ == "__main__":

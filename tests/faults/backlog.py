@@ -13,9 +13,9 @@ from tests.faults.devices import APP, DevicePods, add_devices
 from tests.faults.replicas import BINDS, counts_agree
 
 ZONES = {f"n{number}": f"z{number % 3}" for number in range(6)}
-CPUS = 6
+CPUS = 3
 RESIDENTS = ("n0", "n4")
-SPREAD_PODS = 12
+SPREAD_PODS = 6
 
 # For each `app`: whether its domain is the zone, and the most that one domain may ever hold.
 _CAPS = {"plain": (False, CPUS), "apart": (False, 1), "spread": (True, SPREAD_PODS // 3), "quorum": (True, 2)}
@@ -74,6 +74,8 @@ class Backlog:
         self.leader, self.standby = deployment.roles()
         self.proxy = self.leader.proxy
         self._api = box.api
+        for replica in deployment.replicas:  # What a fault waits to see must be of this backlog.
+            replica.proxy.requests.clear()
         self._residents = [self._api.create(_plain(f"resident-{node}", on=node)) for node in RESIDENTS]
         self._until_counts_agree()  # No scheduler can allow for a resident that it has yet to hear of.
         self._contests = [Contests(self)] if contests else []

@@ -90,12 +90,12 @@ class Replica:
 class Deployment(ExitStack):
     """Two replicas. The first to start is the first leader."""
 
-    def __init__(self, box, *flags, program=BERTH):
+    def __init__(self, box, *flags, program=BERTH, poll_seconds=0.1):
         super().__init__()
         self.replicas = []
         self.lost_leases = 0
         self._box, self._flags, self._program = box, flags, program
-        self._signalled = set()
+        self._poll_seconds, self._signalled = poll_seconds, set()
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -122,7 +122,7 @@ class Deployment(ExitStack):
 
     def until(self, condition, what):
         """Wait, and meanwhile replace any replica that exits."""
-        return wait_until(lambda: self._supervise() or condition(), what, timeout=90, interval=0.1)
+        return wait_until(lambda: self._supervise() or condition(), what, timeout=90, interval=self._poll_seconds)
 
     def signal(self, replica, number):
         self._signalled.add(replica.process)
