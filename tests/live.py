@@ -25,9 +25,9 @@ def berth(*arguments, **options):
 class Service:
     """`berth run` or `berth extender`, started and ready. The sandbox ends it after the test."""
 
-    def __init__(self, box, *flags, command="run", kubeconfig=None, wait=True, program=None):
+    def __init__(self, box, *flags, command="run", kubeconfig=None, wait=True, program=BERTH):
         common = ["--kubeconfig", kubeconfig or box.kubeconfig, "--listen-address", "127.0.0.1:0", "-v=2"]
-        self.process = box.spawn([*(program or BERTH), command, *map(str, [*common, *flags])], "berth")
+        self.process = box.spawn([*program, command, *map(str, [*common, *flags])], "berth")
         self.url = self.wait_for_log(r"Listening on (\S+)")[1]
         if wait:
             wait_until(lambda: self.process.check_running() or self.get("/readyz")[0] == 200, "berth to be ready")

@@ -6,11 +6,9 @@ from scheduler.sandbox import wait_until
 from tests import builders as build
 from tests.live import Service
 
-HOLD_TERMINATING = "sandbox.berth/hold-terminating"
 
-
-def rebalancer(box, goals, *flags):
-    return Service(box, "--rebalance", goals, "--rebalance-rate=600", *flags)
+def rebalancer(box, goals, *flags, **options):
+    return Service(box, "--rebalance", goals, "--rebalance-rate=600", *flags, **options)
 
 
 def budget(app, **spec):

@@ -7,7 +7,6 @@ import pytest
 
 from scheduler.sandbox import wait_until
 from tests import builders as build
-from tests import live
 from tests.live import Service, placements, wait_bound
 from tests.rebalance.live import layout, rebalancer, wait_for_layout, wait_for_moves
 from tests.rebalance.support import split
@@ -25,14 +24,18 @@ sys.exit(main())
 
 
 @pytest.fixture
-def skip_to(tmp_path, monkeypatch):
+def program(tmp_path):
+    (tmp_path / "ahead").write_text("0")
+    return [sys.executable, "-c", LAUNCHER, str(tmp_path / "ahead")]
+
+
+@pytest.fixture
+def skip_to(tmp_path):
     def skip_to(minutes):
         (tmp_path / "next").write_text(str(minutes))
         (tmp_path / "next").replace(tmp_path / "ahead")
         time.sleep(2)  # Many looks.
 
-    (tmp_path / "ahead").write_text("0")
-    monkeypatch.setattr(live, "BERTH", [sys.executable, "-c", LAUNCHER, str(tmp_path / "ahead")])
     return skip_to
 
 
@@ -44,9 +47,9 @@ def probe(box, name):
     return node
 
 
-def test_a_node_is_kept_empty_for_15_minutes_and_emptied_once_an_hour(box, skip_to):
+def test_a_node_is_kept_empty_for_15_minutes_and_emptied_once_an_hour(box, program, skip_to):
     box.api.create_all([build.node("a"), build.node("b", cpu=8), build.pod("bare", cpu=5, on="b")])
-    berth = rebalancer(box, "empty")
+    berth = rebalancer(box, "empty", program=program)
     box.api.create(build.workload("Deployment", "web", 1, cpu=1))
     wait_for_moves(berth, 1)
     assert layout(box, "web") == {"b": 1}
@@ -64,23 +67,23 @@ def test_a_node_is_kept_empty_for_15_minutes_and_emptied_once_an_hour(box, skip_
     assert layout(box, "api") == {"b": 1}
 
 
-def test_nodes_that_are_emptied_together_restart_no_pod_twice(box, skip_to):
+def test_nodes_that_are_emptied_together_restart_no_pod_twice(box, program):
     box.api.create_all([build.node(name, cpu=8) for name in "abcdef"])
     placer = Service(box, "--leader-elect=false")
     box.api.create_all([build.workload("Deployment", name, 2, cpu=1) for name in ("web", "api", "app")])
     wait_until(lambda: len(set(placements(box).values())) == 6, "a pod on each node")
     placer.process.terminate()
-    berth = rebalancer(box, "empty")
+    berth = rebalancer(box, "empty", program=program)
     wait_until(lambda: len(set(placements(box).values())) == 1, "one node to be left")
     wait_for_moves(berth, 5)
 
 
 @pytest.fixture
-def spilled(box, proxy, skip_to):
+def spilled(box, proxy, program):
     """A leader behind the proxy, and a split that needs one move once the node `spot` is there."""
     box.api.create(build.node("fixed", labels={"pool": "fixed"}))
     box.api.create(build.workload("Deployment", "web", 2, cpu=1, annotations=split(fixed=1, spot=1)))
-    berth = Service(box, "--rebalance=split", kubeconfig=proxy.kubeconfig)
+    berth = Service(box, "--rebalance=split", kubeconfig=proxy.kubeconfig, program=program)
     wait_for_layout(box, "web", f=2)
     return berth
 

@@ -2,10 +2,10 @@
 
 import signal
 
-from scheduler.sandbox import wait_until
+from scheduler.sandbox import HOLD_TERMINATING, wait_until
 from tests import builders as build
 from tests.live import placements, wait_bound, wait_pending
-from tests.rebalance.live import HOLD_TERMINATING, budget, layout, rebalancer, wait_for_layout, wait_for_moves
+from tests.rebalance.live import budget, layout, rebalancer, wait_for_layout, wait_for_moves
 from tests.rebalance.support import split
 
 LEASE = ("--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s", "--leader-elect-retry-period=500ms")
