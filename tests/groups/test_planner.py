@@ -3,9 +3,11 @@ from fractions import Fraction
 from functools import partial
 from random import Random
 
+import numpy as np
 import pytest
 
 from predicates.planner import METHODS, Plan, Preference, plan
+from predicates.turns import UNLIMITED, Turns, name_hashes
 
 EVEN = {"*": Preference(weight=1)}
 
@@ -133,3 +135,17 @@ def test_many_small_workloads_favour_no_target(names):
     for index in range(200 * len(names)):
         totals.update(even(1, EVEN, names, tie_key=f"default/svc{index}").replicas)
     assert all(160 < totals[name] < 240 for name in names)
+
+
+@pytest.mark.parametrize("maximum", [10**6, UNLIMITED])
+@pytest.mark.parametrize("seed", range(8))
+def test_shares_with_no_maximum_in_reach_are_those_of_one_turn_at_a_time(seed, maximum):
+    random = Random(seed)
+    names = "abcde"[: random.randint(2, 5)]
+    minimum = np.array([random.choice([0, 0, random.randint(1, 8)]) for _ in names])
+    weight = np.array([random.randint(1, 3), *(random.choice([0, 1, 1, 2, 7]) for _ in names[1:])])
+    turns = Turns(minimum, np.full(len(names), maximum), weight, name_hashes(names), str(seed))
+    dealt = np.zeros(len(names), np.int64)
+    for total in range(1, 150):  # Past the totals that are dealt with no halving.
+        dealt[turns.next_of(np.arange(len(names)), dealt)] += 1
+        assert turns.shares(total, np.zeros_like(dealt)).tolist() == dealt.tolist(), total
