@@ -1,13 +1,19 @@
 """API objects for tests, by keyword. They suit both the engine and a real API server."""
 
+from datetime import UTC, datetime
 from itertools import count
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+CONFIG_HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 
 _uids = count(1)
+
+
+def stamp(seconds):
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 def obj(api_version, kind, name, *, labels=None, annotations=None, owner=None, namespace=None, **fields):

@@ -6,11 +6,10 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.builders import container, pod
+from tests.builders import CONFIG_HEADER, container, pod
 from tests.live import Service
 
 HANG = object()
-HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 
 
 class Stubs:
@@ -103,7 +102,7 @@ def needing(name, *extenders, cpu=None, **fields):
 
 def start_berth(box, extenders, *flags, **config):
     path = box.directory / f"extenders-{box.namespace}.json"
-    path.write_text(json.dumps(HEADER | {"extenders": extenders} | config))
+    path.write_text(json.dumps(CONFIG_HEADER | {"extenders": extenders} | config))
     return Service(box, "--config", path, *flags)
 
 

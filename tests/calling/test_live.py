@@ -6,8 +6,8 @@ import ssl
 import time
 
 from scheduler.sandbox import wait_until
-from tests.builders import node, pod
-from tests.calling.stubs import HANG, HEADER, Stubs, bind_through, keeps, name_of, needing, offered, start_berth
+from tests.builders import CONFIG_HEADER, node, pod
+from tests.calling.stubs import HANG, Stubs, bind_through, keeps, name_of, needing, offered, start_berth
 from tests.live import Service, berth, placements, wait_bound, wait_pending
 from tests.quorum.support import QUORUM, zones
 
@@ -80,7 +80,7 @@ def test_only_the_leader_calls_and_other_commands_say_so(box, tmp_path):
     box.api.create(needing("p", "gpu"))
     with Stubs() as stubs:
         stubs.add("gpu", filter=keeps("n1"))
-        (config := tmp_path / "config.json").write_text(json.dumps(HEADER | {"extenders": stubs.config}))
+        (config := tmp_path / "config.json").write_text(json.dumps(CONFIG_HEADER | {"extenders": stubs.config}))
         for command in ("explain", "simulate"):
             done = berth(command, "--kubeconfig", box.kubeconfig, "--config", config)
             assert (done.returncode, f"{stubs.url}/gpu/ is left out" in done.stderr) == (0, True), done.stderr
@@ -126,7 +126,7 @@ def test_a_call_does_not_hold_up_the_stop_and_a_wrong_file_stops_the_start(box):
         replica.process.terminate()
         assert replica.process.wait(15) == 0
     entry = {"urlPrefix": "https://127.0.0.1:1", "tlsConfig": {"caFile": str(box.directory / "absent.crt")}}
-    (config := box.directory / "absent.json").write_text(json.dumps(HEADER | {"extenders": [entry]}))
+    (config := box.directory / "absent.json").write_text(json.dumps(CONFIG_HEADER | {"extenders": [entry]}))
     done = berth("run", "--kubeconfig", box.kubeconfig, "--listen-address=127.0.0.1:0", "--config", config)
     assert (done.returncode, "tlsConfig" in done.stderr, "absent.crt" in done.stderr) == (2, True, True)
 

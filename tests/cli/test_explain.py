@@ -6,9 +6,8 @@ import sys
 
 import pytest
 
-from tests.builders import ZONE, node, pod, repels, replica, workload
-
-QUORUM = {"berth/ha-policy": "quorum", "berth/ha-topology-key": ZONE}
+from tests.builders import CONFIG_HEADER, ZONE, node, pod, repels, replica, workload
+from tests.quorum.support import QUORUM
 
 
 def answers(result):
@@ -182,8 +181,7 @@ def test_a_rule_that_raises_fails_only_its_pod(berth, tmp_path):
         "    def filter(self, want, cluster, rows): return {}\n"
     )
     profile = {"schedulerName": "berth", "plugins": {"multiPoint": {"enabled": [{"name": "Fussy"}]}}}
-    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
-    (tmp_path / "config.json").write_text(json.dumps(config | {"profiles": [profile]}))
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG_HEADER | {"profiles": [profile]}))
     arguments = [[node("n"), pod("bad"), pod("good", labels={"a": "b"})], "--plugins-dir", tmp_path / "rules"]
     arguments += ["--config", tmp_path / "config.json"]
     lines = berth("explain", *arguments).lines

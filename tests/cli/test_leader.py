@@ -11,7 +11,7 @@ from scheduler.config.policy import read_policy
 from scheduler.config.published import publish, read_published
 from scheduler.kube.leaders import CONFIGURATION, statement
 from scheduler.sandbox import wait_until
-from tests.builders import node, obj, pod
+from tests.builders import CONFIG_HEADER, node, obj, pod
 from tests.live import Service, grant, install_crd, wait_bound, wait_pending
 from tests.quotas.support import quota
 
@@ -22,13 +22,12 @@ from predicates import node_filter
 def Blessed(want, node):
     return "blessed" in node.labels
 """
-HEAD = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 PACKING = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
 
 
 def write(path, content):
     path.parent.mkdir(exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(HEAD | content))
+    path.write_text(content if isinstance(content, str) else json.dumps(CONFIG_HEADER | content))
     return path
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.builders import node, pod
+from tests.builders import CONFIG_HEADER, node, pod
 from tests.live import Service, wait_bound
 
 NODES = [node(name, cpu=4, memory="8Gi") for name in ("empty", "used")]
@@ -14,8 +14,7 @@ ONLY_BALANCE = {"score": {"disabled": [{"name": "*"}], "enabled": [{"name": "Nod
 
 @pytest.fixture
 def config(tmp_path):
-    header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
-    (tmp_path / "config.json").write_text(json.dumps(header | {"profiles": [{"plugins": ONLY_BALANCE}]}))
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG_HEADER | {"profiles": [{"plugins": ONLY_BALANCE}]}))
     return tmp_path / "config.json"
 
 

@@ -14,10 +14,9 @@ from scheduler.core.features import FEATURES
 from scheduler.core.holds.keeper import Holds
 from tests.builders import ZONE, node, pod, repels, replica, workload
 from tests.devices import builders as devices
+from tests.groups.support import GROUP
 from tests.offline import Offline
 from tests.quotas.support import quota
-
-GANG = "scheduling.x-k8s.io/pod-group"
 
 
 class Timed(Offline):
@@ -88,7 +87,7 @@ def fillers(number, **spec):
 
 
 def gang(name, size, present=None, **spec):
-    marks = {"labels": {GANG: name, "app": name}, "annotations": {"berth/gang-size": str(size)}, "namespace": "noisy"}
+    marks = {"labels": {GROUP: name, "app": name}, "annotations": {"berth/gang-size": str(size)}, "namespace": "noisy"}
     return [pod(f"{name}-{index}", **marks, **{"cpu": 1} | spec) for index in range(present or size)]
 
 
@@ -258,7 +257,7 @@ def asking_for_one_of_node(index, name, **fields):
     return claim, asking
 
 
-@pytest.mark.parametrize("marks", [{}, {"labels": {GANG: "g"}, "annotations": {"berth/gang-size": "2"}}])
+@pytest.mark.parametrize("marks", [{}, {"labels": {GROUP: "g"}, "annotations": {"berth/gang-size": "2"}}])
 def test_a_search_for_devices_is_set_aside_in_attempts_checks_and_holds_and_still_ends(marks, monkeypatch):
     forget_all()
     asking = [each for name in "ab" for each in asking_for_one_of_node(399, name, **marks)]

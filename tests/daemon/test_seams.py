@@ -12,13 +12,11 @@ from scheduler.core.settings import ProfileSettings
 from scheduler.daemon.loop import Loop
 from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError
 from scheduler.daemon.prebind.table import PRE_BINDERS
-from scheduler.kube.client import Client
-from scheduler.kube.credentials import connect
 from scheduler.kube.resources import WATCHED
 from scheduler.service.informers import Informers
 from tests.builders import node, pod
 from tests.faults.embedded import Embedded
-from tests.kube.support import until
+from tests.kube.support import client_for, until
 from tests.live import grant, placements
 
 
@@ -38,7 +36,7 @@ async def test_the_loop_runs_with_an_account_that_can_only_list_and_watch(box, p
     def listen(decision, started):
         heard[type(decision.actions[0]).__name__] = decision
 
-    async with Client(await connect(str(kubeconfig), None, None)) as client, asyncio.TaskGroup() as tasks:
+    async with client_for(kubeconfig) as client, asyncio.TaskGroup() as tasks:
         informers = Informers(client, Engine())
         running = [tasks.create_task(informers.run()), tasks.create_task(Loop(informers, NoWrites(), [listen]).run())]
         await until(lambda: len(heard) == 2, 30)

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 
+from tests.builders import CONFIG_HEADER
 from tests.differential.devices import device_cluster, scheduler_flags
 from tests.differential.generator import SCHEDULER_NAME, random_cluster
 from tests.differential.stage import staged
@@ -46,8 +47,7 @@ def start_explain(dump, profile):
     command = [*BERTH, "explain", "-f", dump, "-o", "json"]
     if profile != "default":
         config = dump.with_name(f"{profile}.json")
-        header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
-        config.write_text(json.dumps({**header, "profiles": [PROFILES[profile]]}))
+        config.write_text(json.dumps(CONFIG_HEADER | {"profiles": [PROFILES[profile]]}))
         command += ["--config", config]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

@@ -16,12 +16,10 @@ from scheduler.errors import InputError
 from scheduler.extender.bodies import MAX_BODY_MIB
 from scheduler.kube.resources import WATCHED
 from scheduler.sandbox import wait_until
-from tests.builders import node, obj, pod
-from tests.live import Service
+from tests.builders import node, pod
+from tests.live import Service, grant
 from tests.proxy import Proxy
 from tests.quorum.support import QUORUM, zones
-
-RBAC = "rbac.authorization.k8s.io/v1"
 
 
 def call(service, path, body=None, *, tls=None, headers=None):
@@ -42,13 +40,7 @@ def member(box, name):
 
 def read_only_token(box):
     rules = [{"apiGroups": [r.group], "resources": [r.plural], "verbs": ["list", "watch"]} for r in WATCHED]
-    name = f"reader-{box.namespace}"
-    subject = {"kind": "ServiceAccount", "name": name, "namespace": box.namespace}
-    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
-    box.api.create(obj("v1", "ServiceAccount", name))
-    box.api.create(obj(RBAC, "ClusterRole", name, rules=rules))
-    box.api.create(obj(RBAC, "ClusterRoleBinding", name, subjects=[subject], roleRef=role))
-    return box.service_account_token(name)
+    return grant(box, "reader", rules)
 
 
 def test_the_protocol_with_only_list_and_watch(box):
@@ -67,7 +59,6 @@ def test_the_protocol_with_only_list_and_watch(box):
         assert status == 200
         assert "not in step with the API server" in reply["Error"]
         assert call(extender, "/scheduler/preempt", preemption)[0] == 503
-        held.remove()
         held.release()
         wait_until(lambda: extender.get("/readyz")[0] == 200, "the extender to be ready")
 

@@ -1,21 +1,16 @@
 """What counts towards a gang when real controllers make its pods, and why it may never be complete."""
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 
-from tests.builders import node, obj, replica, workload
+from tests.builders import node, obj, replica, stamp, workload
 from tests.groups.support import GROUP, SIZE, member
 from tests.live import berth
 from tests.offline import Offline
 
 JOB_SET = obj("jobset.x-k8s.io/v1alpha2", "JobSet", "set")
 OPERATOR = obj("kubeflow.org/v1", "PyTorchJob", "torch")
-
-
-def stamp(seconds):
-    return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 def made_at(seconds, made):

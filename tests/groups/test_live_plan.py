@@ -3,6 +3,7 @@ import json
 import pytest
 
 from scheduler.sandbox import Sandbox, wait_until
+from scheduler.sandbox.fleet import write_kubeconfig
 from tests.builders import node, pod, workload
 from tests.groups.support import preference
 from tests.live import Service, berth, grant, placements
@@ -23,14 +24,7 @@ def other(second_sandbox):
 @pytest.fixture
 def plan(tmp_path):
     def plan(document, *flags, tokens=None, **boxes):
-        config = {"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []}
-        for name, box in boxes.items():
-            cluster = {"server": box.url, "certificate-authority": str(box.ca_file)}
-            context = {"cluster": name, "user": name, "namespace": box.namespace}
-            config["clusters"].append({"name": name, "cluster": cluster})
-            config["users"].append({"name": name, "user": {"token": (tokens or {}).get(name, box.token)}})
-            config["contexts"].append({"name": name, "context": context})
-        (tmp_path / "config").write_text(json.dumps(config))
+        write_kubeconfig(tmp_path / "config", boxes, tokens)
         flags = [*flags, "--kubeconfig", tmp_path / "config", *(f"--context={name}" for name in boxes)]
         return berth("plan", "-f", "-", "-o", "json", *flags, input=json.dumps(document))
 

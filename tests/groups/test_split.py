@@ -1,14 +1,13 @@
 import tracemalloc
 from collections import Counter
 from cProfile import Profile
-from datetime import UTC, datetime
 
 import pytest
 
 from predicates.groups.pools import parse_split
 from predicates.planner import parse_preferences, plan
 from scheduler.analysis.simulation import simulate
-from tests.builders import node, pod, replica, workload
+from tests.builders import node, pod, replica, stamp, workload
 from tests.groups.support import COST, ONE_TO_THREE, split
 from tests.offline import Offline
 
@@ -25,7 +24,7 @@ def deploy(world, replicas, annotations, *, pods=None, revision="web-1", deploym
     owner = workload("ReplicaSet", revision, pods or replicas, annotations=annotations, owner=deployment, cpu=1)
     made = [replica(owner, index) for index in range(pods or replicas)]
     for each in made:
-        each["metadata"]["creationTimestamp"] = datetime.fromtimestamp(world.now, UTC).isoformat()
+        each["metadata"]["creationTimestamp"] = stamp(world.now)
     world.apply(deployment, owner, *made)
     return owner
 

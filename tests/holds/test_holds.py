@@ -1,6 +1,5 @@
 """Nodes are held for the longest-waiting unit as they empty."""
 
-from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from random import Random
@@ -16,7 +15,7 @@ from scheduler.core.holds import words
 from scheduler.core.holds.following import Following
 from scheduler.core.holds.keeper import PATIENCE, Holds
 from scheduler.core.parts import Denial
-from tests.builders import HOSTNAME, container, node, pod, repels, workload
+from tests.builders import HOSTNAME, container, node, pod, repels, stamp, workload
 from tests.devices import builders as dra
 from tests.groups.support import members
 from tests.offline import Offline
@@ -25,10 +24,6 @@ from tests.quotas.support import gang, gpu_node, job, quota
 AFTER = 60
 MINUTE = 60
 SERVICE = workload("ReplicaSet", "web", 1)
-
-
-def stamp(seconds):
-    return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 def holding(*objects, extra=(), **options):

@@ -9,8 +9,6 @@ import yaml
 from predicates.kinds import kind_of
 from predicates.model.disks import DISK_SOURCES
 from scheduler.kube import protobuf
-from scheduler.kube.client import Client
-from scheduler.kube.credentials import connect
 from scheduler.kube.errors import ApiError
 from scheduler.kube.fields import FIELDS, INLINE, QUANTITY, TIME, Map
 from scheduler.kube.formats import partial_format
@@ -20,6 +18,7 @@ from scheduler.sandbox import Sandbox
 from tests.differential.generator import random_cluster
 from tests.differential.oracle import KUBERNETES_VERSION
 from tests.differential.stage import staged
+from tests.kube.support import client_for
 
 # The sandbox cannot serve these. Their numbers are those of upstream's source.
 NEWER = {
@@ -49,7 +48,7 @@ def server():
 async def three_ways(box, resource):
     """Every object: whole, from protobuf, and from an event's JSON."""
     form = partial_format(resource.key)
-    async with Client(await connect(str(box.kubeconfig), None, None)) as client:
+    async with client_for(box.kubeconfig) as client:
         whole = [obj async for page, _ in versioned_pages(client, resource) for obj in page]
         listed = [obj async for page, _ in versioned_pages(client, resource, form) for obj in page]
     watched = [form.decode_event(orjson.dumps({"type": "ADDED", "object": obj}))["object"] for obj in whole]
@@ -136,7 +135,7 @@ async def test_the_parsers_ask_for_no_field_that_is_not_described(server, resour
 
 
 async def test_a_failure_in_protobuf_keeps_its_reason_and_message(server):
-    async with Client(await connect(str(server.kubeconfig), None, None)) as client:
+    async with client_for(server.kubeconfig) as client:
         with pytest.raises(ApiError, match="field label not supported: colour") as raised:
             await client.get(POD.path(), {"fieldSelector": "colour=red"}, form=partial_format("Pod"))
     assert (raised.value.status, raised.value.reason) == (400, "BadRequest")

@@ -6,9 +6,9 @@ from predicates.model.pods import parse_pod
 from scheduler.manifests.admission import admit
 from scheduler.manifests.expansion import expand
 from scheduler.sandbox import stand_in_node, wait_until
+from tests.builders import REQUIRED
 from tests.manifests.builders import claim_spec, obj, of_kind, pod, pod_spec, workload
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 MADE_UP_LABELS = ("pod-template-hash", "controller-revision-hash", "controller-uid")
 
 

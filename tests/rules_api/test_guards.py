@@ -7,19 +7,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from predicates import Change, Note, Reason, Rule, node_filter, node_score
+from predicates import Change, Note, Rule, node_filter, node_score
 from tests.builders import node, pod
 from tests.offline import with_rule
-
-NO = Reason("no")
-
-
-def wish(pod):
-    return pod.labels.get("wish")
-
-
-def wishing(name, value="x", **spec):
-    return pod(name, labels={"wish": value}, **spec)
+from tests.rules_api.support import NO, wish, wishing
 
 
 @pytest.mark.parametrize("form", [node_filter(want=wish, reason="no"), node_score(want=wish)], ids=["filter", "score"])

@@ -8,25 +8,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from predicates import Change, Reason, Rule, node_filter, node_score
+from predicates import Change, Rule, node_filter, node_score
 from predicates.evaluation.supervision import OutOfTime, Supervisor
 from predicates.evaluation.unfinished import Unfinished
 from predicates.testing import RuleError, make_node, make_pod, scores
 from scheduler.config.rule_timer import RuleTimer
 from scheduler.core.settings import ProfileSettings
-from tests.builders import node, pod
+from tests.builders import CONFIG_HEADER, node, pod
 from tests.live import Service, berth, wait_bound, wait_pending
 from tests.offline import Offline, with_rule
-
-NO = Reason("no")
-
-
-def wish(pod):
-    return pod.labels.get("wish")
-
-
-def wishing(name, value="x", **spec):
-    return pod(name, labels={"wish": value}, **spec)
+from tests.rules_api.support import NO, wish, wishing
 
 
 @node_filter(want=wish, reason="no")
@@ -215,9 +206,7 @@ def Moody(wish, node):
     time.sleep(float(wish))
     return int(node.labels["n"]) > 0
 """
-PROFILE = {
-    "apiVersion": "kubescheduler.config.k8s.io/v1",
-    "kind": "KubeSchedulerConfiguration",
+PROFILE = CONFIG_HEADER | {
     "profiles": [{"schedulerName": "berth", "plugins": {"multiPoint": {"enabled": [{"name": "Moody"}]}}}],
 }
 

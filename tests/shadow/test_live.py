@@ -1,7 +1,7 @@
 import json
 
-from tests.builders import node
-from tests.calling.stubs import HEADER, Stubs, keeps, needing
+from tests.builders import CONFIG_HEADER, node
+from tests.calling.stubs import Stubs, keeps, needing
 from tests.groups.test_live_operators import VOLCANO, create_group
 from tests.live import Service, berth, install_crd
 from tests.shadow.stream import run_stream
@@ -21,7 +21,7 @@ def test_it_calls_no_extender_and_makes_only_reads(box, proxy):
     group = create_group(box, VOLCANO, "v", minMember=1)
     with Stubs() as stubs:
         stubs.add("gpu", filter=keeps())
-        (config := box.directory / "shadow.json").write_text(json.dumps(HEADER | {"extenders": stubs.config}))
+        (config := box.directory / "shadow.json").write_text(json.dumps(CONFIG_HEADER | {"extenders": stubs.config}))
         flags = ["--shadow", "--config", config, "--node-selector=pool=x", "--volcano-status", "--hold-after=1s"]
         shadow = Service(box, *flags, kubeconfig=proxy.kubeconfig)
         box.start_kube_scheduler()

@@ -23,9 +23,7 @@ def Slow(name, node):
     time.sleep(25)
     return True
 """
-PROFILE = {
-    "apiVersion": "kubescheduler.config.k8s.io/v1",
-    "kind": "KubeSchedulerConfiguration",
+PROFILE = build.CONFIG_HEADER | {
     "profiles": [{"schedulerName": "berth", "plugins": {"multiPoint": {"enabled": [{"name": "Slow"}]}}}],
 }
 
