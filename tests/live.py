@@ -1,5 +1,6 @@
 """`berth` as a real process on the sandbox, and what tests set up and wait for there."""
 
+import json
 import re
 import subprocess
 import sys
@@ -60,6 +61,11 @@ def samples(text):
 
 def log_tail(process):
     return "\n".join([f"--- {process.log_path.name}", *process.log().splitlines()[-LOG_TAIL_LINES:]])
+
+
+def read_decisions(path):
+    """The whole lines of a decision log, which may be in mid-write."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
 
 
 def grant(box, name, rules):

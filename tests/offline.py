@@ -104,3 +104,8 @@ def with_rule(rule, *objects):
     usual = ProfileSettings()
     profile = ProfileSettings(filters=(*usual.filters, rule.name), weights={**usual.weights, rule.name: 10})
     return Offline(*objects, profiles=[profile], user_rules={rule.name: rule})
+
+
+def by_what_if(verdict):
+    refusals = {row: verdict.refusal_at(row) for row in range(len(verdict.cluster.nodes))}
+    return [row for row, refusal in refusals.items() if refusal is None]

@@ -6,7 +6,7 @@ import yaml
 from scheduler.manifests.admission import admit
 from scheduler.manifests.expansion import expand
 from tests.builders import container, node, obj, pod, pod_spec, workload
-from tests.cli.test_simulate_releases import changed, quota, results, running, stored
+from tests.cli.releases import changed, quota, results, running, stored
 
 GATE = "--fail-on-pending"
 GPUS = "gpu.example.com.deviceclass.resource.k8s.io/devices"

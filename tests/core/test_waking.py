@@ -13,7 +13,7 @@ from scheduler.core.inputs import BindFailed, Delete
 from scheduler.core.settings import ProfileSettings
 from tests.builders import ZONE
 from tests.core.churn import changes
-from tests.offline import due_actions, observe
+from tests.offline import by_what_if, due_actions, observe
 
 
 @node_filter(want=lambda pod: pod.annotations.get("zoned"), reason="node(s) had no zone")
@@ -77,11 +77,6 @@ def test_no_waiting_pod_could_be_placed(seed):
             verdict = fresh.profile_of(waiting).pipeline.judge(waiting, kept.cluster)
             assert waiting.gated or not row_count(verdict.feasible()), waiting.name
     assert waited > 100
-
-
-def by_what_if(verdict):
-    refusals = {row: verdict.refusal_at(row) for row in range(len(verdict.cluster.nodes))}
-    return [row for row, refusal in refusals.items() if refusal is None]
 
 
 @pytest.mark.parametrize("seed", range(10))

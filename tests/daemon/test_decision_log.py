@@ -15,7 +15,7 @@ from scheduler.daemon.decision_log.lines import DecisionLog
 from scheduler.daemon.decision_log.output import LineWriter
 from scheduler.sandbox import wait_until
 from tests.builders import node, pod
-from tests.live import Service, berth, placements, wait_bound
+from tests.live import Service, berth, placements, read_decisions, wait_bound
 from tests.offline import Offline
 from tests.quotas.support import gpu_node, job, quota
 
@@ -38,10 +38,6 @@ class Logged(Offline):
             if decision := finish(self.engine.step(self.now)):
                 self.log.decided(decision, 0)
         return [{k: v for k, v in json.loads(line).items() if k not in ("time", "uid")} for line in self.written]
-
-
-def read(path):
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
 
 
 def test_a_placement_has_the_scores_that_explain_gives():
@@ -159,14 +155,14 @@ def test_the_daemon_logs_a_failed_bind_and_follows_a_rotation(box, proxy, tmp_pa
     daemon = Service(box, "--decision-log", path, kubeconfig=proxy.kubeconfig)
     box.api.create(pod("p"))
     node_name = wait_bound(box, "p")
-    _, failed, placed = wait_until(lambda: len(read(path)) == 3 and read(path), "three lines")
+    _, failed, placed = wait_until(lambda: len(read_decisions(path)) == 3 and read_decisions(path), "three lines")
     assert (failed["result"], "a webhook said no" in failed["message"]) == ("bind_failed", True)
     assert (placed["node"], placed["attempts"]) == (node_name, 2)
     path.rename(tmp_path / "old")
     box.api.create(pod("q"))
     wait_bound(box, "q")
     assert daemon.process.stop() == 0
-    assert [line["pod"] for line in read(path)] == [f"{box.namespace}/q"]
+    assert [line["pod"] for line in read_decisions(path)] == [f"{box.namespace}/q"]
 
 
 def test_binds_go_on_when_the_disk_is_full(box):

@@ -3,6 +3,7 @@ import json
 from tests.builders import obj, pod
 
 GROUP = "scheduling.x-k8s.io/pod-group"
+VOLCANO = "scheduling.volcano.sh/v1beta1"
 SIZE = "berth/gang-size"
 COST = "controller.kubernetes.io/pod-deletion-cost"
 ONE_TO_THREE = {"fixed": {"weight": 1}, "spot": {"weight": 3}}
@@ -30,3 +31,9 @@ def preference(total, clusters, name="web", **fields):
 
 def fillers(count, on="n1", **fields):
     return [pod(f"{on}-filler-{index}", on=on, cpu=1, **fields) for index in range(count)]
+
+
+def create_group(box, api_version, name, **spec):
+    path = f"/apis/{api_version}/namespaces/{box.namespace}/podgroups"
+    box.api.request("POST", path, obj(api_version, "PodGroup", name, spec=spec))
+    return f"{path}/{name}"

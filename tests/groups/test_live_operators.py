@@ -10,13 +10,13 @@ from scheduler.daemon import group_status
 from scheduler.kube.parsing import put_of
 from scheduler.sandbox import wait_until
 from tests.builders import node, obj, pod, workload
-from tests.groups.support import GROUP, SIZE, member
+from tests.groups.support import GROUP, SIZE, VOLCANO, create_group, member
 from tests.kube.support import client_for, running, until
 from tests.live import Service, install_crd, placements, wait_bound, wait_pending
 from tests.offline import Offline
 from tests.quorum.support import example
 
-PLUGINS, VOLCANO = "scheduling.x-k8s.io/v1alpha1", "scheduling.volcano.sh/v1beta1"
+PLUGINS = "scheduling.x-k8s.io/v1alpha1"
 WITH_STATUS = {"subresources": {"status": {}}}
 
 
@@ -70,12 +70,6 @@ def test_a_job_outlives_its_collected_pod_and_the_next_is_a_new_gang(box):
     wait_until(lambda: len(pods_of(box, "two")) == 3, "the next run's pods")
     wait_pending(box, pods_of(box, "two")[0], "3 exist and 2 fit")
     assert placements(box, labels="job-name=two") == {}
-
-
-def create_group(box, api_version, name, **spec):
-    path = f"/apis/{api_version}/namespaces/{box.namespace}/podgroups"
-    box.api.request("POST", path, obj(api_version, "PodGroup", name, spec=spec))
-    return f"{path}/{name}"
 
 
 def wait_phase(box, path, phase):

@@ -6,10 +6,10 @@ import pytest
 
 from scheduler.core.gangs.needs import GangKey, needs_of
 from tests.builders import node, obj, pod
-from tests.groups.support import member
+from tests.groups.support import VOLCANO, member
 from tests.offline import Offline
 
-ALPHA, BETA, VOLCANO = "scheduling.k8s.io/v1alpha2", "scheduling.k8s.io/v1beta1", "scheduling.volcano.sh/v1beta1"
+ALPHA, BETA = "scheduling.k8s.io/v1alpha2", "scheduling.k8s.io/v1beta1"
 
 
 def native(size, api_version=BETA, **spec):

@@ -13,9 +13,8 @@ from scheduler.core.features import FEATURES
 from scheduler.core.holds.keeper import Holds
 from scheduler.core.inputs import BindFailed, Delete
 from tests.builders import node, pod, workload
-from tests.core.test_waking import by_what_if
 from tests.groups.support import members
-from tests.offline import Offline, due_actions
+from tests.offline import Offline, by_what_if, due_actions
 
 SERVICE = workload("ReplicaSet", "web", 1)
 

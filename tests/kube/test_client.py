@@ -9,8 +9,8 @@ from scheduler.kube.client import MERGE_PATCH
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
 from scheduler.kube.resources import DEPLOYMENT, LEASE, NODE, POD
 from tests import builders as build
+from tests.kube.kubeconfigs import config_for
 from tests.kube.support import account, client_for, until
-from tests.kube.test_credentials import config_for
 from tests.proxy import Proxy
 
 

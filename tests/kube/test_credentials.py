@@ -19,10 +19,10 @@ from scheduler.kube.client import Client
 from scheduler.kube.credentials import connect
 from scheduler.kube.errors import ApiError, Unreachable
 from scheduler.kube.routing import choose_proxy
+from tests.kube.kubeconfigs import config_for, issue, plugin, runs, write_config
 from tests.kube.support import account, client_for
 
 SECRET = "s3cret"
-EXEC_VERSION = "client.authentication.k8s.io/v1"
 
 
 @pytest.fixture(autouse=True)
@@ -32,39 +32,6 @@ def no_ambient_cluster(monkeypatch, tmp_path):
     for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "POD_NAMESPACE", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
-
-
-def write_config(path, *, name="c", cluster=None, user=None, context=None):
-    path.parent.mkdir(exist_ok=True)
-    config = {
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name, **(context or {})}}],
-        "clusters": [{"name": name, "cluster": {"server": f"https://127.0.0.1:1/{name}", **(cluster or {})}}],
-        "users": [{"name": name, "user": user or {}}],
-    }
-    path.write_text(json.dumps(config))
-    return str(path)
-
-
-def config_for(box, folder, user=None, **cluster):
-    cluster = {"server": box.url, "certificate-authority": str(box.ca_file)} | {
-        key.replace("_", "-"): value for key, value in cluster.items()
-    }
-    return write_config(folder / "config", cluster=cluster, user=user or {"token": box.token})
-
-
-def plugin(folder, script='echo "$KUBERNETES_EXEC_INFO" >> "$0.runs"; cat "$0.reply"'):
-    (folder / "plugin").write_text(f"#!/bin/sh\n{script}\n")
-    (folder / "plugin").chmod(0o755)
-    return {"exec": {"apiVersion": EXEC_VERSION, "command": "./plugin", "provideClusterInfo": True}}
-
-
-def issue(folder, **status):
-    (folder / "plugin.reply").write_text(json.dumps({"apiVersion": EXEC_VERSION, "status": status}))
-
-
-def runs(folder):
-    return [json.loads(line) for line in (folder / "plugin.runs").read_text().splitlines()]
 
 
 async def whoami(client):

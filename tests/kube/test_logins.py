@@ -17,7 +17,7 @@ from scheduler.errors import InputError
 from scheduler.kube.credentials import connect
 from scheduler.sandbox import wait_until
 from tests import builders as build
-from tests.kube.test_credentials import config_for, issue, plugin, runs, write_config
+from tests.kube.kubeconfigs import config_for, issue, plugin, runs, write_config
 from tests.live import BERTH
 
 # The library's way of calling the issuer is deprecated in aiohttp.

@@ -4,8 +4,8 @@ from collections import Counter
 
 from scheduler.sandbox import wait_until
 from tests import builders as build
-from tests.daemon.test_decision_log import read
 from tests.live import berth as command
+from tests.live import read_decisions
 from tests.rebalance.live import budget, is_up, layout, rebalancer, wait_for_layout, wait_for_moves
 from tests.rebalance.support import QUORUM, split
 
@@ -54,7 +54,7 @@ def test_a_split_and_a_quorum_are_restored_when_their_nodes_return(box, tmp_path
     assert command("rebalance", "--kubeconfig", box.kubeconfig).stdout == "No moves\n"
 
     berth.process.stop()
-    lines = read(path)
+    lines = read_decisions(path)
     moving, moved = ([line for line in lines if line["result"] == result] for result in ("moving", "moved"))
     assert [(line["goal"], line["node"][0], line["target"], line["cause"]) for line in moving] == [
         ("quorum", "a", "b2", "db has 3 in zone a, over its cap of 2"),

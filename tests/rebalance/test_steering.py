@@ -11,8 +11,8 @@ from scheduler.daemon import between_steps
 from scheduler.service.informers import Informers
 from tests import builders as build
 from tests.builders import node, pod
+from tests.rebalance.layouts import gang, gpu_nodes, pools, quorum, spilled, zones
 from tests.rebalance.support import Cluster, gpus, running
-from tests.rebalance.test_plans import gang, gpu_nodes, pools, quorum, spilled, zones
 
 
 def test_a_destination_is_held_for_the_replacement_alone():

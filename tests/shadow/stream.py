@@ -22,7 +22,7 @@ from tests.builders import (
     workload,
 )
 from tests.deploy.support import rendered
-from tests.live import Service, grant, placements
+from tests.live import Service, grant, placements, read_decisions
 
 ACCOUNT = "system:serviceaccount:default:shadow"
 AUDIT = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata", "users": [ACCOUNT]}]}
@@ -74,19 +74,16 @@ def run_stream(pods, tmp_path, *, backlog=False):
         if not backlog:
             box.start_kube_scheduler({"clientConnection": {"qps": 500, "burst": 1000}})
 
-        def lines():
-            return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
-
         def all_judged():
             shadow.process.check_running()
-            last = {line["pod"]: line.get("node") for line in lines()}
+            last = {line["pod"]: line.get("node") for line in read_decisions(path)}
             if len(last) < 0.95 * pods:
                 return False
             now = {f"default/{each['metadata']['name']}": each["spec"].get("nodeName") for each in api.list("Pod")}
             return now.items() <= last.items() and not shadow.metric("berth_shadow_in_doubt")
 
         def churn():
-            judged = sorted({line["pod"] for line in lines() if "node" in line})
+            judged = sorted({line["pod"] for line in read_decisions(path) if "node" in line})
             for key in random.sample(judged, min(3, len(judged))):
                 api.delete("Pod", key.removeprefix("default/"), grace_seconds=0)
             api.patch("Node", f"n{random.randrange(3)}", {"spec": {"unschedulable": random.random() < 0.3}})
@@ -100,7 +97,7 @@ def run_stream(pods, tmp_path, *, backlog=False):
                 time.sleep(1)
                 churn()
         wait_until(all_judged, "every pod to be judged", timeout=600, interval=1)
-        stream = lines()
+        stream = read_decisions(path)
         assert [line for line in stream if line["result"] != "agreed"] == []
 
         api.create_all([node(f"db{index}", labels={"db": "yes"}, taints={"db": "NoSchedule"}) for index in (1, 2)])
@@ -108,7 +105,7 @@ def run_stream(pods, tmp_path, *, backlog=False):
         api.create(workload("StatefulSet", "db", 3, annotations={"berth/ha-policy": "quorum"}, **THEIRS, **place))
         shadow.wait_for_log(r"bound default/db-\d to db\d, which Berth would refuse: HighAvailability: ")
         wait_until(lambda: len(placements(box, labels="app=db")) == 3 and all_judged(), "the quorum", interval=0.5)
-        differences = [line for line in lines() if line["result"] != "agreed"]
+        differences = [line for line in read_decisions(path) if line["result"] != "agreed"]
         assert [(line["result"], line["rule"]) for line in differences] == [("would_refuse", "HighAvailability")]
         assert shadow.metric("berth_shadow_decisions_total", result="would_refuse") == 1
         assert shadow.metric("berth_shadow_decisions_total", result="agreed") >= len(stream)

@@ -2,7 +2,7 @@ import json
 
 from tests.builders import CONFIG_HEADER, node
 from tests.calling.stubs import Stubs, keeps, needing
-from tests.groups.test_live_operators import VOLCANO, create_group
+from tests.groups.support import VOLCANO, create_group
 from tests.live import Service, berth, install_crd
 from tests.shadow.stream import run_stream
 
