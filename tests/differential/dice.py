@@ -48,10 +48,10 @@ def manifest(kind, name, namespace=None, *, metadata=None, **fields):
 
 
 def owned_by(kind, name):
-    """The loader fills in the UID."""
+    """`staged` fills in the UID."""
     api_version = "v1" if kind in ("Pod", "ReplicationController") else "apps/v1"
     return {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": name, "controller": True}]}
 
 
-# The loader deletes an object that carries this, and the finalizer keeps it.
+# `staged` deletes an object that carries this, and the finalizer keeps it.
 TERMINATING = {"deletionTimestamp": "2030-01-01T00:00:00Z", "finalizers": ["example.com/keep"]}

@@ -172,4 +172,5 @@ def test_the_message_follows_the_quota_and_no_verdict_does():
     world.apply(quota({"pods": 9}, {"pods": 9}))
     assert not world.state.changes
     world.run(after=1)
+    assert len(world.refusals) == len(HALVES)
     assert all("is used up" in each.message for each in world.refusals.values())

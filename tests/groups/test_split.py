@@ -81,6 +81,7 @@ def test_spill_after_gives_an_autoscaler_time():
     world = pools(fixed=20, spot=5)
     deploy(world, 12, split(spillAfter="2m"))
     assert spread(world) == {"fixed": 3, "spot": 5}
+    assert len(world.refusals) == 4
     assert all("its share of 3 until spillAfter has passed" in each.message for each in world.refusals.values())
     world.apply(node("added", cpu=1, labels={"pool": "spot"}))
     assert spread(world, after=119) == {"added": 1}

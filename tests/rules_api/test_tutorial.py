@@ -33,6 +33,7 @@ def test_the_code_shown_is_the_code_that_is_tested():
 
 def test_the_commands_run():
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env["KUBECONFIG"] = os.devnull
     output = subprocess.check_output(["sh", "-ec", "".join(blocks("sh"))], cwd=ROOT, env=env, text=True)
     assert "6 passed" in output
     assert "node(s) had too old a GPU driver" in output
