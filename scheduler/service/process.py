@@ -70,8 +70,8 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """uvloop's TLS layer may write to a socket that has just closed. Its request fails, and is reported, anyway."""
-    transport = context.get("transport")
-    if isinstance(context.get("exception"), RuntimeError) and transport is not None and transport.is_closing():
+    # Only the text tells: a transport that was closed because its connect was cancelled denies `is_closing()`.
+    if "transport" in context and "the handler is closed" in str(context.get("exception")):
         log.debug("A connection closed while in use: %s", context["exception"])
     else:
         loop.default_exception_handler(context)

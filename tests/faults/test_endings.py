@@ -3,6 +3,9 @@
 import asyncio
 import socket
 
+import pytest
+import uvloop
+
 from scheduler.errors import BerthError
 from scheduler.service import informers
 from scheduler.service.process import _report_loop_error
@@ -52,13 +55,24 @@ async def test_losing_the_lease_amid_failing_writes_is_one_plain_error(box, prox
     assert lease_holder(box) == "rival"
 
 
-async def test_only_a_write_to_a_closed_socket_is_spared_a_traceback(caplog):
-    running, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
+def test_only_a_write_to_a_closed_socket_is_spared_a_traceback(caplog):
+    async def write_after_a_cancelled_connect(ours):
+        running, made = asyncio.get_running_loop(), asyncio.Future()
+
+        class Cancelling(asyncio.Protocol):
+            def connection_made(self, transport):
+                made.set_result(transport)
+                connecting.cancel()
+
+        connecting = asyncio.create_task(running.create_connection(Cancelling, sock=ours))
+        await asyncio.wait([connecting])
+        with pytest.raises(RuntimeError) as closed:
+            made.result().write(b"late")
+        for error in (closed.value, RuntimeError("another fault")):
+            _report_loop_error(running, {"message": str(error), "exception": error, "transport": made.result()})
+
+    ours, theirs = socket.socketpair()
     with theirs:
-        transport, _ = await running.create_connection(asyncio.Protocol, sock=ours)
-        context = {"message": "Fatal error on SSL protocol", "exception": RuntimeError(), "transport": transport}
-        _report_loop_error(running, context)
-        transport.abort()
-        _report_loop_error(running, context)
-        await asyncio.sleep(0)
-    assert [record.levelname for record in caplog.records].count("ERROR") == 1
+        uvloop.run(write_after_a_cancelled_connect(ours))
+    errors = [record.getMessage() for record in caplog.records if record.levelname == "ERROR"]
+    assert [each.splitlines()[0] for each in errors] == ["another fault"]
