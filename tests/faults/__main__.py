@@ -30,7 +30,7 @@ def run_cluster(names, seed, number):
         add_nodes(box.api)
         add_pools(box)
         # Each look lists every pod, and at the usual rate that would be half of all the work.
-        deployment = Deployment(box, *SHORT_LEASE, *FLAGS, "--kube-api-qps=100", poll_seconds=0.5)
+        deployment = Deployment(box, *SHORT_LEASE, *FLAGS, "--kube-api-qps=100", poll_seconds=1)
         stack.enter_context(deployment)
         for turn, name in enumerate(names, 1):
             started, title = time.monotonic(), f"cluster {number}, fault {turn}, {name}"
@@ -56,7 +56,8 @@ def main():
         parser.error("--faults and --clusters must be at least 1")
     names = list(islice(shuffled_rounds(args.only or list(FAULTS), Random(args.seed)), args.faults))
     clusters = min(args.clusters, args.faults)
-    os.environ.setdefault("GOGC", "400")  # The control planes have memory to spare, and no processor time.
+    # The control planes have memory to spare, and no processor time for collections or for idle threads that spin.
+    os.environ.update(GOGC="400", GOMAXPROCS="1")
     with ProcessPoolExecutor(clusters) as pool:
         runs = [pool.submit(run_cluster, names[each::clusters], args.seed, each + 1) for each in range(clusters)]
     lost_leases = sum(run.result() for run in runs)
