@@ -49,10 +49,14 @@ class Service:
                 return error.code, error.read().decode()
 
     def metric(self, sample_name, /, **labels):
-        """The sum of the samples that have these labels."""
-        # This is polled, and parsing every line would take more processor time than the process uses.
-        lines = re.findall(rf"^{sample_name}[{{ ].*\n", self.get("/metrics")[1], re.MULTILINE)
-        return sum(each.value for each in samples("".join(lines)) if labels.items() <= each.labels.items())
+        return total(self.get("/metrics")[1], sample_name, **labels)
+
+
+def total(page, sample_name, /, **labels):
+    """The sum of the samples that have these labels."""
+    # This is polled, and parsing every line would take more processor time than the process uses.
+    lines = re.findall(rf"^{sample_name}[{{ ].*\n", page, re.MULTILINE)
+    return sum(each.value for each in samples("".join(lines)) if labels.items() <= each.labels.items())
 
 
 def samples(text):

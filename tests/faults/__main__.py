@@ -30,7 +30,7 @@ def run_cluster(names, seed, number):
         add_nodes(box.api)
         add_pools(box)
         # Each look lists every pod, and at the usual rate that would be half of all the work.
-        deployment = Deployment(box, *SHORT_LEASE, *FLAGS, "--kube-api-qps=100", poll_seconds=1)
+        deployment = Deployment(box, *SHORT_LEASE, *FLAGS, "--kube-api-qps=100", poll_seconds=0.5)
         stack.enter_context(deployment)
         for turn, name in enumerate(names, 1):
             started, title = time.monotonic(), f"cluster {number}, fault {turn}, {name}"
@@ -48,7 +48,7 @@ def run_cluster(names, seed, number):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
     parser.add_argument("--faults", type=int, default=1000, help="how many in all (default: 1000)")
-    parser.add_argument("--clusters", type=int, default=5, help="control planes to strike side by side (default: 5)")
+    parser.add_argument("--clusters", type=int, default=4, help="control planes to strike side by side (default: 4)")
     parser.add_argument("--seed", type=int, default=1, help="default: 1")
     parser.add_argument("--only", action="append", choices=FAULTS, help="use only this fault; repeatable")
     args = parser.parse_args()

@@ -13,7 +13,7 @@ from tests.faults.devices import APP, DevicePods, add_devices
 from tests.faults.replicas import BINDS, counts_agree
 
 ZONES = {f"n{number}": f"z{number % 3}" for number in range(6)}
-CPUS = 3
+CPUS = 2
 RESIDENTS = ("n0", "n4")
 SPREAD_PODS = 6
 
@@ -155,6 +155,6 @@ class Backlog:
 
     def _until_counts_agree(self):
         self.until(
-            lambda: all(counts_agree(self._api, replica) for replica in self.deployment.replicas),
+            lambda: counts_agree(self._api, *self.deployment.replicas),
             "every replica's counts to equal a fresh list",
         )

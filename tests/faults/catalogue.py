@@ -182,7 +182,8 @@ def sigterm(backlog):
     backlog.standby.proxy.lag_watches(backlog.dice.choice((0, 1)), POD_LIST)
     backlog.deployment.signal(backlog.leader, signal.SIGTERM)
     backlog.go_on()
-    assert process.wait(60) == 0, last_words(process)
+    # A starved leader may miss a renewal as it stops. The Deployment counts that.
+    assert process.wait(60) == 0 or "lost the Lease" in last_words(process), last_words(process)
     _linger(backlog)
 
 

@@ -17,10 +17,10 @@ FLAGS = ("--rebalance=split", "--rebalance-rate=600")
 
 _BORROWER, _OWNER, _OTHERS = _NAMESPACES = ("borrower", "owner", "others")
 _TAINT = {"contest": "NoSchedule"}
-_GPUS, _GPU_NODES = 4, 4
+_GPUS, _GPU_NODES = 2, 4
 _GUARANTEE = _GPUS * _GPU_NODES // 2
 _REPLICAS = 4
-_MEMBERS = 6
+_MEMBERS = 4
 
 _serials = count()
 

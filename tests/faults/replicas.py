@@ -7,7 +7,7 @@ from http.client import HTTPException
 import orjson
 
 from scheduler.sandbox import wait_until
-from tests.live import BERTH, Service, grant
+from tests.live import BERTH, Service, grant, total
 from tests.proxy import Proxy
 
 SHORT_LEASE = (
@@ -38,12 +38,20 @@ def lease_holder(box):
     return (box.api.find("Lease", "berth") or {}).get("spec", {}).get("holderIdentity")
 
 
-def counts_agree(api, replica):
-    """Whether a replica's counts of nodes and pods equal a fresh list's, with no bind outstanding."""
+def counts_agree(api, *replicas):
+    """Whether each replica's counts of nodes and pods equal a fresh list's, with no bind outstanding."""
     pods = api.list("Pod", "")
     bound = sum("nodeName" in pod["spec"] for pod in pods)
-    cached = [replica.metric("scheduler_cache_size", type=kind) for kind in ("nodes", "pods", "assumed_pods")]
-    return [*cached, replica.metric("scheduler_pending_pods")] == [len(api.list("Node")), bound, 0, len(pods) - bound]
+    listed = [len(api.list("Node")), bound, 0, len(pods) - bound]
+    return all(_counts(replica) == listed for replica in replicas)
+
+
+def _counts(replica):
+    with suppress(*_NO_ANSWER):
+        page = replica.get("/metrics")[1]
+        cached = [total(page, "scheduler_cache_size", type=kind) for kind in ("nodes", "pods", "assumed_pods")]
+        return [*cached, total(page, "scheduler_pending_pods")]
+    return None
 
 
 class Replica:
@@ -78,9 +86,12 @@ class Replica:
             return self.service.metric(name, **labels)
         return None
 
+    def get(self, path):
+        return self.service.get(path)
+
     def is_ready(self):
         with suppress(*_NO_ANSWER):
-            return self.service.get("/readyz")[0] == 200
+            return self.get("/readyz")[0] == 200
         return False
 
     def leads(self):

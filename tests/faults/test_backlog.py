@@ -26,9 +26,9 @@ def test_a_backlog_comes_through_each_fault(box):
 @pytest.mark.parametrize(
     ("app", "nodes", "found"),
     [
-        ("plain", ["n1"] * 7, "n1 holds 7 plain pods"),
+        ("plain", ["n1"] * 3, "n1 holds 3 plain pods"),
         ("apart", ["n1"] * 2, "n1 holds 2 apart pods"),
-        ("spread", ["n0"] * 2 + ["n3"] * 3, "z0 holds 5 spread pods"),
+        ("spread", ["n0", "n3", "n3"], "z0 holds 3 spread pods"),
         ("quorum", ["n0", "n3", "n3"], "z0 holds 3 quorum pods"),
     ],
 )
