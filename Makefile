@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test slow differential faults soak benchmark gangs packing queues rebalance neighbours manifest lock
+.PHONY: install demo lint test image slow differential faults soak benchmark gangs packing queues rebalance neighbours manifest lock
 
 install: $(READY)
 
@@ -54,6 +54,11 @@ queues: $(READY)
 
 packing: $(READY)
 	$(BIN)/python -m benchmarks.packing $(ARGS)
+
+# Needs Buildah. ARGS goes to `buildah build`, as in ARGS="--build-arg BASE=my-python".
+image: $(READY)
+	buildah build --tag localhost/berth:test $(ARGS) .
+	$(BIN)/pytest tests/deploy/in_image.py
 
 manifest: $(READY)
 	$(BIN)/python deploy/render.py

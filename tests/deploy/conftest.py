@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.support import ROOT
+from tests.deploy.support import CHART, ROOT, helm
 
 
 def sh(command, cwd):
@@ -69,3 +69,22 @@ def from_git(context, tmp_path_factory):
     lend_dependencies(root / "venv")
     sh(f"{sys.executable} -m pip --python venv install git+{(root / 'repo').as_uri()}", root)
     return command_in(root / "venv")
+
+
+@pytest.fixture
+def install(box, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")  # As in any pod.
+    # The server then refuses pods that could run as root or gain a privilege.
+    box.api.patch(
+        "Namespace", box.namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    )
+    home = box.namespace
+    box.api.namespace = f"{home}-apps"
+    box.api.create({"kind": "Namespace", "metadata": {"name": box.namespace}})
+
+    def install(values):
+        result = helm("install", "berth", CHART, f"--namespace={home}", values=values, kubeconfig=box.kubeconfig)
+        assert result.returncode == 0, result.stderr
+        return home
+
+    return install

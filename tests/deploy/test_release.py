@@ -6,75 +6,19 @@ import socket
 from datetime import datetime, timedelta
 from itertools import count
 
-import pytest
 import yaml
 
-from scheduler.sandbox import free_port, wait_until
+from scheduler.sandbox import wait_until
 from scheduler.sandbox.fleet import write_kubeconfig
 from tests.builders import claim, node, pod, priority_class, storage_class, volume, workload
-from tests.deploy.support import CHART, ROOT, helm
+from tests.deploy.kubelet import Kubelet
+from tests.deploy.support import CHART, ROOT
 from tests.federation.support import member_token
 from tests.groups.support import preference
-from tests.live import BERTH, Service, placements, samples, wait_bound, wait_pending
+from tests.live import BERTH, placements, samples, wait_bound, wait_pending
 
 METRIC = r"\b(?:berth|scheduler|leader_election|process)_[a-z_]+"
 OPERATIONS = (ROOT / "docs/operations.md").read_text()
-
-
-@pytest.fixture
-def install(box, monkeypatch):
-    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")  # As in any pod.
-    # The server then refuses pods that could run as root or gain a privilege.
-    box.api.patch(
-        "Namespace", box.namespace, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
-    )
-    home = box.namespace
-    box.api.namespace = f"{home}-apps"
-    box.api.create({"kind": "Namespace", "metadata": {"name": box.namespace}})
-
-    def install(values):
-        result = helm("install", "berth", CHART, f"--namespace={home}", values=values, kubeconfig=box.kubeconfig)
-        assert result.returncode == 0, result.stderr
-        return home
-
-    return install
-
-
-class Kubelet:
-    """Runs one of the release's pods as processes: its volumes become folders, and its ports move to loopback."""
-
-    def __init__(self, box, namespace, component, folder):
-        self.box, self.folder = box, folder
-        self.pods = wait_until(
-            lambda: (
-                len(pods := box.api.list("Pod", namespace, labels=f"app.kubernetes.io/component={component}")) == 2
-                and pods
-            ),
-            "the release's pods",
-        )
-        self.spec = self.pods[0]["spec"]
-        token = box.service_account_token(self.spec["serviceAccountName"], namespace)
-        self.kubeconfig = box.kubeconfig_for(token=token, namespace=namespace)
-        for source in filter(lambda source: "configMap" in source, self.spec["volumes"]):
-            (folder / source["name"]).mkdir()
-            for name, text in box.api.get("ConfigMap", source["configMap"]["name"], namespace)["data"].items():
-                (folder / source["name"] / name).write_text(text)
-
-    def arguments(self, container):
-        arguments = container["args"]
-        for mount in container["volumeMounts"]:
-            arguments = [each.replace(mount["mountPath"], str(self.folder / mount["name"])) for each in arguments]
-        return arguments
-
-    def start_berth(self, container):
-        port = free_port()
-        command, *flags = (
-            re.sub(r"(?<=^--listen-address=).*", f"127.0.0.1:{port}", a) for a in self.arguments(container)
-        )
-        berth = Service(self.box, *flags, command=command, kubeconfig=self.kubeconfig, wait=False)
-        berth.url = f"http://127.0.0.1:{port}"
-        berth.wait_for_log("Synced")
-        return berth
 
 
 def refused_requests(box):
