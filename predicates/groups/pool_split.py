@@ -32,6 +32,14 @@ class SplitShare:
     def pools(self, cluster: Snapshot) -> Pools:
         return pools_of(self.split, cluster.nodes, self.tie_key)
 
+    def tally(self, cluster: Snapshot) -> tuple[Ints, Ints, int]:
+        """The peers in each pool, each pool's share, and the peers outside every pool."""
+        pools = self.pools(cluster)
+        by_code = cluster.pods.count(self.peers).per_domain(pools.column)
+        held = pools.counts(by_code)
+        # Of the plans that differ only in their ties, this is the closest to where the pods are.
+        return held, pools.turns.shares(max(self.total, int(held.sum())), held), int(by_code.sum() - held.sum())
+
 
 class PoolSplit(Rule[SplitShare]):
     reads = Change.ALL_NODES | Change.ALL_PODS | Change.WORKLOADS

@@ -237,14 +237,10 @@ def _risks(audited: GroupAudit, group: Group, zones: int) -> Iterator[str]:
 
 
 def _audit_split(namespace: str, name: str, share: SplitShare, cluster: Snapshot) -> SplitAudit:
-    pools = share.pools(cluster)
-    by_code = cluster.pods.count(share.peers).per_domain(pools.column)
-    held = pools.counts(by_code)
-    # Of the plans that differ only in their ties, this is the closest to where the pods are.
-    shares = pools.turns.shares(max(share.total, int(held.sum())), held)
+    pools, (held, shares, outside) = share.pools(cluster), share.tally(cluster)
     names = sorted((pools.name(pool), pool) for pool in range(pools.size))
     counts, targets = ({label: int(figures[pool]) for label, pool in names} for figures in (held, shares))
-    return SplitAudit(namespace, name, share.split.topology_key, counts, targets, int(by_code.sum() - held.sum()))
+    return SplitAudit(namespace, name, share.split.topology_key, counts, targets, outside)
 
 
 def audit_json(report: Audit) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a name that Berth serves; repeatable. A policy on any other pod is then a finding",
     )
     parser.add_argument("--fail-on-finding", action="store_true", help="exit with status 1 if there is a finding")
-    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default: text")
+    flags.add_output_flag(parser)
 
 
 def run(args: Namespace) -> int:

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     scope = parser.add_mutually_exclusive_group().add_argument
     scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="look only in this namespace")
     scope("-A", "--all-namespaces", action="store_true", help="look for a named pod in every namespace")
-    add("-o", "--output", choices=("text", "json"), default="text", help="json has every node (default: text)")
+    flags.add_output_flag(parser, "json has every node (default: text)")
     add_state_flags(parser, several_paths=False)
     add_policy_flags(parser)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 
 from predicates.planner import METHODS
 from scheduler.cli import flags
@@ -41,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         ("recover", usual.recover_after, "the longest that a returning cluster must stay in reach (default: 1m)"),
         ("unschedulable", usual.unschedulable_after, "when a pending pod shows its cluster to be full (default: 1m)"),
     ):
-        add(f"--{flag}-after", type=_delay, default=default, metavar="DURATION", help=text)
+        add(f"--{flag}-after", type=flags.delay, default=default, metavar="DURATION", help=text)
     flags.add_listen_flag(parser, "127.0.0.1:10253")
     add_policy_flags(parser, SERVICE_RULE_SECONDS)
     add_election_flags(parser, _NAME)
@@ -75,9 +75,3 @@ async def _connect(args: Namespace) -> tuple[Connection, dict[str, Connection]]:
         return await connect_to(own_target({})), members
     home = args.home_context or args.context[0]
     return members.get(home) or await connect(args.kubeconfig, home, None), members
-
-
-def _delay(text: str) -> float:
-    if (seconds := flags.duration(text)) < 0:
-        raise ArgumentTypeError(f"{text!r} is negative")
-    return seconds

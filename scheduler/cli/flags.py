@@ -31,6 +31,12 @@ duration = flag_type(parse_duration)
 selector = flag_type(parse_selector_text)
 
 
+def delay(text: str) -> float:
+    if (seconds := duration(text)) < 0:
+        raise ArgumentTypeError(f"{text!r} is negative: give a wait such as 10m")
+    return seconds
+
+
 def boolean(text: str) -> bool:
     if text.lower() not in ("true", "t", "1", "false", "f", "0"):
         raise ArgumentTypeError(f"{text!r} is not true or false")
@@ -82,6 +88,10 @@ def check_distinct(names: Sequence[str], flag: str) -> None:
 def add_boolean_flag(parser: _ActionsContainer, flag: str, text: str, *, default: bool | None) -> None:
     """As in Kubernetes, the flag alone means true."""
     parser.add_argument(flag, type=boolean, nargs="?", const=True, default=default, metavar="BOOL", help=text)
+
+
+def add_output_flag(parser: ArgumentParser, text: str = "default: text") -> None:
+    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help=text)
 
 
 def add_cluster_flags(parser: ArgumentParser) -> None:

@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from predicates.planner import ANY_TARGET, METHODS
+from scheduler.cli import flags
 from scheduler.cli.flags import check_distinct
 from scheduler.cli.output import Page, as_json
 from scheduler.cli.policy import add_policy_flags, load_policy
@@ -25,7 +26,7 @@ _TARGET_KINDS = ("", "Deployment", "FederatedDeployment")
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-f", "--filename", action="append", required=True, metavar="FILE", help="a ReplicaSchedulingPreference, or -")
-    add("-o", "--output", choices=("text", "json"), default="text")
+    flags.add_output_flag(parser)
     add("--method", choices=METHODS, default="kubefed", help="how shares are rounded (default: kubefed)")
     add = parser.add_argument_group("offline").add_argument
     add("--clusters", type=_names, action="extend", metavar="A,B", help="default: those that the preference names")

@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     scope = parser.add_mutually_exclusive_group().add_argument
     scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="show only this queue, with all that waits")
     scope("-A", "--all-namespaces", action="store_true", help="show every queue, which is the default")
-    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default: text")
+    flags.add_output_flag(parser)
     add_policy_flags(parser)
 
 

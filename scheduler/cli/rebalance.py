@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="GOAL",
         help=f"{', '.join(GOALS)}; repeatable (default: all but empty)",
     )
-    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default: text")
+    flags.add_output_flag(parser)
     add_policy_flags(parser)
 
 

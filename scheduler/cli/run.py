@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from attrs import evolve
@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_boolean_flag(parser, "--queues", "read ElasticQuotas and enforce them (default: true)", default=True)
     parser.add_argument(
         "--hold-after",
-        type=_hold_after,
+        type=flags.delay,
         default=0.0,
         metavar="DURATION",
         help="how long a pod or gang waits before nodes are held for it (default: 0, never)",
@@ -75,12 +75,6 @@ def add_arguments(parser: ArgumentParser) -> None:
             metavar="NAME",
             help=f"deprecated: --leader-elect-resource-{part}",
         )
-
-
-def _hold_after(text: str) -> float:
-    if (seconds := flags.duration(text)) < 0:
-        raise ArgumentTypeError(f"{text!r} is negative: give a wait such as 10m, or 0 for never")
-    return seconds
 
 
 def run(args: Namespace) -> None:

@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="decides ties between nodes (default: 0)")
     add("--pool-label", metavar="KEY", help="the node label to show use by (default: a node pool's, or the zone)")
     add("--fail-on-pending", action="store_true", help="exit with status 1 if a pod stays pending")
-    add("-o", "--output", choices=("text", "json"), default="text", help="json has every pod (default: text)")
+    flags.add_output_flag(parser, "json has every pod (default: text)")
     add_policy_flags(parser)
 
 

@@ -143,7 +143,7 @@ def _notices(checked: dict[str, Any], user_rules: UserRules) -> Iterator[str]:
     yield from (f"{field}: {notice}" for field, notice in _MEANINGLESS.items() if field in checked)
     for field in ("contentType", "acceptContentTypes"):
         if checked.get("clientConnection", {}).get(field):
-            yield f"clientConnection.{field}: has no effect: Berth speaks JSON"
+            yield f"clientConnection.{field}: has no effect: Berth chooses the format of each request"
     if checked.get("leaderElection", {}).get("resourceName") == "kube-scheduler":
         yield "leaderElection.resourceName: kube-scheduler is the default scheduler's Lease; give Berth its own"
     yield from extender_notices(checked.get("extenders", []))

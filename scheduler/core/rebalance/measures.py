@@ -96,10 +96,7 @@ def _cap(goal: str | None, group: Group, cluster: Snapshot) -> Measure:
 
 
 def _split(share: SplitShare, cluster: Snapshot) -> Measure:
-    pools = share.pools(cluster)
-    by_code = cluster.pods.count(share.peers).per_domain(pools.column)
-    held = pools.counts(by_code)
-    shares = pools.turns.shares(max(share.total, int(held.sum())), held)
-    counts, limits = np.append(by_code.sum() - held.sum(), held), np.append(0, shares)
+    pools, (held, shares, outside) = share.pools(cluster), share.tally(cluster)
+    counts, limits = np.append(outside, held), np.append(0, shares)
     entries = pools.of_code.take(pools.column.codes[cluster.nodes.rows]) + 1
     return Measure(SPLIT, share.tie_key.partition("/")[2], pools.key, share.peers, entries, counts, limits)
