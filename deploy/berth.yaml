@@ -12,7 +12,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 value: 1000000000
 description: For Berth's own pods, which the pods that it schedules must not preempt.
 ---
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: berth/templates/config.yaml
 apiVersion: v1
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   berth.yaml: |
     apiVersion: kubescheduler.config.k8s.io/v1
@@ -81,7 +81,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - apiGroups: [""]
   resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
@@ -120,7 +120,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - apiGroups: [""]
   resources: [pods]
@@ -152,7 +152,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "berth-read"}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: "berth"}
@@ -165,7 +165,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "berth-schedule"}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: "berth"}
@@ -179,7 +179,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -201,7 +201,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: "berth"}
@@ -215,7 +215,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None  # Each replica is scraped by itself.
   publishNotReadyAddresses: true
@@ -235,7 +235,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -253,7 +253,7 @@ spec:
         app.kubernetes.io/component: scheduler
       annotations:
         # Configuration is read once, at start, so a change must replace the pods.
-        checksum/config: 86e072dde0c38538668b35ec0f5fe095702ff5f349da193d8651d941a7d318ab
+        checksum/config: 2ad83d947064a5ef936678f559163ebadc8e9277853c1058d6e0fd0167096b9e
     spec:
       # Never Berth itself, which could then not come back once it is down.
       schedulerName: default-scheduler
@@ -289,7 +289,7 @@ spec:
         configMap: {name: berth}
       containers:
       - name: berth
-        image: "localhost/berth:0.1.0"
+        image: "localhost/berth:0.2.0"
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -331,7 +331,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 100  # That of the default scheduler's Lease.

@@ -1,4 +1,4 @@
-# No image is published. Build one with `docker build -t localhost/berth:0.1.0 .`, then load it on the nodes, or push
+# No image is published. Build one with `docker build -t localhost/berth:0.2.0 .`, then load it on the nodes, or push
 # it to a registry of yours and name that here.
 image:
   repository: localhost/berth
