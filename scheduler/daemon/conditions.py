@@ -15,7 +15,7 @@ from scheduler.service.informers import Informers, Signal
 
 log = logging.getLogger(__name__)
 
-_WRITERS = 8  # For one namespace.
+_WRITERS = 16
 _GIVE_WAY_SECONDS = 0.5
 
 _Status = tuple[tuple[str, str], str]  # The reason and the message, then the nominated node.
@@ -33,6 +33,7 @@ class Conditions:
         self._due: dict[str, OrderedDict[str, Refuse]] = {}  # By namespace, then by pod.
         self._writing: set[str] = set()
         self._writers: Counter[str] = Counter()
+        self._most_writers = client.background_writes(_WRITERS)
         self._added = Signal()
 
     def report(self, refusal: Refuse) -> None:
@@ -44,13 +45,13 @@ class Conditions:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as writers:
-            for _ in range(2 * _WRITERS):
+            for _ in range(self._most_writers):
                 writers.create_task(self._write_due(), name="conditions")
 
     def _next(self) -> Refuse | None:
         """Namespaces take turns, and none has more writers than it leaves free, in case its writes hang."""
         for namespace, due in self._due.items():
-            if self._writers[namespace] < 2 * _WRITERS - len(self._writing):
+            if self._writers[namespace] < self._most_writers - len(self._writing):
                 for uid, refusal in due.items():
                     if uid not in self._writing:
                         return refusal

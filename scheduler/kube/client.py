@@ -64,10 +64,14 @@ class Client:
     ) -> None:
         self.connection = connection
         self._patient = patient
-        self._limiter = _RateLimiter(qps, burst) if qps else None
+        self._qps, self._limiter = qps, _RateLimiter(qps, burst) if qps else None
         self._slots = asyncio.Semaphore(connections)
         self._shared_slots = SharedSlots(2 * connections) if shared else None
         self._guard = guard
+
+    def background_writes(self, most: int) -> int:
+        """How many to start at once. Each books a turn of the rate limit, behind which a new bind would wait."""
+        return min(most, max(2, int(self._qps / 10))) if self._qps else most
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(

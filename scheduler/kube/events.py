@@ -76,7 +76,7 @@ class EventSink:
         self._client, self._instance, self._give_way = client, instance[-128:], give_way
         self._queue: asyncio.Queue[tuple[Event, _Series, float]] = asyncio.Queue(MAX_QUEUED)
         self._series: OrderedDict[Event, _Series] = OrderedDict()
-        self._slots = asyncio.Semaphore(_CONCURRENT)
+        self._slots = asyncio.Semaphore(client.background_writes(_CONCURRENT))
         self._serials = count(time.time_ns())
 
     @property

@@ -11,7 +11,7 @@ from scheduler.kube.events import Event, EventSink, Subject
 from scheduler.kube.resources import POD
 from scheduler.sandbox import api, wait_until
 from tests import builders as build
-from tests.kube.support import running
+from tests.kube.support import client_for, running
 
 
 async def refusal(write):
@@ -68,3 +68,15 @@ async def test_control_characters_are_spelt_out_in_conditions_and_events(box, cl
             sink.emit(Event(Subject.of(pod), "Warning", "FailedScheduling", "Scheduling", note, "berth"))
         await sink.flush()
     assert {event["message"] for event in box.api.list("Event")} == {shown, r"\x00" * 256}
+
+
+async def test_queued_events_book_few_turns_of_a_low_rate_limit(box):
+    subject = Subject.of(parse_pod(box.api.create(build.pod("p"))))
+    async with client_for(box.kubeconfig, qps=10) as client:
+        sink = EventSink(client, "test", lambda seconds: asyncio.sleep(0))
+        for number in range(40):
+            sink.emit(Event(subject, "Normal", "Scheduled", "Binding", str(number), "berth"))
+        async with running(sink.run()):
+            await asyncio.sleep(0.01)
+            written = await client.get(box.api.path("Event"))
+    assert len(written["items"]) <= 5
