@@ -6,12 +6,15 @@ import time
 
 _SLOW_COLLECTION_SECONDS = 0.04
 _COLLECTION_INTERVAL_SECONDS = 60.0
+_THAW_EVERY = 24 * 60  # Collections. A thaw walks the whole snapshot.
 
 
-def collect_now_and_then() -> None:
+def collect_now_and_then(turn: int = 1) -> None:
     """Collections follow growth, so on a steady cluster the cycles that exceptions leave would pile up for hours."""
+    if turn % _THAW_EVERY == 0:
+        gc.unfreeze()  # A cycle that was in use when it was set aside would otherwise stay for good.
     gc.collect()
-    asyncio.get_running_loop().call_later(_COLLECTION_INTERVAL_SECONDS, collect_now_and_then)
+    asyncio.get_running_loop().call_later(_COLLECTION_INTERVAL_SECONDS, collect_now_and_then, turn + 1)
 
 
 def keep_collections_short() -> None:

@@ -1,13 +1,16 @@
 """Being stopped, or deposed, in the middle of something."""
 
 import asyncio
+import gc
 import socket
+import weakref
 
 import pytest
 import uvloop
 
 from scheduler.errors import BerthError
 from scheduler.service import informers
+from scheduler.service.garbage import collect_now_and_then
 from scheduler.service.process import _report_loop_error
 from tests import builders as build
 from tests.faults.replicas import BINDS, lease_holder
@@ -76,3 +79,16 @@ def test_only_a_write_to_a_closed_socket_is_spared_a_traceback(caplog):
         uvloop.run(write_after_a_cancelled_connect(ours))
     errors = [record.getMessage() for record in caplog.records if record.levelname == "ERROR"]
     assert [each.splitlines()[0] for each in errors] == ["another fault"]
+
+
+async def test_a_cycle_that_was_set_aside_is_freed_within_a_day():
+    def cycle():
+        pass
+
+    cycle.itself, alive = cycle, weakref.ref(cycle)
+    gc.freeze()
+    del cycle
+    collect_now_and_then()
+    assert alive()
+    collect_now_and_then(24 * 60)
+    assert not alive()
