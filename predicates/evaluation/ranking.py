@@ -35,6 +35,13 @@ class Rankings:
     def __init__(self) -> None:
         self._by_pod: OrderedDict[str, dict[str, Ranking]] = OrderedDict()
         self._kept = 0
+        self._old: set[str] = set()
+
+    def drop_unused(self) -> None:
+        """Forget what was here at the last call. It is of trials whose pods were never placed."""
+        for uid in self._old & self._by_pod.keys():
+            self._kept -= len(self._by_pod.pop(uid))
+        self._old = set(self._by_pod)
 
     def pipeline(self, stages: Iterable[Stage], cache: EquivalenceCache) -> Pipeline:
         return _RankingPipeline(stages, cache, self)
@@ -49,6 +56,7 @@ class Rankings:
         by_node = self._by_pod.setdefault(pod.uid, {})
         self._kept += node_name not in by_node
         by_node[node_name] = ranking
+        self._old.discard(pod.uid)
         self._by_pod.move_to_end(pod.uid)
         if self._kept > _MAX_KEPT:
             self._kept -= len(self._by_pod.popitem(last=False)[1])

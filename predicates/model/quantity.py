@@ -3,7 +3,8 @@
 import math
 import re
 from fractions import Fraction
-from functools import lru_cache
+
+from predicates.model.sharing import remembered
 
 # Scores multiply an amount by 100 in int64, so nothing larger than this (32 PiB) is told apart.
 MAX_AMOUNT = 2**55
@@ -25,7 +26,7 @@ def parse_quantity(text: str) -> Fraction:
     return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix or ""])
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def parse_millis(text: str) -> int:
     """Thousandths, rounded up: the API server keeps nothing finer."""
     return math.ceil(parse_quantity(str(text)) * 1000)

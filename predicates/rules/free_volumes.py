@@ -34,7 +34,7 @@ class FreeVolumes:
         self.volumes: dict[str, Volume] = {}
         self._by_affinity: dict[NodeSelector | None, tuple[Ints, dict[str, Volume]]] = {}
         self._by_row: dict[int, list[dict[str, Volume]]] = {}
-        self._read_to = (cluster.storage.volumes.journal.position, cluster.reservations.journal.position)
+        self._read_to = (cluster.storage.volumes.journal.follow(), cluster.reservations.journal.follow())
         for volume in cluster.storage.volumes.group((claim.class_name,)):
             self._update(volume.name)
 

@@ -12,7 +12,13 @@ _MAX_ENTRIES = 4096
 class Journal(Generic[T]):
     def __init__(self) -> None:
         self.position = 0
-        self._latest_first: deque[T] = deque(maxlen=_MAX_ENTRIES)
+        self._latest_first: deque[T] = deque(maxlen=0)
+
+    def follow(self) -> int:
+        """The present position. Entries are kept from the first call on, since most journals have no reader."""
+        if not self._latest_first.maxlen:
+            self._latest_first = deque(maxlen=_MAX_ENTRIES)
+        return self.position
 
     def note(self, entry: T) -> None:
         self.position += 1

@@ -1,6 +1,7 @@
 """Garbage collection that neither stalls the loop nor lets cycles pile up."""
 
 import asyncio
+import ctypes
 import gc
 import time
 
@@ -14,6 +15,9 @@ def collect_now_and_then(turn: int = 1) -> None:
     if turn % _THAW_EVERY == 0:
         gc.unfreeze()  # A cycle that was in use when it was set aside would otherwise stay for good.
     gc.collect()
+    # Each connection has a large buffer that it barely uses. As they come and go, glibc would keep every page of them.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
     asyncio.get_running_loop().call_later(_COLLECTION_INTERVAL_SECONDS, collect_now_and_then, turn + 1)
 
 
