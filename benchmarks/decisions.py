@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from statistics import median
 
 from attrs import frozen
 
@@ -80,7 +79,7 @@ def _split_over_hosts(size: Size) -> Iterator[Object]:
 
 def _teams(size: Size, *, with_quotas: bool) -> Iterator[Object]:
     """Each is guaranteed half of what it asks for, so half of the decisions are by share."""
-    places = [""] * (size.pods // TEAMS)
+    places = [""] * max(1, size.pods // TEAMS)
     for index in range(TEAMS):
         name, millis = (
             f"team-{index}",
@@ -178,15 +177,15 @@ def longest_stretch_seconds(engine: Engine) -> float:
     return longest
 
 
-def measure(size: Size, runs: int) -> dict[str, float]:
-    """Each median rate, and the longest stretch of any case. The cases alternate, so that drift hits all alike."""
-    rounds, longest = [dict[str, float]() for _ in range(runs)], 0.0
-    for rates in rounds:
+def measure(size: Size, runs: int) -> dict[str, list[float]]:
+    """Each run's rate, and the longest stretch of any case. The cases alternate, so that drift hits all alike."""
+    rates, longest = {name: list[float]() for name in CASES}, 0.0
+    for _ in range(runs):
         for name, case in CASES.items():
-            rates[name] = decisions_per_second(load(case, size))
+            rates[name].append(decisions_per_second(load(case, size)))
     for case in CASES.values():
         if case.node_factor == 1:
             engine = load(case, size)
             gc.collect()
             longest = max(longest, longest_stretch_seconds(engine))
-    return {name: median(each[name] for each in rounds) for name in CASES} | {LONGEST_STRETCH: 1000 * longest}
+    return rates | {LONGEST_STRETCH: [1000 * longest]}

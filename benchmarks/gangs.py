@@ -126,14 +126,16 @@ def main() -> int:
             "give at least 1 run, and from 10 members to as many as a zone has nodes, which is a third of them"
         )
     sizes, missed = (args.members // 10, args.members), False
-    print(f"{'CPU seconds, by members':36}{sizes[0]:>8,}{sizes[1]:>8,}{'growth':>8}  target")
+    print(f"{'CPU seconds, by members':36}{sizes[0]:>20,}{sizes[1]:>20,}{'growth':>8}  target")
     for name, case in CASES.items():
-        few, many = (median(seconds_to_decide(load(case, args.nodes, n)) for _ in range(args.runs)) for n in sizes)
+        runs = [[seconds_to_decide(load(case, args.nodes, n)) for _ in range(args.runs)] for n in sizes]
+        few, many = map(median, runs)
+        cells = "".join(f"{median(each):8.2f} ({min(each):.2f}-{max(each):.2f})" for each in runs)
         most = PREEMPTING_SECONDS if case.residents_per_node else FREE_SECONDS
         is_met = many < most and many <= MOST_GROWTH * few
         missed |= not is_met
         verdict = f"< {most:g} s, <= {MOST_GROWTH:g}x: {'met' if is_met else 'MISSED'}"
-        print(f"{name:36}{few:8.2f}{many:8.2f}{many / few:7.1f}x  {verdict}", flush=True)
+        print(f"{name:36}{cells}{many / few:7.1f}x  {verdict}", flush=True)
     return int(missed)
 
 

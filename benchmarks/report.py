@@ -1,7 +1,7 @@
 """Medians, ratios and targets, from the results that `--json` writes.
 
 Results hold `runs`: by workload and then by contender, each run's figures. `failures` has a line per failed run.
-`decisions` has the median rate of each case that needs no API server.
+`decisions` has each run's rate for each case that needs no API server.
 """
 
 import os
@@ -112,7 +112,7 @@ def table(results: Results) -> Table:
 
 
 def decisions_table(results: Results) -> Table:
-    rates = results[DECISIONS]
+    rates = {name: median(runs) for name, runs in results[DECISIONS].items()}
     found = Table("decisions alone", "per CPU second", "target", box=box.SIMPLE_HEAD)
     for name, rate in rates.items():
         verdict = ""
@@ -121,7 +121,7 @@ def decisions_table(results: Results) -> Table:
             value = rate / rates[versus] if versus else rate
             aim = f'{number(value)}x "{versus}", >= {number(least)}x' if versus else f">= {number(least)}"
             verdict = f"{aim}: {'met' if value >= least else 'MISSED'}"
-        found.add_row(name, number(rate), verdict)
+        found.add_row(name, _with_range(results[DECISIONS][name]), verdict)
     return found
 
 
