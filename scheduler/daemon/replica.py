@@ -202,7 +202,7 @@ class _Replica:
             await Loop(self._informers, writer, listeners).run()
 
         start("tidy", self._informers.every_few_minutes(self._engine.tidy))
-        if records := self._settings.decision_log:
+        if records:
             start("tidy rankings", self._informers.every_few_minutes(records.rankings.drop_unused))
         start("limits", log_limits(self._engine))
         start("stalls", self._metrics.watch_loop())

@@ -11,6 +11,7 @@ import pytest
 
 from predicates.rules import volume_binding
 from predicates.snapshot import pods as pod_index
+from predicates.snapshot.journal import Journal
 from predicates.snapshot.resources import Resources
 from tests.builders import (
     HOSTNAME,
@@ -168,6 +169,17 @@ def test_made_up_resources_keep_no_columns(on):
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 500 * 1500  # A column has 16 kB here.
+
+
+def test_a_journal_keeps_nothing_until_it_has_a_reader():
+    journal = Journal()
+    journal.note("unread")
+    assert journal.since(0) is None
+    first = journal.follow()
+    journal.note("a")
+    second = journal.follow()
+    journal.note("b")
+    assert (journal.since(first), journal.since(second)) == (["b", "a"], ["b"])
 
 
 def test_sparse_amounts_add_up_and_go():

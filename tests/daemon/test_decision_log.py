@@ -60,6 +60,17 @@ def test_a_placement_has_the_scores_that_explain_gives():
     ]
 
 
+def test_the_ranking_of_a_trial_goes_once_a_whole_period_has_passed_without_use():
+    logged = Logged(node("n"), pod("old"), pod("renewed"))
+    rankings, (old, renewed) = logged.log.rankings, logged.engine.pending()
+    for each in (old, renewed):
+        rankings.put(each, "n", "ranking")
+    rankings.drop_unused()
+    rankings.put(renewed, "other", "later")
+    rankings.drop_unused()
+    assert (rankings.take(old, "n"), rankings.take(renewed, "n")) == (None, "ranking")
+
+
 def test_a_preemption_has_its_victims_and_cause_and_then_its_placement():
     logged = Logged(node("n"), pod("low", on="n", cpu=4), pod("p", cpu=1, priority=5), pod("huge", cpu=9))
     evicting, refused = logged.lines()
