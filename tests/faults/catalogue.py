@@ -101,7 +101,9 @@ def server_errors(backlog):
 @fault
 def lost_replies(backlog):
     backlog.proxy.lag_watches(backlog.dice.choice((0, math.inf)), POD_LIST)
-    _until_hit(backlog, backlog.proxy.when("POST", BINDS, times=backlog.dice.randint(5, 40)).drop_reply(), 5)
+    rule = backlog.proxy.when("POST", BINDS, times=backlog.dice.randint(5, 40)).drop_reply()
+    backlog.let_binds_go(reply=False)  # Every bind may be among those held, and a held watch brings no more.
+    _until_hit(backlog, rule, 5)
     _linger(backlog)
 
 
