@@ -32,13 +32,18 @@ def _until_hit(backlog, rule, times=1):
     backlog.until(lambda: len(rule.hits) >= times or not backlog.leader.leads(), "the fault to strike")
 
 
+def _on_watch(backlog, act, path=""):
+    """For a moment between one watch and the next, none is open."""
+    backlog.until(lambda: act(path) or not backlog.leader.leads(), "a watch to be open")
+
+
 def _linger(backlog):
     time.sleep(backlog.dice.uniform(0.1, 1))
 
 
 @fault
 def silent_watch(backlog):
-    assert backlog.proxy.silence_watches(POD_LIST)
+    _on_watch(backlog, backlog.proxy.silence_watches, POD_LIST)
 
 
 @fault
@@ -52,14 +57,14 @@ def lagging_watches(backlog):
 def cut_watches(backlog):
     backlog.proxy.lag_watches(math.inf, POD_LIST)
     backlog.go_on()
-    assert backlog.proxy.cut_watches()
+    _on_watch(backlog, backlog.proxy.cut_watches)
 
 
 @fault
 def gone_as_event(backlog):
     backlog.proxy.lag_watches(math.inf, POD_LIST)
     backlog.go_on()
-    assert backlog.proxy.expire_watches()
+    _on_watch(backlog, backlog.proxy.expire_watches)
 
 
 @fault
@@ -76,7 +81,7 @@ def expired_page(backlog):
     proxy = backlog.proxy
     rule = proxy.when("GET", POD_LIST + ".*continue=", skip=backlog.dice.randint(0, 2), times=1).answer(410)
     proxy.when("GET", POD_LIST + ".*limit=500").shorten_pages(10)
-    proxy.expire_watches(POD_LIST)
+    _on_watch(backlog, proxy.expire_watches, POD_LIST)
     _until_hit(backlog, rule)
     backlog.until(backlog.leader.is_ready, "the list to be read again")
 
@@ -156,7 +161,7 @@ def refused_device_binds(backlog):
 
 @fault
 def takeover_on_a_silent_claim_watch(backlog):
-    assert backlog.standby.proxy.silence_watches(CLAIM_LIST)
+    _on_watch(backlog, backlog.standby.proxy.silence_watches, CLAIM_LIST)
     _until_hit(backlog, backlog.proxy.when(None, CLAIM_STATUS).delay_reply(0.2), 3)
     backlog.deployment.signal(backlog.leader, signal.SIGKILL)
 
@@ -211,7 +216,7 @@ def sigstop(backlog):
 
 @fault
 def takeover_on_a_silent_watch(backlog):
-    assert backlog.standby.proxy.silence_watches(POD_LIST)
+    _on_watch(backlog, backlog.standby.proxy.silence_watches, POD_LIST)
     backlog.deployment.signal(backlog.leader, signal.SIGTERM)
 
 
