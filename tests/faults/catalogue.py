@@ -34,7 +34,7 @@ def _until_hit(backlog, rule, times=1):
 
 def _on_watch(backlog, act, path=""):
     """For a moment between one watch and the next, none is open."""
-    backlog.until(lambda: act(path) or not backlog.leader.leads(), "a watch to be open")
+    backlog.until(lambda: act(path), "a watch to be open")
 
 
 def _linger(backlog):
