@@ -6,8 +6,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 from urllib.parse import urlencode
+from weakref import WeakKeyDictionary
 
 import aiohttp
 import orjson
@@ -27,6 +28,9 @@ STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 READ_TIMEOUT_SECONDS = 60.0
 WRITE_TIMEOUT_SECONDS = 15.0
 CONNECT_TIMEOUT_SECONDS = 10.0
+# aiohttp takes turns among its connections, so none that a peak opened ever falls idle, and each keeps TLS buffers the
+# size of its largest burst. One that is this old is closed after its next reply.
+CONNECTION_SECONDS = 30.0
 MAX_THROTTLED_RETRIES = 10  # As in client-go.
 # A peer that has vanished is noticed in 30 s, however long its watch was to last. macOS has its own name for the first.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
@@ -227,6 +231,14 @@ def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
 
 
 class _Response(aiohttp.ClientResponse):
+    _first_used: ClassVar[WeakKeyDictionary[object, float]] = WeakKeyDictionary()
+
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        now, protocol = time.monotonic(), connection.protocol
+        if protocol is not None and now - self._first_used.setdefault(protocol, now) > CONNECTION_SECONDS:
+            protocol.force_close()
+        return await super().start(connection)
+
     def close(self) -> None:
         # We give up on a response mostly when the peer is silent, and a polite TLS close would wait for it.
         if self.connection is not None and self.connection.transport is not None:

@@ -123,6 +123,20 @@ async def test_the_kernel_probes_an_idle_connection(client):
         assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL) == 5
 
 
+async def test_connections_that_a_peak_opened_are_closed_under_steady_use(client, monkeypatch):
+    await asyncio.gather(*(client.get("/version") for _ in range(8)))
+    (pool,) = client._session.connector._conns.values()
+    transports = [protocol.transport for protocol, _ in pool]
+    for _ in transports:
+        await client.get("/version")
+    assert [transport.is_closing() for transport in transports] == [False] * 8
+    monkeypatch.setattr("scheduler.kube.client.CONNECTION_SECONDS", 0)
+    for _ in transports:
+        await client.get("/version")
+    assert [transport.is_closing() for transport in transports] == [True] * 8
+    assert await client.get("/version")
+
+
 async def test_the_rate_limit_spaces_what_exceeds_the_burst(proxy):
     async with client_for(proxy.kubeconfig, qps=20, burst=5) as client:
         started = time.monotonic()
