@@ -12,6 +12,8 @@ HOST = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 ZONES = 3
 NODE_CPUS = 32
+GPU = "nvidia.com/gpu"
+GPUS_PER_NODE = 8
 REPLICA_SETS = 10
 GANG_SIZE = 8
 DRIVER = "disk.example.com"
@@ -41,8 +43,9 @@ def zone_name(index: int) -> str:
     return f"zone-{index % ZONES}"
 
 
-def node(index: int, prefix: str = "node", labels: Object | None = None) -> Object:
-    return stand_in_node(node_name(index, prefix), cpu=NODE_CPUS, memory="128Gi", zone=zone_name(index), labels=labels)
+def node(index: int, prefix: str = "node", labels: Object | None = None, gpus: int = 0) -> Object:
+    name, resources = node_name(index, prefix), {GPU: str(gpus)} if gpus else None
+    return stand_in_node(name, cpu=NODE_CPUS, memory="128Gi", zone=zone_name(index), labels=labels, resources=resources)
 
 
 def pod(name: str, namespace: str = "default", cpu_millis: int = 100, memory_mib: int = 128, **spec: object) -> Object:

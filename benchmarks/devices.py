@@ -1,12 +1,11 @@
 """A backlog in which each pod has a claim of its own for one GPU, and the check of what each got."""
 
 from benchmarks import clusters
-from benchmarks.clusters import Size
+from benchmarks.clusters import GPUS_PER_NODE, Size
 from scheduler.errors import BerthError
 from scheduler.sandbox import Api, Object
 
 DRIVER = "gpu.example.com"
-GPUS_PER_NODE = 8
 
 
 def capped(size: Size) -> Size:

@@ -21,8 +21,7 @@ RETRY_PERIOD_SECONDS = 2
 
 def place_one(box: Sandbox, scheduler: Contender, name: str) -> None:
     """Untimed: shows that the scheduler has read the cluster and is deciding."""
-    box.api.create(clusters.pod(name))
-    wait_for_pods(box.api, scheduler.process, "default", name)
+    wait_for_pods(box.api, scheduler.process, "default", box.api.create(clusters.pod(name)))
 
 
 def lease_holder(box: Sandbox) -> str:

@@ -31,12 +31,17 @@ def revision_of(obj: Object) -> int:
     return int(obj["metadata"]["resourceVersion"])
 
 
+def cpu_seconds(pid: int) -> float:
+    times = psutil.Process(pid).cpu_times()
+    return float(times.user + times.system)
+
+
 class Observer:
     """Samples the process `pid` for the length of a `with` block."""
 
     def __init__(self, box: Sandbox, pid: int) -> None:
         self._etcd = urllib3.connection_from_url(box.etcd_url, maxsize=2, retries=False, timeout=60)
-        self._process = psutil.Process(pid)
+        self._pid = pid
         self._samples: list[tuple[int, Moment]] = []
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, name="observer")
@@ -64,8 +69,8 @@ class Observer:
         return [moment for revision, moment in self._samples if revision == self._samples[0][0]][-1]
 
     def wait_for_events(self, namespace: str, quiet_seconds: float = 2) -> None:
-        """Return once the namespace has gained no event for a while."""
-        prefix = f"/registry/events/{namespace}"
+        """Return once the namespace, or with "" the cluster, has gained no event for a while."""
+        prefix = f"/registry/events/{namespace}".rstrip("/")
         count: object = -1
         while count != (count := self._count(f"{prefix}/", f"{prefix}0").get("count")):  # "0" follows "/".
             time.sleep(quiet_seconds)
@@ -79,8 +84,7 @@ class Observer:
 
     def _sample(self) -> None:
         revision = int(self._count("none")["header"]["revision"])
-        cpu = self._process.cpu_times()
-        self._samples.append((revision, Moment(time.monotonic(), cpu.user + cpu.system)))
+        self._samples.append((revision, Moment(time.monotonic(), cpu_seconds(self._pid))))
 
     def _count(self, start: str, end: str = "") -> Object:
         key, range_end = (base64.b64encode(text.encode()).decode() for text in (start, end))
@@ -92,18 +96,30 @@ def is_bound(pod: Object) -> bool:
     return "nodeName" in pod["spec"]
 
 
+def wait_until_refused(box: Sandbox, scheduler: Process, namespace: str) -> None:
+    """Wait until each waiting pod of the namespace, or with "" of the cluster, says so, and the events are written."""
+
+    def is_refused(pod: Object) -> bool:
+        return any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))
+
+    last = latest(box.api.list("Pod", namespace, fields="spec.nodeName="))
+    wait_for_pods(box.api, scheduler, namespace, last, is_refused)
+    with Observer(box, scheduler.pid) as observer:
+        observer.wait_for_events(namespace)
+
+
 def wait_for_pods(
-    api: Api, scheduler: Process, namespace: str, last: str, is_done: Callable[[Object], bool] = is_bound
+    api: Api, scheduler: Process, namespace: str, last: Object, is_done: Callable[[Object], bool] = is_bound
 ) -> None:
     """Wait until no unbound pod is left undone. A list is costly, so poll one pod that should be late: `last`."""
 
     def last_is_done() -> bool:
         scheduler.check_running()
-        return is_done(api.get("Pod", last, namespace))
+        return is_done(api.get("Pod", last["metadata"]["name"], last["metadata"]["namespace"]))
 
     query = urlencode({"fieldSelector": "spec.nodeName=", "resourceVersion": 0})
     while True:
-        wait_until(last_is_done, f"{namespace}/{last} to be scheduled", timeout=PATIENCE_SECONDS, interval=0.25)
+        wait_until(last_is_done, "the pods to be scheduled", timeout=PATIENCE_SECONDS, interval=0.25)
         time.sleep(0.25)  # Others are in flight.
         unbound = api.request("GET", f"{api.path('Pod', namespace=namespace)}?{query}")["items"] or ()
         if not (waiting := [pod for pod in unbound if not is_done(pod)]):
@@ -111,6 +127,6 @@ def wait_for_pods(
         last = latest(waiting)
 
 
-def latest(pods: list[Object]) -> str:
-    """The name of the pod that a scheduler is likely to take last."""
-    return str(max((pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]) for pod in pods)[1])
+def latest(pods: list[Object]) -> Object:
+    """The pod that a scheduler is likely to take last."""
+    return max(pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))

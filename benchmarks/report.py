@@ -31,6 +31,7 @@ LABELS = {
     "missing_events": "events missing",
     "median_ms": "median, ms",
     "p99_ms": "p99, ms",
+    "cpu_ms_per_ending": "CPU per ending, ms",
     "sigterm_seconds": "SIGTERM, s",
     "sigkill_seconds": "SIGKILL, s",
     "first_bind_seconds": "start to first bind, s",

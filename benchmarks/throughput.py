@@ -16,7 +16,7 @@ import orjson
 from benchmarks import clusters
 from benchmarks.clusters import STUCK, Size
 from benchmarks.contenders import Berth, Contender, Start
-from benchmarks.observer import Observer, latest, revision_of, wait_for_pods
+from benchmarks.observer import Observer, latest, revision_of, wait_for_pods, wait_until_refused
 from benchmarks.placements import verify
 from scheduler.errors import BerthError
 from scheduler.sandbox import Object, Sandbox
@@ -39,16 +39,9 @@ def drain(start: Start, box: Sandbox, size: Size, *, from_first_write: bool = Fa
 
 def stream(start: Start, box: Sandbox, size: Size) -> Figures:
     """Once every stuck pod has been refused, create pods as fast as the API takes them, while nodes come and go."""
-
-    def is_parked(pod: Object) -> bool:
-        return any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))
-
     pods = clusters.replicas(box.api, size.pods)
-    last_stuck = latest(box.api.list("Pod", STUCK))
     scheduler = start(box, False)
-    wait_for_pods(box.api, scheduler.process, STUCK, last_stuck, is_parked)
-    with Observer(box, scheduler.process.pid) as untimed:
-        untimed.wait_for_events(STUCK)
+    wait_until_refused(box, scheduler.process, STUCK)
     with Observer(box, scheduler.process.pid) as observer:
         with _node_churn(box, size):
             wait_for_pods(box.api, scheduler.process, "default", latest(box.api.create_all(pods)))
@@ -80,17 +73,22 @@ def _node_churn(box: Sandbox, size: Size) -> Iterator[None]:
         churning.result()
 
 
+def missing_events(scheduler: Contender, events: list[Object], binds: int) -> int:
+    """Return how many of the binds have no event. For Berth, any lost event fails the run."""
+    missing = binds - len({event["involvedObject"]["uid"] for event in events if event["reason"] == "Scheduled"})
+    if isinstance(scheduler, Berth) and ((dropped := scheduler.metric("berth_events_dropped_total")) or missing):
+        raise BerthError(f"Berth dropped {dropped:g} events, and {missing} pods have no Scheduled event")
+    return missing
+
+
 def _figures(box: Sandbox, size: Size, scheduler: Contender, observer: Observer, started: float | None) -> Figures:
     """With the time at which the scheduler `started`, rates run from its first bind; without, from its first write."""
     peak_mib = scheduler.peak_mib()
-    dropped = scheduler.metric("berth_events_dropped_total") if isinstance(scheduler, Berth) else 0
+    events = box.api.list("Event")
+    missing = missing_events(scheduler, events, size.pods)
     scheduler.process.end()
-    pods, events = box.api.list("Pod", ""), box.api.list("Event")
+    pods = box.api.list("Pod", "")
     verify(box.api, pods, size.pods)
-    announced = {event["involvedObject"]["name"] for event in events if event["reason"] == "Scheduled"}
-    missing = size.pods - len(announced)
-    if isinstance(scheduler, Berth) and (dropped or missing):
-        raise BerthError(f"Berth dropped {dropped:g} events, and {missing} pods have no Scheduled event")
 
     binds = sorted(revision_of(pod) for pod in pods if pod["metadata"]["namespace"] == "default")
     synced = observer.before_first_write()

@@ -9,6 +9,7 @@ from benchmarks import clusters
 from benchmarks.clusters import Size
 from benchmarks.contenders import KubeScheduler, Start
 from benchmarks.devices import capped, load_devices
+from benchmarks.full_pool import fill_gaps, load_full_pool, pool_size
 from benchmarks.latency import handover, lone_pods
 from benchmarks.residents import load_residents
 from benchmarks.scale import first_bind, scale
@@ -92,6 +93,18 @@ WORKLOADS = {
         own_nodes=True,
     ),
     "stream": Workload("stream behind stuck pods", stream, (_faster(1.5),), _through_api(clusters.load_stuck)),
+    "full-pool": Workload(
+        "a gap in a full pool, until filled",
+        fill_gaps,
+        (
+            Target("median_ms", at_most=0.5, versus=KUBE),
+            Target("p99_ms", at_most=0.5, versus=KUBE),
+            Target("cpu_ms_per_ending", at_most=0.1, versus=KUBE),
+        ),
+        _through_api(load_full_pool),
+        own_nodes=True,
+        sized=pool_size,
+    ),
     "latency": Workload(
         "a lone pod, create to bound",
         lone_pods,
