@@ -144,7 +144,7 @@ class Allocator:
 
     def _option(self, place: int, slots: list[_Slot]) -> Option:
         claim, request = self._options[place]
-        matching = tainted = 0
+        matching = tainted = too_small = 0
         takes: list[Amounts | None] = [None] * len(slots)
         faults = []
         for number, (pool, _, device, answers) in enumerate(slots):
@@ -160,6 +160,8 @@ class Allocator:
                 takes[number] = taken if device.shareable else None
                 if device.left_out or (device.taints and request.tolerations.barred_by(device.taints)):
                     tainted |= 1 << number
+            elif answer:
+                too_small |= 1 << number
         constraints = [
             number
             for number, (owner, constraint) in enumerate(self._constraints)
@@ -174,6 +176,7 @@ class Allocator:
             tuple(takes),
             tuple(constraints),
             tuple(faults),
+            too_small,
         )
 
     def _knows_names(self, request: DeviceRequest, device: Device) -> bool:

@@ -14,9 +14,11 @@ from predicates.devices.demand import Demand, claims_of, demand_of, usable_from
 from predicates.devices.rearranging import rearrange
 from predicates.devices.search import Failed, Fault, Option, Outcome, members
 from predicates.devices.what_ifs import supposed_uses
-from predicates.model.device_claims import Allocation
+from predicates.model.device_claims import Allocation, DeviceRequest
+from predicates.model.devices import Device, unqualified
 from predicates.model.duration import parse_duration
 from predicates.model.pods import Pod
+from predicates.model.quantity import amount, format_amount
 from predicates.model.releases import Since
 from predicates.model.selectors import NOTHING
 from predicates.model.sharing import NONE
@@ -251,12 +253,13 @@ def _copies(candidates: Candidates, use_of: Callable[[str], Use]) -> int:
 
 
 def _lacking(candidates: Candidates, use_of: Callable[[str], Use]) -> float:
-    """The share of each request that is not free, summed. It is infinite if no device matches one of them."""
+    """The share of each request that is not free, summed. It is infinite if one of them selects no device."""
     search = fresh_search(candidates, use_of)
 
     def share(option: Option) -> float:
-        needed = option.count_ or option.matching.bit_count()
-        return max(0, 1 - search.free(option).bit_count() / needed) if option.matching else np.inf
+        if not option.matching:
+            return 1 if option.too_small else np.inf
+        return max(0, 1 - search.free(option).bit_count() / (option.count_ or option.matching.bit_count()))
 
     return sum(min(map(share, request.options)) for request in candidates.problem.requests)
 
@@ -270,6 +273,9 @@ def _shortage(allocator: Allocator, candidates: Candidates, cluster: Snapshot) -
             break
     idle, parts = fresh_search(candidates, use_of), []
     for request, option in zip(allocator.requests[at][1], problem.requests[at].options, strict=True):
+        if not option.matching:
+            parts.append(_unmatched(request, [candidates.devices[number] for number in members(option.too_small)]))
+            continue
         free, matching = idle.free(option).bit_count(), option.matching.bit_count()
         part = f"{free} of {matching} matching {request.class_name} devices free for request {request.name}"
         part += f", needs {request.count or 'all'}"
@@ -286,3 +292,16 @@ def _shortage(allocator: Allocator, candidates: Candidates, cluster: Snapshot) -
             part += f", and does not tolerate the taint {taints[0]}"
         parts.append(part)
     return f"has {'; '.join(parts)}"
+
+
+def _unmatched(request: DeviceRequest, too_small: list[Device | None]) -> str:
+    """Say that a request selects no device, or else which capacity those that it selects cannot give."""
+    none = f"no {request.class_name} device"
+    for name, asked in request.capacity if too_small else ():
+        offers = [each.capacity.get(unqualified(name, each.driver)) for each in too_small if each]
+        if all(each is None or each.consumed_by(asked) is None for each in offers):
+            most = max((min(each.total, each.most or each.total) for each in offers if each), default=0)
+            needed, offered = (format_amount("memory", amount("memory", each)) for each in (asked, most))
+            why = f"the most is {offered}" if most < asked else "their requestPolicy allows no such share"
+            return f"{none} that can give request {request.name} {needed} of {name}: {why}"
+    return f"{none} {'with the capacities of' if too_small else 'that matches'} request {request.name}"

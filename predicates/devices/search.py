@@ -54,6 +54,7 @@ class Option(NamedTuple):
     takes: tuple[Amounts | None, ...]  # By device. None unless it matches and can be shared.
     constraints: tuple[int, ...]
     faults: tuple[tuple[int, Fault], ...]  # By device: what happens when the search looks at it.
+    too_small: int = 0  # Those that the selectors choose, but that cannot give the capacity.
 
 
 class Request(NamedTuple):

@@ -1,14 +1,16 @@
 """What would have to change for a gang to start."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Hashable, Sequence
 from random import Random
 
 from attrs import evolve
 
 from predicates.model.nodes import Taint
 from predicates.model.pods import Pod
+from predicates.model.quantity import format_amount
 from predicates.rules.node_affinity import NodeAffinity
+from predicates.snapshot.cluster import Snapshot
 from scheduler.analysis.changes import ADMITTING, Change, Kind, lift_gates, mend, some, tolerating
 from scheduler.analysis.misses import Misses
 from scheduler.core.engine import Engine
@@ -18,12 +20,12 @@ from scheduler.core.gangs.membership import Gang
 from scheduler.core.gangs.needs import Goal, Needs
 from scheduler.core.messages import counted
 from scheduler.core.placement import choose
-from scheduler.core.planning.bounds import Sums
+from scheduler.core.planning.bounds import Sums, amounts
 from scheduler.core.planning.trial import Trial
 from scheduler.core.work import finish
 
 _MOST_TAINTS = 8
-_OPENING = (*ADMITTING, Kind.QUOTA)  # These leave a member only the need for room.
+_SEATING = (*ADMITTING, Kind.QUOTA, Kind.ROOM)  # A trial can suppose these changes made, and seat the member.
 
 
 def gang_changes(
@@ -82,6 +84,8 @@ def _seat(
     cluster, uids, random = engine.cluster, {pod.uid for pod in goal.pods}, Random(0)
     members = Sums(lambda pod: pod.uid in uids, cluster)
     made: dict[tuple[Kind, str], list[Change]] = defaultdict(list)
+    seated_on: dict[str, list[Pod]] = defaultdict(list)
+    filled: dict[Hashable, set[int]] = defaultdict(set)  # By the members' size.
     seated, tolerated, unmet, is_enough = list[Pod](), set[Taint](), list[Change](), False
     with Trial(cluster, []) as trial:
         trial.let_go(goal.pods)
@@ -96,32 +100,78 @@ def _seat(
                     continue
                 finish(members.refresh())
                 misses = Misses(verdict, members.of, drained)
-                rows = misses.needing_only(only[0]) if only else misses.order
-                row = next((at for at in rows if not only or misses.changes(at)[0].subject == only[1]), None)
+                row, needed = _nearest(misses, cluster, only, uids, filled[_size(pod)])
                 if row is None:
                     break
-                needed = misses.changes(row)
-                if any(each.kind not in (*_OPENING, Kind.ROOM) for each in needed):
+                if any(each.kind not in _SEATING for each in needed):
                     unmet = needed
                     continue
                 if any(each.kind is Kind.ROOM for each in needed):
                     trial.evict([each for each in cluster.load.pods_on(row) if each.uid not in uids])
                     verdict = engine.judge(verdict.pod)
-                    if any(each.kind not in _OPENING for each in Misses(verdict).changes(row)):
-                        unmet = needed  # Its own gang has the devices.
-                        continue
                 for each in needed:
                     made[each.kind, each.subject].append(each)
                 tolerated.update(each for each in cluster.nodes[row].taints if (Kind.TAINT, str(each)) in made)
             trial.place(verdict, row)
             seated.append(pod)
+            seated_on[cluster.nodes[row].name].append(pod)
             if is_enough := len(seated) >= goal.needed and goal.is_met_by(seated):
                 break
+    if rooms := made.get((Kind.ROOM, "")):
+        rooms[0] = _room_for_all(rooms[0], seated_on[rooms[0].nodes[0]], cluster)
     for each in () if is_enough else unmet:
         rest = goal.needed - len(seated)
         remark = f" {rest:,} members need a place." if each.kind is Kind.SIZE and rest > 1 else ""
         made[each.kind, each.subject].append(evolve(each, text=each.text + remark))
     return [_on_every_node(alike) for alike in made.values()], is_enough
+
+
+def _nearest(
+    misses: Misses, cluster: Snapshot, only: tuple[Kind, str] | None, members: Container[str], filled: set[int]
+) -> tuple[int | None, list[Change]]:
+    """The nearest node's row, and its changes.
+
+    To free room is no answer where the gang's own members have taken it. `filled` gathers the rows of those nodes.
+    """
+    for row in misses.needing_only(only[0]) if only else misses.order:
+        if row in filled:
+            continue
+        if filled and not misses.could_serve(row):
+            break
+        needed = misses.changes(row)
+        if only and needed[0].subject != only[1]:
+            continue
+        others = [each for each in cluster.load.pods_on(row) if each.uid not in members]
+        if any(each.kind not in _SEATING for each in needed) or misses.has_room_without(others, row):
+            return row, needed
+        filled.add(row)
+    if only or not filled:
+        return None, []
+    name = cluster.nodes[row := min(filled)].name
+    text = f"Add a node like {name}: the gang's other members fill it."
+    return row, [Change(Kind.SIZE, "", "Its nodes have too little room for the gang", text, (name,))]
+
+
+def _room_for_all(change: Change, members: list[Pod], cluster: Snapshot) -> Change:
+    """One member's figures count the members before it as used room, so give those of all that go to the node."""
+    name = change.nodes[0]
+    if len(members) == 1 or (row := cluster.nodes.row_of(name)) is None:
+        return change
+    needs = Counter[str]()
+    for pod in members:
+        needs.update(amounts(pod))
+    free, offered = (
+        {each: max(0, int(cluster.free(each, slice(row, row + 1))[0])) for each in needs},
+        cluster.nodes[row],
+    )
+    lacks = [
+        f"{format_amount(each, needed)} {each}, and it has {format_amount(each, free[each])} free"
+        for each, needed in needs.items()
+        if free[each] < needed <= offered.allocatable.get(each, 0)
+    ]
+    need = "; ".join(lacks) or "more devices than it has free"
+    text = f"Free room on {name}, or add a node like it: {len(members):,} members would need {need}."
+    return evolve(change, text=text)
 
 
 def _size(pod: Pod) -> tuple[int, int, int]:

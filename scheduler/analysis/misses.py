@@ -14,6 +14,7 @@ from predicates.devices.rule import DynamicResources
 from predicates.evaluation.pipeline import Verdict
 from predicates.evaluation.results import Result
 from predicates.model.nodes import NODE_TROUBLES, Taint, Tolerations
+from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from predicates.rule import NOT_NAMED, Reason, Requested, blaming
 from predicates.rules.node_affinity import NodeAffinity
@@ -102,6 +103,15 @@ class Misses:
         """False if the node has none of something that the pod needs, or the pod is tied to other nodes."""
         return not self._never[row]
 
+    def has_room_without(self, pods: Collection[Pod], row: int) -> bool:
+        """Whether a node would have enough of what is in use on it, were these pods gone."""
+        busy = [result for result, refusals in self._busy if any(mask[row] for mask in refusals.values())]
+        with self._cluster.trial():
+            for pod in pods if busy else ():
+                self._cluster.suppose_evicted(pod.uid)
+            refusals = (each.stage.rule.filter(each.want, self._cluster, slice(row, row + 1)) for each in busy)
+            return not any(mask.any() for each in refusals for mask in each.values())
+
     def detail(self, row: int) -> str:
         """The figures behind each rule's refusal of a node."""
         refusing = [each for each in self._verdict.filters if each.refused is not None and each.refused[row]]
@@ -133,10 +143,7 @@ class Misses:
             kind = Kind.SELECTOR if isinstance(rule, NodeAffinity) else kind
             yield _Obstacle(kind, _any(refusals), partial(self._by_rule, kind, result, refusals))
 
-    def _of_resources(
-        self,
-        result: Result,
-    ) -> Iterator[_Obstacle]:
+    def _of_resources(self, result: Result) -> Iterator[_Obstacle]:
         """Tell the nodes that are too small from those that are only busy."""
         cluster, rows, requests = self._cluster, self._cluster.nodes.rows, self._verdict.pod.requests
         busy = {}
@@ -269,7 +276,7 @@ class Misses:
         if self._never[row]:
             title, text = "Its nodes have no matching device", "Add a node with such devices, or change the claim"
         else:
-            title, text = "It claims more devices than its nodes have", "Claim fewer devices, or add a node with more"
+            title, text = "It claims more than its nodes' devices offer", "Claim less, or add a node with more"
         return [Change(Kind.SIZE, "devices", title, f"{text}: {name} {detail}.", (name,))]
 
     def _by_rule(self, kind: Kind, result: Result, refusals: dict[Reason, Mask], row: int) -> list[Change]:

@@ -114,6 +114,60 @@ def test_names_the_smallest_change_and_its_node_first(berth, objects, changes):
     assert misses[:1] == list(changes[-1][2:3]) or not changes[-1][2:]
 
 
+def advice(berth, objects):
+    return [each["text"] for each in berth("explain", objects, "p", "-o=json").json["pods"][0]["cause"]["changes"]]
+
+
+@pytest.mark.parametrize(
+    ("asked", "change", "lack"),
+    [
+        (
+            dra.option(share={"memory": "100Gi"}),
+            "Claim less, or add a node with more",
+            "that can give request a 100Gi of memory: the most is 80Gi",
+        ),
+        (
+            dra.option(share={"cores": "3"}),
+            "Claim less, or add a node with more",
+            "that can give request a 3 of cores: the most is 0",
+        ),
+        (dra.option(1, "false"), "Add a node with such devices, or change the claim", "that matches request a"),
+    ],
+)
+def test_a_claim_that_no_device_could_serve(berth, asked, change, lack):
+    devices = [dra.device(f"gpu-{size}", capacity={"memory": f"{size}Gi"}, shared=True) for size in (40, 80)]
+    objects = [node("plain"), node("z"), dra.device_class(), dra.device_slice("z", devices), *dra.asking("p", asked)]
+    assert advice(berth, objects) == [f"{change}: {'z' if 'most' in lack else 'plain'} has no gpu device {lack}."]
+
+
+def test_a_gangs_own_members_are_not_counted_as_used_room(berth):
+    objects = [node("n", cpu=32, extra={GPU: "4"}), with_gpus("runs", 2, on="n"), *gang(3)]
+    assert advice(berth, objects) == [
+        f"Free room on n, or add a node like it: 3 members would need 3 {GPU}, and it has 2 free."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [
+        (4, ["Free room on b, or add a node like it: 2 members would need more devices than it has free."]),
+        (
+            5,
+            [
+                "Free room on b, or add a node like it: 2 members would need more devices than it has free.",
+                "Add a node like a: the gang's other members fill it.",
+            ],
+        ),
+    ],
+)
+def test_room_is_not_to_be_freed_where_the_gang_itself_has_the_devices(berth, size, expected):
+    nodes = [*map(node, "abc"), dra.device_class(), *(dra.device_slice(name, dra.gpus(2)) for name in "ab")]
+    members = gang(size)
+    members = [each | {"spec": dra.pod(each["metadata"]["name"])["spec"]} for each in members]
+    claims = [dra.claim(each["metadata"]["name"]) for each in members]
+    assert advice(berth, [*nodes, *dra.holding("h", "b", "gpu-0", "gpu-1"), *members, *claims]) == expected
+
+
 def test_nodes_that_could_never_serve_it_are_no_near_misses(berth):
     assert "0 of 0" not in berth("explain", cluster() + dra.asking("p", dra.option(4))).out
 
