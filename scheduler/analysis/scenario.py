@@ -19,6 +19,8 @@ from scheduler.manifests.reader import Files
 from scheduler.manifests.rollouts.base import Rollout
 from scheduler.manifests.unjudged import Unjudged, unjudged_objects
 
+DEPENDS_ON_ORDER = "this is what happens if the release is quicker than the drain; with the drain first, nothing fails"
+
 
 @frozen
 class Question:
@@ -32,12 +34,14 @@ class Question:
 class Scenario:
     """One simulation that has run. Its engine holds the settled cluster."""
 
-    def __init__(self, engine: Engine, question: Question, added: dict[str, int], on_step: OnStep = None) -> None:
+    def __init__(
+        self, engine: Engine, question: Question, added: dict[str, int], on_step: OnStep, *, drains_last: bool = False
+    ) -> None:
         self.engine, self._question, self.added = engine, question, added
         # First, so that copies can stand in for what is drained.
         self.drained = edits.select_nodes(question.objects, question.drain)
         objects = edits.cordon(edits.add_nodes(question.objects, list(added.items())), self.drained)
-        self.plane = ControlPlane(objects, question.files.replaced, self.drained)
+        self.plane = ControlPlane(objects, question.files.replaced, self.drained, drains_last=drains_last)
         fill(engine, self.plane.objects)
         self._gate = Gate(engine, self.plane, objects, question.files, bool(self.drained))
         self.outcome = self._gate.outcome = simulate(engine, engine.cluster.now, on_step, self.plane)
@@ -63,8 +67,8 @@ class Scenario:
     def unjudged(self) -> list[Unjudged]:
         """What bears on the answer, and was not simulated."""
         files = self._question.files
-        found = *files.unjudged, *unjudged_objects(files.objects, self._question.objects), *self.plane.left_out
-        return list(dict.fromkeys((*found, *self._gate.unjudged())))
+        of_objects = unjudged_objects(files.objects, self._question.objects, files.replaced)
+        return list(dict.fromkeys((*files.unjudged, *of_objects, *self.plane.left_out, *self._gate.unjudged())))
 
     def as_json(self) -> Object:
         outcome = self.outcome
@@ -100,7 +104,17 @@ def settle(new_engine: Callable[[], Engine], question: Question, on_step: OnStep
     for name, copies in question.add_nodes:
         given[name] += copies or 0
     sought = list(dict.fromkeys(name for name, copies in question.add_nodes if copies is None))
-    return fewest_copies(lambda added: Scenario(new_engine(), question, added, on_step), given, sought)
+
+    def in_either_order(added: dict[str, int]) -> Scenario:
+        """A release and a drain race for the same room, and nobody can say which will be the quicker."""
+        first = Scenario(new_engine(), question, added, on_step)
+        if not (first.drained and (question.files.release or first.rollouts)) or first.failures:
+            return first
+        second = Scenario(new_engine(), question, added, on_step, drains_last=True)
+        second.outcome.warnings.append(DEPENDS_ON_ORDER)
+        return second if second.failures else first
+
+    return fewest_copies(in_either_order, given, sought)
 
 
 def _rollout_entry(rollout: Rollout) -> Object:

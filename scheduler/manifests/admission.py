@@ -6,7 +6,8 @@ from predicates.model.storage import BIND_COMPLETED
 from scheduler.documents.checks import Invalid
 from scheduler.manifests.budgets import Budgets
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.controllers import CONTROLLERS, job_run_again
+from scheduler.manifests.controllers import CONTROLLERS
+from scheduler.manifests.jobs import OWN_LABELS, job_run_again
 from scheduler.manifests.objects import (
     UNSTORED,
     Key,
@@ -148,8 +149,7 @@ def _complete_workload(obj: Object) -> Object:
         if spec.get("manualSelector") or is_stored(obj):
             return obj
         name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
-        own = {"job-name": name, "controller-uid": uid}
-        own |= {f"batch.kubernetes.io/{key}": value for key, value in own.items()}
+        own = {key: name if key.endswith("name") else uid for key in OWN_LABELS}
         template = with_fields(spec["template"], "metadata", labels=labels_of(spec["template"]) | own)
         selector = {"matchLabels": {"batch.kubernetes.io/controller-uid": uid}}
         return with_fields(obj, "spec", template=template, selector=selector)

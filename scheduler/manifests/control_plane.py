@@ -10,10 +10,11 @@ from predicates.model.pod_groups import gang_named_by
 from scheduler.manifests.bounds import Bounds
 from scheduler.manifests.budgets import Budgets
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.controllers import OwnerIndex, Shortfall, eviction_fails_job
+from scheduler.manifests.controllers import OwnerIndex, Shortfall
 from scheduler.manifests.drain import Drain
 from scheduler.manifests.expansion import Factory
 from scheduler.manifests.hooks import Hooks, find_hooks
+from scheduler.manifests.jobs import eviction_fails_job
 from scheduler.manifests.kinds import KINDS
 from scheduler.manifests.objects import (
     Key,
@@ -80,8 +81,19 @@ class _Store(dict[Key, Object]):
 
 class ControlPlane:
     @collector_paused()
-    def __init__(self, objects: list[Object], previous: Mapping[Key, Object], drained: Collection[str] = ()) -> None:
-        """`previous` has the workloads that files replaced, and `drained` the names of the cordoned nodes to empty."""
+    def __init__(
+        self,
+        objects: list[Object],
+        previous: Mapping[Key, Object],
+        drained: Collection[str] = (),
+        *,
+        drains_last: bool = False,
+    ) -> None:
+        """`previous` has the workloads that files replaced, and `drained` the names of the cordoned nodes to empty.
+
+        With `drains_last`, their pods are evicted only once the release has gone as far as it can.
+        """
+        self._drain_waits = drains_last
         hooks = find_hooks(objects, previous)
         objects = [obj for obj in objects if key_of(obj) not in hooks.unused] if hooks.unused else objects
         self._store = _Store({key_of(obj): obj for obj in objects})
@@ -150,9 +162,10 @@ class ControlPlane:
             yield from ((pod, message) for phase in self._phases for pod in phase.pods)
 
     def next_phase(self) -> bool:
-        """Once nothing more happens: go on with the release, unless it is done or a hook has yet to run."""
+        """Once nothing more happens: go on with the release, or else begin a drain that waited, if either can."""
         if self._hook_pods or not self._phases:
-            return False
+            waited, self._drain_waits = self._drain_waits, False
+            return waited
         phase = self._phases.pop(0)
         self._hook = phase.hook
         if phase.hook:
@@ -180,9 +193,10 @@ class ControlPlane:
             self._hook_pods.remove(uid)
             self._changes.finished.append(self._pods[uid])
             self._remove(self._pods[uid])
-        for pod in self.drain.evictions(self._pods):
-            self._changes.deleted.append(pod)
-            self._replace(pod, is_drained=True)
+        if not self._drain_waits:
+            for pod in self.drain.evictions(self._pods):
+                self._changes.deleted.append(pod)
+                self._replace(pod, is_drained=True)
         due, self._due = self._due, {}
         for rollout in due:
             self._roll(rollout)

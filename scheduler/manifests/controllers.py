@@ -10,7 +10,6 @@ from attrs import field, frozen
 from predicates.model.nodes import parse_node
 from predicates.model.pod_groups import gang_named_by, parse_native_pod_group, parse_pod_group
 from scheduler.manifests import daemon_nodes
-from scheduler.manifests.hooks import ARGO_HOOK, HELM_HOOK
 from scheduler.manifests.kinds import GroupKind
 from scheduler.manifests.objects import (
     Key,
@@ -19,7 +18,6 @@ from scheduler.manifests.objects import (
     controller_of,
     controller_reference,
     is_active,
-    is_stored,
     key_for,
     kind_of,
     labels_of,
@@ -218,30 +216,6 @@ def _job(job: Object, owners: OwnerIndex) -> Shortfall | None:
     taken += [part for field in ("completedIndexes", "failedIndexes") for part in status.get(field, "").split(",")]
     free = _free_indexes(taken, spec.get("completions", spec["parallelism"]))
     return Shortfall(job, spec["template"], missing, map(indexed, islice(free, max(0, missing))))
-
-
-def job_run_again(obj: Object, before: Object) -> Object | None:
-    """A Job as a new object, if it is a release's hook or has another template, which no Job may be updated to."""
-    if kind_of(obj) != ("batch", "Job") or is_stored(obj) or not is_stored(before):
-        return None
-    new, old = ({"spec": each["spec"]["template"]["spec"]} for each in (obj, before))
-    if annotations_of(obj).keys().isdisjoint((HELM_HOOK, ARGO_HOOK)) and same_template(new, old):
-        return None
-    return with_fields(obj, "metadata", uid=made_up_uid("again", before["metadata"].get("uid", "")))
-
-
-def eviction_fails_job(job: Object, earlier: int) -> bool:
-    """Whether a Job gives up when a pod is evicted. `earlier` counts the evictions that its status does not."""
-    spec = job["spec"]
-    for rule in spec.get("podFailurePolicy", {}).get("rules", ()):
-        conditions = [(each.get("type"), each.get("status", "True")) for each in rule.get("onPodConditions", ())]
-        if ("DisruptionTarget", "True") in conditions:
-            if rule.get("action") == "Count":
-                break
-            return bool(rule.get("action") != "Ignore")
-    if "backoffLimitPerIndex" in spec:
-        return not spec["backoffLimitPerIndex"]
-    return bool(job["status"].get("failed", 0) + earlier >= spec.get("backoffLimit", 6))
 
 
 def _free_indexes(taken: list[str], total: int) -> Iterator[int]:

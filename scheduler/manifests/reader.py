@@ -15,7 +15,8 @@ from scheduler.documents.text import printable
 from scheduler.errors import InputError
 from scheduler.manifests import devices
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.controllers import CONTROLLERS, job_run_again
+from scheduler.manifests.controllers import CONTROLLERS
+from scheduler.manifests.jobs import job_run_again
 from scheduler.manifests.kinds import KINDS, USUAL_KINDS, api_group
 from scheduler.manifests.objects import (
     Key,

@@ -31,6 +31,7 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "defaultMode": (0o644,),
     "expirationSeconds": (3600,),
     "volumeMode": ("Filesystem",),
+    "status": ("True",),  # Of a condition in a Job's podFailurePolicy.
 }
 _QUANTITIES = ("requests", "limits", "overhead", "sizeLimit", "divisor")
 _EMPTY_MEANS_ALL = ("labelSelector", "namespaceSelector")
@@ -40,7 +41,7 @@ def same_template(new: Object, old: Object) -> bool:
     # Applying a file keeps the annotations that others have added, as `kubectl rollout restart` does.
     given = annotations_of(new)
     kept = {key: value for key, value in annotations_of(old).items() if key in given or key.startswith("berth/")}
-    return given == kept and _labels(new) == _labels(old) and _same(_spec(new), _spec(old))
+    return given == kept and _labels(new) == _labels(old) and same_value(_spec(new), _spec(old))
 
 
 def could_have_made(template: Object, pod: Object) -> bool:
@@ -54,7 +55,7 @@ def could_have_made(template: Object, pod: Object) -> bool:
         for section in ("requests", "limits"):
             amounts = other.get("resources", {}).get(section, {})
             for name, amount in container.get("resources", {}).get(section, {}).items():
-                if not _same(amount, amounts.get(name, "0"), is_quantity=True):
+                if not same_value(amount, amounts.get(name, "0"), is_quantity=True):
                     return False
     return bool(wanted.get("nodeSelector", {}).items() <= spec.get("nodeSelector", {}).items())
 
@@ -69,16 +70,17 @@ def _spec(template: Object) -> Object:
     return spec
 
 
-def _same(one: Any, other: Any, *, is_quantity: bool = False) -> bool:
+def same_value(one: Any, other: Any, *, is_quantity: bool = False) -> bool:
+    """Equal but for the server's defaults and the spelling of numbers."""
     if isinstance(one, dict) and isinstance(other, dict):
         return all(
-            _same(one[key], other[key], is_quantity=is_quantity or key in _QUANTITIES)
+            same_value(one[key], other[key], is_quantity=is_quantity or key in _QUANTITIES)
             if one.get(key) is not None and other.get(key) is not None
             else _is_default(key, one.get(key)) and _is_default(key, other.get(key))
             for key in one.keys() | other.keys()
         )
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
+        return len(one) == len(other) and all(map(same_value, one, other))
     if one == other or _meaning(one) == _meaning(other):
         return True
     try:

@@ -1,13 +1,14 @@
 """What a simulation cannot judge: kinds that make pods, and other schedulers' queues, gangs and topologies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from attrs import frozen
 
 from scheduler.manifests.controllers import CONTROLLERS
+from scheduler.manifests.jobs import refused_changes
 from scheduler.manifests.kinds import api_group
-from scheduler.manifests.objects import Object, annotations_of, describe, is_stored, kind_of, labels_of
+from scheduler.manifests.objects import Key, Object, annotations_of, describe, is_stored, key_of, kind_of, labels_of
 
 _SIGNS = frozenset(
     {
@@ -82,11 +83,14 @@ def foreign_settings(obj: Object, subject: str) -> Iterator[Unjudged]:
             yield Unjudged(subject, field, f"Berth does not read its {field}, so that is not simulated")
 
 
-def unjudged_objects(given: list[Object], admitted: list[Object]) -> Iterator[Unjudged]:
+def unjudged_objects(given: list[Object], admitted: list[Object], replaced: Mapping[Key, Object]) -> Iterator[Unjudged]:
     """Among the new objects of the kinds that Berth reads."""
     running = None
     for obj in (obj for obj in given if obj["kind"] != "Pod" and not is_stored(obj)):
         yield from foreign_settings(obj, describe(obj))
+        for field in refused_changes(obj, replaced.get(key_of(obj), obj)):
+            text = f"its {field} is immutable and differs from the cluster's, so it runs only if that is deleted first"
+            yield Unjudged(describe(obj), field, text)
         if obj["kind"] == "TidbCluster":
             running = running or {labels_of(each).get(_INSTANCE) for each in admitted if each["kind"] == "Pod"}
             if obj["metadata"]["name"] not in running:

@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 from scheduler.sandbox import tool, wait_until
-from tests.builders import node, obj, pod, repels, workload
+from scheduler.sandbox.api import ignoring
+from tests.builders import container, node, obj, pod, pod_spec, repels, workload
 from tests.live import Service, placements, wait_pending
 from tests.proxy import Proxy
 
@@ -93,3 +94,41 @@ def test_a_simulated_dump_agrees_with_the_daemon(box, berth, tmp_path, pytestcon
     assert {p["metadata"]["name"] for p in box.api.list("Pod") if "nodeName" not in p["spec"]} == set(
         simulated["unschedulable"]
     )
+
+
+NEVER = {"restartPolicy": "Never"}
+INDEXED = {"completionMode": "Indexed", "completions": 2, "parallelism": 2}
+IGNORING = {"podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}}
+# A Job's spec, and what a release changes in it. `pod` and `labels` are of its template.
+JOB_UPDATES = {
+    "same": ({}, {}),
+    "same-policy": (IGNORING, {}),
+    "parallelism": ({"completions": 2}, {"parallelism": 2}),
+    "requests": ({}, {"pod": {"cpu": 1}}),
+    "labels": ({}, {"labels": {"chart": "2"}}),
+    "selector": ({}, {"pod": {"nodeSelector": {"a": "b"}}}),
+    "suspended-selector": ({"suspend": True}, {"pod": {"nodeSelector": {"a": "b"}}, "labels": {"chart": "2"}}),
+    "suspended-container": ({"suspend": True}, {"pod": {"containers": [container("other")]}}),
+    "completions": ({"completions": 2}, {"completions": 3}),
+    "elastic": (INDEXED, {"completions": 3, "parallelism": 3}),
+    "mode": ({"completions": 2, "parallelism": 2}, INDEXED),
+    "policy": ({}, IGNORING),
+}
+
+
+def test_the_gate_refuses_the_changes_to_a_job_that_the_server_refuses(box, berth):
+    def job(name, pod=None, labels=None, **spec):
+        template = {"metadata": {"labels": labels or {}}, "spec": pod_spec(**NEVER, **(pod or {}))}
+        metadata = {"name": name, "namespace": box.namespace}
+        return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": template, **spec}}
+
+    box.api.create_all([node("n"), *(job(name, **spec) for name, (spec, _) in JOB_UPDATES.items())])
+    release, refused = [job(name, **spec | change) for name, (spec, change) in JOB_UPDATES.items()], set()
+    for name, each in zip(JOB_UPDATES, release, strict=True):
+        with ignoring(422):
+            box.api.request("PATCH", box.api.path("Job", name) + "?dryRun=All", each, "application/merge-patch+json")
+            continue
+        refused.add(f"Job {box.namespace}/{name}")
+    result = berth("simulate", release, "--kubeconfig", box.kubeconfig, "--fail-on-pending", "-o=json")
+    assert (result.status, len(refused)) == (2, 7)
+    assert {each["subject"] for each in result.json["unjudged"]} == refused

@@ -84,8 +84,18 @@ def test_limit_ranges(berth, bounds, limit, message):
     assert list(result.json["unschedulable"].values()) == [f"the pod is forbidden: {message}"] * 2 * bool(message)
 
 
-@pytest.mark.parametrize(("cpu", "hook", "runs"), [(1, {}, 0), (2, {}, 1), (1, {"helm.sh/hook": "pre-upgrade"}, 1)])
-def test_a_finished_job_runs_again(berth, cpu, hook, runs):
+@pytest.mark.parametrize(
+    ("cpu", "hook", "runs", "status"),
+    [
+        (1, {}, 0, 0),
+        (2, {}, 1, 2),
+        (1, {"helm.sh/hook": "pre-upgrade"}, 1, 0),
+        (2, {"argocd.argoproj.io/sync-options": "Force=true,Replace=true"}, 1, 0),
+        (2, {"kustomize.toolkit.fluxcd.io/force": "enabled"}, 1, 0),
+        (1, {"kustomize.toolkit.fluxcd.io/force": "enabled"}, 0, 0),
+    ],
+)
+def test_a_finished_job_runs_again(berth, cpu, hook, runs, status):
     def job(cpu):
         return obj("batch/v1", "Job", "migrate", spec={"template": {"spec": pod_spec(cpu=cpu)}})
 
@@ -93,6 +103,8 @@ def test_a_finished_job_runs_again(berth, cpu, hook, runs):
     state = [node("n"), old, stored(pod("migrate-a", owner=old, on="n")) | {"status": {"phase": "Succeeded"}}]
     release = [job(cpu) | {"metadata": {"name": "migrate", "annotations": hook}}]
     assert len(berth("simulate", state, release, "-o=json").json["placed"]) == runs
+    assert berth("simulate", state, release, GATE).status == status
+    assert berth("simulate", state, release, GATE, "--ignore=spec.template").status == 0
     over_live = expand(admit(release, admit(state)))
     assert sum(each["kind"] == "Pod" for each in over_live) == 1 + runs
 

@@ -126,6 +126,23 @@ def test_a_release_can_unblock_a_drain(berth):
     assert berth("simulate", state, [changed("Deployment", "web", 2)], "--drain=n", "--fail-on-pending").status == 0
 
 
+@pytest.mark.parametrize(("cpu", "failures"), [(3, ["Down"]), (4, [])])
+def test_a_release_and_a_drain_must_pass_in_either_order(berth, cpu, failures):
+    """If the release frees its CPU first, `api` takes that and preempts nothing, which leaves `db` no room."""
+    kept = {"nodeSelector": {"pool": "kept"}}
+    nodes = [node("n", labels={"pool": "kept"}), node("m", cpu=cpu, labels={"pool": "kept"}), node("other")]
+    drained = [
+        *running("StatefulSet", "api", 1, cpu=1, priority=1, **kept),
+        *running("StatefulSet", "db", 1, cpu=1, **kept),
+    ]
+    web, batch = workload("StatefulSet", "web", 1, cpu=1), workload("StatefulSet", "batch", 1, cpu=1)
+    staying = [web, batch, replica(web, 0, on="m"), replica(batch, 0, on="m"), pod("big", cpu=1, priority=9, on="m")]
+    state = [*map(stored, nodes + drained + staying)]
+    result = berth("simulate", state, [changed("StatefulSet", "web", 0, cpu=1)], "--drain=n", "-o=json")
+    assert [each["reason"] for each in result.json["failures"]] == failures
+    assert ("if the release is quicker than the drain" in result.err) == bool(failures)
+
+
 def local_disks(*hosts, capacity="10Gi", **fields):
     objects = [
         storage_class("local", provisioner="lvm"),

@@ -12,6 +12,7 @@ from random import Random
 
 from attrs import frozen
 
+from scheduler.analysis.scenario import DEPENDS_ON_ORDER
 from scheduler.cli.main import main
 from scheduler.sandbox import tool, wait_until
 from scheduler.sandbox.api import ApiError, ignoring
@@ -54,13 +55,13 @@ class Result:
 
 
 def simulate(*arguments):
-    """The gate's reasons."""
+    """The gate's reasons, and whether it would have none were the drain quicker than the release."""
     with redirect_stdout(out := io.StringIO()), redirect_stderr(err := io.StringIO()):
         status = main(["simulate", "--fail-on-pending", "-o=json", *map(str, arguments)])
     assert status in (0, 1), err.getvalue()
     reasons = frozenset(each["reason"] for each in json.loads(out.getvalue())["failures"])
     assert status == bool(reasons)
-    return reasons
+    return reasons, DEPENDS_ON_ORDER in err.getvalue()
 
 
 class Stage:
@@ -74,7 +75,7 @@ class Stage:
         before = self._settle(lambda _: True, quiet_seconds=0)
         dump = [each for kind in _DUMPED for each in self._api.list(kind, "")]
         predicted = {
-            case.seed: simulate("--kubeconfig", self._box.kubeconfig, *self._flags(case)) for case in self._cases
+            case.seed: simulate("--kubeconfig", self._box.kubeconfig, *self._flags(case))[0] for case in self._cases
         }
         for case in self._cases:
             self._begin(case, before[case.namespace])
@@ -246,13 +247,14 @@ class Stage:
                 yield "quorum"
 
     def _is_tie(self, case):
-        """Whether the gate gives both verdicts, as ties between nodes and the order of the pods change."""
+        """Whether the gate gives both verdicts, as ties between nodes and the order of pods or of events change."""
         folder, verdicts = self._directory / case.namespace, set()
         dump = json.loads((folder / "before.json").read_text())
         for seed in range(_TIE_TRIES):
             Random(seed).shuffle(dump)
             (folder / "shuffled.json").write_text(json.dumps(dump))
-            verdicts.add(bool(simulate("-f", folder / "shuffled.json", *self._flags(case), f"--seed={seed}")))
+            reasons, is_race = simulate("-f", folder / "shuffled.json", *self._flags(case), f"--seed={seed}")
+            verdicts |= {bool(reasons), bool(reasons) and not is_race}
         return len(verdicts) == 2
 
 
