@@ -14,7 +14,8 @@ import yaml
 
 from predicates.model.nodes import ZONE
 from predicates.model.pods import Pod, parse_pod
-from scheduler.cli.demo_federation import show_federation
+from scheduler.cli.demo_empty import keep_empty
+from scheduler.cli.demo_federation import CLUSTERS, show_federation
 from scheduler.cli.demo_replica import Replica
 from scheduler.cli.demo_text import heading, say, stay_up
 from scheduler.sandbox import Sandbox, SandboxError, stand_in_node, wait_until
@@ -35,6 +36,7 @@ _WORKLOADS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--keep", action="store_true", help="stay up afterwards, to be explored with kubectl")
+    parser.add_argument("--empty", action="store_true", help="show nothing, and stay up with Berth and no nodes")
     parser.add_argument(
         "--federation", action="store_true", help="show `berth federate` on three control planes instead"
     )
@@ -42,6 +44,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, as Ctrl-C does.
+    if args.empty:
+        keep_empty(CLUSTERS if args.federation else ["sandbox"])
+        return
     if args.federation:
         show_federation(keep=args.keep)
         return

@@ -14,7 +14,7 @@ from scheduler.sandbox import Process, Sandbox, stand_in_node, wait_until
 from scheduler.sandbox.fleet import sandboxes, write_kubeconfig
 
 _HOME, _FAILING = "east", "west"
-_CLUSTERS = (_HOME, _FAILING, "edge")
+CLUSTERS = (_HOME, _FAILING, "edge")
 _TOTAL = 9
 _FAILOVER_SECONDS = 5
 _WAIT_SECONDS = 180
@@ -22,7 +22,7 @@ _WAIT_SECONDS = 180
 
 def show_federation(*, keep: bool) -> None:
     heading("Starting three real Kubernetes control planes on 127.0.0.1")
-    with sandboxes(_CLUSTERS) as boxes:
+    with sandboxes(CLUSTERS) as boxes:
         name = _deploy(boxes)
         home = boxes[_HOME]
         kubeconfig, preference = write_kubeconfig(home.directory / "fleet.json", boxes), home.directory / "web.yaml"
@@ -32,7 +32,7 @@ def show_federation(*, keep: bool) -> None:
         )
 
         heading(f"`berth federate` spreads {_TOTAL} replicas evenly")
-        flags = [f"--context={each}" for each in _CLUSTERS] + [f"--home-context={_HOME}", f"--kubeconfig={kubeconfig}"]
+        flags = [f"--context={each}" for each in CLUSTERS] + [f"--home-context={_HOME}", f"--kubeconfig={kubeconfig}"]
         flags += [f"--failover-after={_FAILOVER_SECONDS}s", "--recover-after=3s", "--listen-address=127.0.0.1:0"]
         watcher = _Watcher(name, home.spawn([*BERTH, "federate", "-f", preference, *flags], "federate"))
         watcher.show(boxes)
