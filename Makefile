@@ -44,7 +44,7 @@ soak: $(READY)
 	$(BIN)/python -m tests.faults.soak --minutes 60 $(ARGS)
 
 benchmark: $(READY)
-	$(BIN)/python -m benchmarks $(ARGS)
+	BERTH_PROGRAMS="$(PROGRAMS)" $(BIN)/python -m benchmarks $(ARGS)
 
 gangs: $(READY)
 	$(BIN)/python -m benchmarks.gangs $(ARGS)

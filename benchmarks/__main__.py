@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from rich.console import Console
-
 from benchmarks.chart import chart
 from benchmarks.clusters import REPLICA_SETS, ZONES, Size
 from benchmarks.contenders import CONTENDERS, Berth
 from benchmarks.decisions import DECISIONS, measure
-from benchmarks.report import Results, decisions_table, describe_machine, number, table
+from benchmarks.operators import program
+from benchmarks.report import Results, describe_machine, number, tables
 from benchmarks.states import States
 from benchmarks.throughput import Figures, bind_blindly
 from benchmarks.workloads import CEILING, WORKLOADS
@@ -54,13 +53,27 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[Sandbox, Size], Figures]]]:
+def left_out(args: argparse.Namespace) -> dict[str, str]:
+    """Return why each workload that needs Kueue cannot be run. One that was asked for by name is an error."""
+    names = [name for name, each in WORKLOADS.items() if each.beside_kueue and name in (args.workloads or NAMES)]
+    try:
+        if names and args.only != Berth.name:
+            program("kueue")
+            program("kueue.yaml")
+    except BerthError as error:
+        if args.workloads:
+            raise
+        return dict.fromkeys(names, str(error))
+    return {}
+
+
+def plan(args: argparse.Namespace, names: list[str]) -> Iterator[tuple[str, str, Callable[[Sandbox, Size], Figures]]]:
     """Every run: its workload, its contender, and how to make it.
 
     Whatever is compared runs close together in each round, so that drift in the machine's speed hits all alike.
     """
     for round_number in range(args.runs):
-        for name in args.workloads or NAMES:
+        for name in names:
             if name == CEILING:
                 yield CEILING, CEILING, bind_blindly
             elif name != DECISIONS and (WORKLOADS[name].repeats or round_number == 0):
@@ -74,20 +87,24 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     for package in ("scheduler", "predicates", "leaderelection"):  # As pip does, or a start would be timed compiling.
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
-    size = Size(args.nodes, args.pods)
+    size, reasons = Size(args.nodes, args.pods), left_out(args)
+    names = [name for name in args.workloads or NAMES if name not in reasons]
+    for name, reason in reasons.items():
+        log.warning("leaving out %s: %s", name, reason)
     results: Results = {
         "nodes": size.nodes,
         "pods": size.pods,
         "machine": describe_machine(),
         "runs": {},
-        DECISIONS: measure(size, args.runs) if DECISIONS in (args.workloads or NAMES) else {},
+        DECISIONS: measure(size, args.runs) if DECISIONS in names else {},
         "failures": [],
+        "left_out": [f"{name}: {reason}" for name, reason in reasons.items()],
     }
     with tempfile.TemporaryDirectory(prefix="berth-benchmark-") as scratch:
         directory = args.states or Path(scratch)
         directory.mkdir(exist_ok=True)
         states = States(directory, size)
-        for name, contender, run in plan(args):
+        for name, contender, run in plan(args, names):
             with states.fresh("plain" if name == CEILING else name) as box:
                 try:
                     figures = run(box, size if name == CEILING else WORKLOADS[name].sized(size))
@@ -103,13 +120,7 @@ def main() -> int:
         args.json.write_text(json.dumps(results, indent=1) + "\n")
     if args.svg:
         args.svg.write_text(chart(results))
-    console = Console(width=None if sys.stdout.isatty() else 170, markup=False)
-    if results[DECISIONS]:
-        console.print(decisions_table(results))
-    if results["runs"]:
-        console.print(table(results))
-    for failure in results["failures"]:
-        print(f"FAILED {failure}")
+    print(tables(results))
     return 1 if results["failures"] else 0
 
 

@@ -6,10 +6,9 @@ from html import escape
 from pathlib import Path
 
 from benchmarks.contenders import Berth
-from benchmarks.report import Results, figure_of, number, ratio_of
+from benchmarks.report import RATE, Results, figure_of, number, ratio_of
 from benchmarks.workloads import CEILING, KUBE, WORKLOADS
 
-RATE = "pods_per_second"
 COLOURS = {Berth.name: "#1f6feb", KUBE: "#9aa4af"}
 WIDTH, LEFT, PLOT_WIDTH, TOP = 760, 200, 460, 84
 BAR, ROW = 16, 46

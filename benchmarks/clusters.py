@@ -48,9 +48,13 @@ def node(index: int, prefix: str = "node", labels: Object | None = None, gpus: i
     return stand_in_node(name, cpu=NODE_CPUS, memory="128Gi", zone=zone_name(index), labels=labels, resources=resources)
 
 
-def pod(name: str, namespace: str = "default", cpu_millis: int = 100, memory_mib: int = 128, **spec: object) -> Object:
-    requests = {"cpu": f"{cpu_millis}m", "memory": f"{memory_mib}Mi"}
-    container = {"name": "app", "image": "example.com/app:1", "resources": {"requests": requests}}
+def pod(
+    name: str, namespace: str = "default", cpu_millis: int = 100, memory_mib: int = 128, gpus: int = 0, **spec: object
+) -> Object:
+    resources = {"requests": {"cpu": f"{cpu_millis}m", "memory": f"{memory_mib}Mi"}}
+    if gpus:
+        resources["limits"] = {GPU: str(gpus)}
+    container = {"name": "app", "image": "example.com/app:1", "resources": resources}
     return {
         "kind": "Pod",
         "metadata": {"name": name, "namespace": namespace},
@@ -60,6 +64,15 @@ def pod(name: str, namespace: str = "default", cpu_millis: int = 100, memory_mib
 
 def add_namespace(api: Api, name: str) -> None:
     api.create({"kind": "Namespace", "metadata": {"name": name}})
+
+
+def add_quotas(box: Sandbox, specs: dict[str, Object]) -> None:
+    """Give each of these namespaces an ElasticQuota."""
+    install_crd(box, "scheduling.x-k8s.io", "v1alpha1", "ElasticQuota", subresources={"status": {}})
+    box.api.create_all(
+        {"kind": "ElasticQuota", "metadata": {"name": "quota", "namespace": name}, "spec": spec}
+        for name, spec in specs.items()
+    )
 
 
 def add_replica_set(api: Api, template: Object, replicas: int, rules: Rules) -> Object:
@@ -111,6 +124,21 @@ def load_replicas(rules: Rules, api: Api, size: Size) -> None:
     api.create_all(replicas(api, size.pods, rules))
 
 
+def load_job_pods(api: Api, size: Size) -> None:
+    """The plain replicas as the pods of Jobs, which get no default spread."""
+    for group in range(REPLICA_SETS):
+        members = range(group, size.pods, REPLICA_SETS)
+        spec = pod("template", restartPolicy="Never")["spec"]
+        job_spec = {"parallelism": len(members), "template": {"spec": spec}}
+        job = api.create({"kind": "Job", "metadata": {"name": f"batch-{group}"}, "spec": job_spec})
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": f"batch-{group}", "uid": job["metadata"]["uid"]}
+        metadata = job["spec"]["template"]["metadata"] | {"ownerReferences": [{**owner, "controller": True}]}
+        api.create_all(
+            {"kind": "Pod", "metadata": {**metadata, "name": f"batch-{group}-{index:06}"}, "spec": spec}
+            for index in members
+        )
+
+
 def load_gangs(api: Api, size: Size) -> None:
     """The plain replicas, in gangs."""
     pods = replicas(api, size.pods)
@@ -123,15 +151,11 @@ def load_gangs(api: Api, size: Size) -> None:
 
 def load_queues(box: Sandbox, size: Size) -> None:
     """The plain replicas, of a team that borrows half of what it uses from nine others."""
-    install_crd(box, "scheduling.x-k8s.io", "v1alpha1", "ElasticQuota")
     others = [f"team-{index}" for index in range(9)]
     for name in others:
         add_namespace(box.api, name)
     spec = {"min": {"cpu": f"{50 * size.pods}m"}, "max": {"cpu": f"{200 * size.pods}m"}}
-    box.api.create_all(
-        {"kind": "ElasticQuota", "metadata": {"name": "quota", "namespace": name}, "spec": spec}
-        for name in ("default", *others)
-    )
+    add_quotas(box, dict.fromkeys(["default", *others], spec))
     load_replicas(no_rules, box.api, size)
 
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks import clusters
-from benchmarks.clusters import GPU, GPUS_PER_NODE, Size
+from benchmarks.clusters import GPUS_PER_NODE, Size
 from benchmarks.contenders import Start
-from benchmarks.observer import cpu_seconds, wait_until_refused
+from benchmarks.observer import cpu_seconds, current_version, wait_until_refused
 from benchmarks.throughput import Figures, missing_events
 from scheduler.errors import BerthError
 from scheduler.sandbox import Api, Object, Sandbox
@@ -44,11 +44,7 @@ def _namespace(index: int) -> str:
 
 
 def _gpu_pod(name: str, index: int, cpu_millis: int, memory_mib: int, **spec: object) -> Object:
-    pod = clusters.pod(name, _namespace(index), cpu_millis, memory_mib, **spec)
-    resources = pod["spec"]["containers"][0]["resources"]
-    resources["requests"][GPU] = "1"
-    resources["limits"] = {GPU: "1"}
-    return pod
+    return clusters.pod(name, _namespace(index), cpu_millis, memory_mib, gpus=1, **spec)
 
 
 def fill_gaps(start: Start, box: Sandbox, size: Size) -> Figures:
@@ -58,7 +54,7 @@ def fill_gaps(start: Start, box: Sandbox, size: Size) -> Figures:
     wait_until_refused(box, scheduler.process, "")
     cpu_before = cpu_seconds(scheduler.process.pid)
     with ThreadPoolExecutor(1) as thread:
-        version = box.api.request("GET", box.api.path("Pod"))["metadata"]["resourceVersion"]
+        version = current_version(box.api)
         ending = thread.submit(_end_pods, box.api, nodes)
         waits = _time_gaps(box.api, version, len(nodes))
         ending.result()

@@ -31,6 +31,11 @@ def revision_of(obj: Object) -> int:
     return int(obj["metadata"]["resourceVersion"])
 
 
+def current_version(api: Api) -> str:
+    """A watch from this version shows only what happens later."""
+    return str(api.request("GET", f"{api.path('Pod')}?limit=1")["metadata"]["resourceVersion"])
+
+
 def cpu_seconds(pid: int) -> float:
     times = psutil.Process(pid).cpu_times()
     return float(times.user + times.system)

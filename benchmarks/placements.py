@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from benchmarks.clusters import NODE_CPUS, ZONE
+from benchmarks.clusters import GPU, GPUS_PER_NODE, NODE_CPUS, ZONE
 from benchmarks.devices import check_devices
 from scheduler.errors import BerthError
 from scheduler.sandbox import Api, Object
@@ -16,21 +16,26 @@ def verify(api: Api, pods: list[Object], expected: int) -> None:
     timed = [pod for pod in pods if pod["metadata"]["namespace"] == "default"]
     if (placed := sum(pod["spec"].get("nodeName") in zones for pod in timed)) != expected:
         raise BerthError(f"{placed} of {expected} pods are on a node")
-    _check_room([pod for pod in pods if "nodeName" in pod["spec"]])
+    check_room([pod for pod in pods if "nodeName" in pod["spec"]])
     _check_workloads(timed, zones)
     _check_disks(timed, zones, api.list("PersistentVolume"))
     if any("resourceClaims" in pod["spec"] for pod in timed):
         check_devices(timed, api.list("ResourceClaim"))
 
 
-def _check_room(bound: list[Object]) -> None:
+def check_room(bound: list[Object]) -> None:
     requests: defaultdict[str, list[int]] = defaultdict(list)
+    gpus = Counter[str]()
     for pod in bound:
-        cpu = pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]
-        requests[pod["spec"]["nodeName"]].append(int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu))
+        node, resources = pod["spec"]["nodeName"], pod["spec"]["containers"][0]["resources"]
+        cpu = resources["requests"]["cpu"]
+        requests[node].append(int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu))
+        gpus[node] += int(resources.get("limits", {}).get(GPU, 0))
     for node, millis in requests.items():
         if sum(millis) > 1000 * NODE_CPUS or len(millis) > MAX_PODS_PER_NODE:
             raise BerthError(f"{node} is overfull: {len(millis)} pods ask for {sum(millis)}m of CPU")
+        if gpus[node] > GPUS_PER_NODE:
+            raise BerthError(f"{node} is overfull: its pods ask for {gpus[node]} GPUs")
 
 
 def _check_workloads(pods: list[Object], zones: dict[str, str]) -> None:

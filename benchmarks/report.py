@@ -1,7 +1,7 @@
 """Medians, ratios and targets, from the results that `--json` writes.
 
-Results hold `runs`: by workload and then by contender, each run's figures. `failures` has a line per failed run.
-`decisions` has each run's rate for each case that needs no API server.
+Results hold `runs`: by workload and then by contender, each run's figures. `decisions` has each run's rate for each
+case that needs no API server. `failures` has a line per failed run, and `left_out` one per workload that could not run.
 """
 
 import os
@@ -12,29 +12,31 @@ from statistics import median
 from typing import Any
 
 import psutil
-from rich import box
-from rich.table import Table
 
-from benchmarks.contenders import Berth
+from benchmarks.contenders import CONTENDERS, Berth
 from benchmarks.decisions import DECISIONS, TARGETS
 from benchmarks.workloads import CEILING, KUBE, WORKLOADS, Target
 from scheduler.sandbox.binaries import kubernetes_version
 
 Results = dict[str, Any]
 
-LABELS = {
-    "pods_per_second": "pods/s",
-    "last_event_seconds": "to last event, s",
+RATE = "pods_per_second"
+COSTS = {
     "cpu_ms_per_pod": "CPU per pod, ms",
-    "total_cpu_ms_per_pod": "the same with start-up, ms",
-    "peak_mib": "peak memory, MiB",
-    "missing_events": "events missing",
+    "total_cpu_ms_per_pod": "With start-up",
+    "last_event_seconds": "To the last event, s",
+    "peak_mib": "Peak memory, MiB",
+}
+LABELS = {
     "median_ms": "median, ms",
     "p99_ms": "p99, ms",
     "cpu_ms_per_ending": "CPU per ending, ms",
+    "jobs_per_second": "Jobs started per second",
+    "last_bind_seconds": "first create to last bind, s",
     "sigterm_seconds": "SIGTERM, s",
     "sigkill_seconds": "SIGKILL, s",
     "first_bind_seconds": "start to first bind, s",
+    "peak_mib": "peak memory, MiB",
     "relist_seconds": "relist, s",
     "longest_stall_ms": "longest stall, ms",
     "lease_kept": "Lease kept (1 is yes)",
@@ -65,7 +67,7 @@ def figure_of(results: Results, workload: str, contender: str, figure: str) -> f
 
 
 def _with_range(values: list[float]) -> str:
-    spread = f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+    spread = f" ({number(min(values))}\N{EN DASH}{number(max(values))})" if len(values) > 1 else ""
     return number(median(values)) + spread if values else ""
 
 
@@ -86,49 +88,82 @@ def judge(results: Results, workload: str, target: Target) -> str:
     else:
         value = figure_of(results, workload, Berth.name, target.figure)
     if target.at_least is not None:
-        aim, met = f">= {target.at_least:g}", value is not None and value >= target.at_least
+        aim, met = f"≥ {target.at_least:g}", value is not None and value >= target.at_least
     else:
-        aim, met = f"<= {target.at_most:g}", value is not None and value <= (target.at_most or 0)
+        aim, met = f"≤ {target.at_most:g}", value is not None and value <= (target.at_most or 0)
     if target.versus:
         aim += "x" if target.versus == KUBE else f"x {target.versus}"
     if value is None or any(line.startswith(f"{workload}, ") for line in results["failures"]):
         return f"{aim}: not judged"
     shown = f" ({number(value)}x)" if target.versus not in (None, KUBE) else ""
-    return f"{aim}: {'met' if met else 'MISSED'}{shown}"
+    return f"{aim}: {_outcome(met)}{shown}"
 
 
-def table(results: Results) -> Table:
-    caption = f"{results['nodes']:,} nodes, {results['pods']:,} pods. {results['machine']}"
-    found = Table("workload", "median (range)", box=box.SIMPLE_HEAD, caption=caption)
-    for heading in ("Berth", KUBE, "ratio"):
-        found.add_column(heading, justify="right")
-    found.add_column("target")
-    if ceiling := _values(results, CEILING, CEILING, "pods_per_second"):
-        found.add_row("ceiling: binding blindly", "pods/s", _with_range(ceiling), end_section=True)
-    for name, workload in WORKLOADS.items():
-        for index, row in enumerate(_rows(results, name)):
-            found.add_row("" if index else workload.title, *row)
-        found.add_section()
-    return found
+def tables(results: Results) -> str:
+    """Markdown, in the form that docs/performance.md has. What was not run has no row."""
+    runs = [name for name in WORKLOADS if name in results["runs"]]
+    backlogs = [name for name in runs if any(_values(results, name, who, RATE) for who in CONTENDERS)]
+    rates = [_comparison(results, name, RATE, WORKLOADS[name].title) for name in backlogs]
+    if ceiling := _values(results, CEILING, CEILING, RATE):
+        rates.append(["the ceiling: binding blindly", _with_range(ceiling), "", "", ""])
+    others = [
+        _comparison(results, name, figure, f"{WORKLOADS[name].title}: {label}")
+        for name in runs
+        for figure, label in LABELS.items()
+        if any(_values(results, name, who, figure) for who in CONTENDERS)
+        and (name not in backlogs or (figure not in COSTS and _verdicts(results, name, figure)))
+    ]
+    compared = ["Berth", KUBE, "Ratio", "Target"]
+    parts = [
+        _table(["Pods bound per second", *compared], rates),
+        _table(["Berth above kube-scheduler", *COSTS.values(), "Target"], [_costs(results, name) for name in backlogs]),
+        _table(["Figure", *compared], others),
+        _table(["Backlog", "Decisions per second", "Target"], list(_decisions(results))),
+        f"{results['nodes']:,} nodes and {results['pods']:,} pods, or a row's own size. {results['machine']}",
+        *(f"LEFT OUT {line}" for line in results["left_out"]),
+        *(f"FAILED {line}" for line in results["failures"]),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
-def decisions_table(results: Results) -> Table:
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    rule = "|---|" + "--:|" * (len(headings) - 2) + "---|"
+    lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
+    return "\n".join([lines[0], rule, *lines[1:]]) if rows else ""
+
+
+def _verdicts(results: Results, workload: str, figure: str) -> list[str]:
+    return [judge(results, workload, each) for each in WORKLOADS[workload].targets if each.figure == figure]
+
+
+def _comparison(results: Results, workload: str, figure: str, title: str) -> list[str]:
+    values = [_with_range(_values(results, workload, who, figure)) for who in CONTENDERS]
+    ratio = number(ratio_of(results, workload, figure))
+    return [title, *values, ratio, "; ".join(_verdicts(results, workload, figure))]
+
+
+def _costs(results: Results, workload: str) -> list[str]:
+    cells, verdicts = [], []
+    for figure, label in COSTS.items():
+        values = [_with_range(_values(results, workload, who, figure)) for who in CONTENDERS]
+        cells.append("<br>".join(values).removesuffix("<br>"))
+        ratio = ratio_of(results, workload, figure)
+        shown = f" ({number(ratio)}x)" if ratio else ""
+        verdicts += [f"{label.partition(',')[0]} {each}{shown}" for each in _verdicts(results, workload, figure)]
+    return [WORKLOADS[workload].title, *cells, "; ".join(verdicts)]
+
+
+def _decisions(results: Results) -> Iterator[list[str]]:
     rates = {name: median(runs) for name, runs in results[DECISIONS].items()}
-    found = Table("decisions alone", "per CPU second", "target", box=box.SIMPLE_HEAD)
     for name, rate in rates.items():
         verdict = ""
         if name in TARGETS:
             versus, least = TARGETS[name]
             value = rate / rates[versus] if versus else rate
-            aim = f'{number(value)}x "{versus}", >= {number(least)}x' if versus else f">= {number(least)}"
-            verdict = f"{aim}: {'met' if value >= least else 'MISSED'}"
-        found.add_row(name, _with_range(results[DECISIONS][name]), verdict)
-    return found
+            aim = f'{number(value)}x "{versus}"; ≥ {least:.2g}x' if versus else f"≥ {number(least)}"
+            verdict = f"{aim}: {_outcome(value >= least)}"
+        yield [name, _with_range(results[DECISIONS][name]), verdict]
 
 
-def _rows(results: Results, workload: str) -> Iterator[list[str]]:
-    for figure, label in LABELS.items():
-        values = [_values(results, workload, contender, figure) for contender in (Berth.name, KUBE)]
-        if any(values):
-            verdicts = [judge(results, workload, each) for each in WORKLOADS[workload].targets if each.figure == figure]
-            yield [label, *map(_with_range, values), number(ratio_of(results, workload, figure)), "\n".join(verdicts)]
+def _outcome(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"

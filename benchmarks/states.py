@@ -21,7 +21,7 @@ class States:
 
     @contextlib.contextmanager
     def fresh(self, name: str) -> Iterator[Sandbox]:
-        with Sandbox(state=self._state_of(name)) as box:
+        with Sandbox(state=self._state_of(name), controllers=WORKLOADS[name].beside_kueue) as box:
             # The API server is ready before its caches are, and filling them must not fall into a run.
             for kind in ("Pod", "Node", "PersistentVolume", "PersistentVolumeClaim", "CSINode", "ReplicaSet"):
                 wait_until(partial(_is_cached, box, kind), f"the API server to read each {kind}", timeout=600)

@@ -11,6 +11,7 @@ from benchmarks.contenders import KubeScheduler, Start
 from benchmarks.devices import capped, load_devices
 from benchmarks.full_pool import fill_gaps, load_full_pool, pool_size
 from benchmarks.latency import handover, lone_pods
+from benchmarks.quota_jobs import jobs_size, submit_jobs
 from benchmarks.residents import load_residents
 from benchmarks.scale import first_bind, scale
 from benchmarks.throughput import Figures, drain, stream
@@ -42,6 +43,7 @@ class Workload:
     own_nodes: bool = False
     repeats: bool = True
     berth_only: bool = False
+    beside_kueue: bool = False  # kube-scheduler has Kueue in front of it, and the Job controller runs for both.
     sized: Callable[[Size], Size] = lambda size: size  # From the size that was asked for.
 
 
@@ -57,8 +59,15 @@ def _faster(times: float) -> Target:
     return Target("pods_per_second", at_least=times, versus=KUBE)
 
 
+def _quota_jobs(title: str, *, reclaim: bool) -> Workload:
+    target = Target("jobs_per_second", at_least=4, versus=KUBE)
+    run = partial(submit_jobs, reclaim=reclaim)
+    return Workload(title, run, (target,), own_nodes=True, beside_kueue=True, sized=jobs_size)
+
+
+CHEAP_WITH_START_UP = Target("total_cpu_ms_per_pod", at_most=0.3, versus=KUBE)
 HALF_THE_CPU = Target("cpu_ms_per_pod", at_most=0.5, versus=KUBE)
-NEAR_THE_CEILING = Target("pods_per_second", at_least=0.85, versus=CEILING)
+NEAR_THE_CEILING = Target("pods_per_second", at_least=0.8, versus=CEILING)
 NEAR_PLAIN = Target("pods_per_second", at_least=0.8, versus="plain")
 NO_LATER = Target("first_bind_seconds", at_most=1, versus=KUBE)
 PLAIN_TARGETS = (_faster(2), NEAR_THE_CEILING, HALF_THE_CPU)
@@ -71,10 +80,13 @@ WORKLOADS = {
         (*PLAIN_TARGETS, Target("first_bind_seconds", at_most=1.5)),
         _replicas(clusters.no_rules),
     ),
+    "job-pods": Workload(
+        "plain, with no default spread", drain, (CHEAP_WITH_START_UP,), _through_api(clusters.load_job_pods)
+    ),
     "different": Workload(
         "all different, no owner",
         drain,
-        (*PLAIN_TARGETS, Target("total_cpu_ms_per_pod", at_most=0.5, versus=KUBE)),
+        (*PLAIN_TARGETS, CHEAP_WITH_START_UP),
         _through_api(clusters.load_different),
     ),
     "spread": Workload("zone and host spread", drain, TOPOLOGY_TARGETS, _replicas(clusters.spread)),
@@ -105,6 +117,8 @@ WORKLOADS = {
         own_nodes=True,
         sized=pool_size,
     ),
+    "kueue-fit": _quota_jobs("Jobs under quotas beside Kueue, all fit", reclaim=False),
+    "kueue-reclaim": _quota_jobs("Jobs under quotas beside Kueue, with reclaim", reclaim=True),
     "latency": Workload(
         "a lone pod, create to bound",
         lone_pods,

@@ -1,41 +1,17 @@
-"""Cluster Autoscaler, Kueue, JobSet and LeaderWorkerSet, from the folder that BERTH_PROGRAMS names, on loopback."""
+"""Cluster Autoscaler, from the folder that BERTH_PROGRAMS names, on loopback."""
 
-import base64
-import json
-import os
-import shutil
-import socket
-import time
 from collections import Counter
-from pathlib import Path
 
-import pytest
 import yaml
 
+from benchmarks.operators import program
 from scheduler.sandbox import free_port, wait_until
-from scheduler.sandbox.api import ignoring
 from tests.builders import node, obj
 
 NODE_GROUP = "node-group"
 SCAN_SECONDS = 2
 UNNEEDED_SECONDS = 8
 _KWOK = "cluster-autoscaler.kwok.nodegroup/"
-_CONFIG_VERSIONS = {
-    "jobset": "config.jobset.x-k8s.io/v1alpha1",
-    "lws": "config.lws.x-k8s.io/v1alpha1",
-    "kueue": "config.kueue.x-k8s.io/v1beta2",
-}
-# Kueue reads its metrics' certificate from a fixed path, so it gets an /etc of its own.
-_WITH_KUEUE_CERTS = (
-    'mount -t tmpfs none /etc && mkdir -p /etc/kueue/metrics && ln -s "$0" /etc/kueue/metrics/certs && exec "$@"'
-)
-
-
-def program(name):
-    folder = os.environ.get("BERTH_PROGRAMS")
-    if not folder or not (path := Path(folder, name).resolve()).is_file():
-        pytest.fail(f"{name} is not in PROGRAMS={folder or ''}: see docs/autoscalers.md", pytrace=False)
-    return path
 
 
 class ClusterAutoscaler:
@@ -115,53 +91,3 @@ class ClusterAutoscaler:
             return len(moments) > times
 
         wait_until(has_scanned, "the autoscaler's scans", timeout=60 + 5 * times, interval=0.2)
-
-
-def start_operator(box, name, folder, *flags, **settings):
-    """Install the CRDs and webhooks in NAME.yaml, and start the program NAME to serve them."""
-    certs, port = folder / f"{name}-certs", free_port()
-    certs.mkdir()
-    for suffix in ("crt", "key"):  # The API server's own certificate is valid for 127.0.0.1.
-        shutil.copy(box.directory / f"apiserver.{suffix}", certs / f"tls.{suffix}")
-    objects = list(filter(None, yaml.load_all(program(f"{name}.yaml").read_text(), yaml.CSafeLoader)))
-    for crd in (each for each in objects if each["kind"] == "CustomResourceDefinition"):
-        crd["spec"].pop("conversion", None)
-        crd["spec"]["versions"] = [each for each in crd["spec"]["versions"] if each["storage"]]
-        box.api.create(crd | {"status": None})
-        path = f"/apis/{crd['spec']['group']}/{crd['spec']['versions'][0]['name']}/{crd['spec']['names']['plural']}"
-        wait_until(lambda path=path: _is_served(box, path), path)
-    config = {
-        "apiVersion": _CONFIG_VERSIONS[name],
-        "kind": "Configuration",
-        "leaderElection": {"leaderElect": False},
-        "internalCertManagement": {"enable": False},
-        "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(certs)},
-        "metrics": {"bindAddress": "0"},
-        "health": {"healthProbeBindAddress": "0"},
-    }
-    (file := folder / f"{name}.json").write_text(json.dumps(config | settings))
-    command = [program(name), f"--config={file}", f"--kubeconfig={box.kubeconfig}", *flags]
-    if name == "kueue":
-        command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", _WITH_KUEUE_CERTS, certs, *command]
-    process = box.spawn(command, name, {"KUBECONFIG": str(box.kubeconfig), "NAMESPACE": box.namespace})
-    wait_until(lambda: process.check_running() or _listens(port), f"{name}'s webhooks", timeout=60)
-    authority = base64.b64encode(box.ca_file.read_bytes()).decode()
-    for each in (each for each in objects if each["kind"].endswith("WebhookConfiguration")):
-        for hook in each["webhooks"]:
-            hook["clientConfig"] = {
-                "url": f"https://127.0.0.1:{port}{hook['clientConfig']['service']['path']}",
-                "caBundle": authority,
-            }
-        box.api.create(each | {"metadata": {"name": name}})
-    time.sleep(1)  # Nothing shows when the API server has begun to call them.
-
-
-def _is_served(box, path):
-    with ignoring(404):
-        return box.api.request("GET", path)
-    return None
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

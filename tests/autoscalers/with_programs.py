@@ -5,8 +5,9 @@ A node has 4 CPUs, and a gang's member asks for 3.
 
 import pytest
 
+from benchmarks.operators import start_kueue, start_operator
 from scheduler.sandbox import wait_until
-from tests.autoscalers.programs import SCAN_SECONDS, UNNEEDED_SECONDS, ClusterAutoscaler, start_operator
+from tests.autoscalers.programs import SCAN_SECONDS, UNNEEDED_SECONDS, ClusterAutoscaler
 from tests.autoscalers.support import (
     IN_ONE_ZONE,
     JOB_SET_EXCLUSIVE,
@@ -233,8 +234,8 @@ def racks(box, release):
     release()()
 
 
-def test_job_set(box, racks, tmp_path):
-    start_operator(box, "jobset", tmp_path)
+def test_job_set(box, racks):
+    start_operator(box, "jobset")
     box.api.create(job_set("exclusive", {"workers": [job_spec("exclusive", 4, 4)]}, {JOB_SET_EXCLUSIVE: "rack"}))
     assert wait_saying(box, JOB_SET_EXCLUSIVE)[0][0] == "WaitingForGang"
 
@@ -248,8 +249,8 @@ def test_job_set(box, racks, tmp_path):
     assert len(set(started(box, 4).values())) == 1
 
 
-def test_leader_worker_set(box, racks, tmp_path):
-    start_operator(box, "lws", tmp_path)
+def test_leader_worker_set(box, racks):
+    start_operator(box, "lws")
     box.api.create(leader_worker_set("exclusive", 4, {LEADER_EXCLUSIVE: "rack"}))
     assert wait_saying(box, LEADER_EXCLUSIVE)[0][0] == "WaitingForGang"
 
@@ -260,9 +261,8 @@ def test_leader_worker_set(box, racks, tmp_path):
     assert len(set(started(box, 4).values())) == 1
 
 
-def test_a_gang_that_kueue_admits_in_part_starts_at_that_size(box, racks, tmp_path):
-    integrations = {"frameworks": ["batch/job"]}
-    start_operator(box, "kueue", tmp_path, "--feature-gates=VisibilityOnDemand=false", integrations=integrations)
+def test_a_gang_that_kueue_admits_in_part_starts_at_that_size(box, racks):
+    start_kueue(box)
     version = "kueue.x-k8s.io/v1beta2"
     flavor = {"name": "any", "resources": [{"name": "cpu", "nominalQuota": 9}]}
     spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [flavor]}]}

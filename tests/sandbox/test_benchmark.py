@@ -9,7 +9,7 @@ from benchmarks import clusters
 from benchmarks.chart import chart
 from benchmarks.observer import Observer, revision_of
 from benchmarks.placements import verify
-from benchmarks.report import judge
+from benchmarks.report import judge, tables
 from benchmarks.residents import load_residents
 from benchmarks.workloads import WORKLOADS
 from scheduler.errors import BerthError
@@ -35,6 +35,7 @@ def placed(nodes, rules=clusters.no_rules, cpu_millis=100):
     [
         pytest.param(placed([0, 1, 9]), "2 of 3 pods are on a node", id="unknown node"),
         pytest.param(placed([0, 0, 1], cpu_millis=16001), "node-000000 is overfull", id="overfull"),
+        pytest.param(placed([0, 0, 1], lambda _: {"gpus": 5}), "ask for 10 GPUs", id="too many GPUs"),
         pytest.param(placed([0, 0, 1], clusters.anti_affinity), "share a node", id="anti-affinity"),
         pytest.param(placed([0, 3, 1], clusters.spread), r"spread \[0, 1, 2\]", id="spread"),
     ],
@@ -68,20 +69,31 @@ def results(failures=()):
 
     plain = {"berth": rates(100, 500, 9000), "kube-scheduler": rates(250, 250, 250)}
     runs = {"plain": plain, "gangs": {"berth": rates(450)}, "ceiling": {"ceiling": rates(1000)}}
-    return {"nodes": 3, "pods": 9, "machine": "<2 cores>", "runs": runs, "failures": list(failures)}
+    unused = {"decisions": {}, "left_out": ["kueue-fit: no folder"]}
+    return {"nodes": 3, "pods": 9, "machine": "<2 cores>", "runs": runs, "failures": list(failures)} | unused
 
 
 def test_targets_are_judged_on_medians():
     verdicts = [judge(results(), "plain", target) for target in WORKLOADS["plain"].targets]
-    assert verdicts == [">= 2x: met", ">= 0.85x ceiling: MISSED (0.5x)", "<= 0.5x: not judged", "<= 1.5: not judged"]
+    assert verdicts == ["≥ 2x: met", "≥ 0.8x ceiling: **missed** (0.5x)", "≤ 0.5x: not judged", "≤ 1.5: not judged"]
 
 
 def test_a_workload_may_be_judged_against_another():
-    assert judge(results(), "gangs", WORKLOADS["gangs"].targets[0]) == ">= 0.8x plain: met (0.9x)"
+    assert judge(results(), "gangs", WORKLOADS["gangs"].targets[0]) == "≥ 0.8x plain: met (0.9x)"
 
 
 def test_a_workload_with_a_failed_run_meets_no_target():
-    assert judge(results(["plain, berth: dropped"]), "plain", WORKLOADS["plain"].targets[0]) == ">= 2x: not judged"
+    assert judge(results(["plain, berth: dropped"]), "plain", WORKLOADS["plain"].targets[0]) == "≥ 2x: not judged"
+
+
+def test_a_partial_run_prints_its_own_rows_and_what_was_left_out():
+    lines = tables(results()).replace("\N{EN DASH}", "-").splitlines()
+    assert lines[2:5] == [
+        "| plain replicas | 500 (100-9,000) | 250 (250-250) | 2 | ≥ 2x: met; ≥ 0.8x ceiling: **missed** (0.5x) |",
+        "| in gangs of 8 | 450 |  |  | ≥ 0.8x plain: met (0.9x) |",
+        "| the ceiling: binding blindly | 1,000 |  |  |  |",
+    ]
+    assert lines[-1] == "LEFT OUT kueue-fit: no folder"
 
 
 def test_the_chart_is_valid_and_shows_the_medians():
