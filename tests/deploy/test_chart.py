@@ -55,6 +55,7 @@ def test_the_roles_grant_what_berth_needs_and_no_more():
     optional.append(Need("list", LEASE, namespace="berth"))
     optional += [
         Need("list", Kind("v1", "ConfigMap", "configmaps"), name="cluster-autoscaler-status"),
+        Need("watch", Kind("v1", "ConfigMap", "configmaps"), name="cluster-autoscaler-status"),
         Need("create", POD, namespace="berth"),
         Need("list", Kind("v1", "Event", "events"), namespace="berth"),
     ]

@@ -76,7 +76,7 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [cluster-autoscaler-status]  # To notice Cluster Autoscaler.
-  verbs: [list]
+  verbs: [list, watch]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]
