@@ -7,6 +7,7 @@ from tests.autoscalers.support import IN_ONE_ZONE, SAFE_TO_EVICT, gang_job, plac
 from tests.builders import REQUIRED, ZONE, node, obj, pod
 from tests.deploy.support import helm
 from tests.devices import builders as dra
+from tests.groups.support import GROUP
 from tests.live import Service, install_crd, placements, wait_bound, wait_pending
 
 
@@ -53,6 +54,31 @@ def test_with_the_charts_defaults_a_gang_asks_until_it_starts_or_berth_is_uninst
     box.api.purge(status)
     assert helm("uninstall", "berth", f"--namespace={start.home}", kubeconfig=box.kubeconfig).returncode == 0
     wait_until(lambda: not placeholders(box), "the placeholders to be collected")
+
+
+def test_an_autoscaler_that_starts_after_berth_is_noticed_without_a_further_list(box, proxy):
+    proxy.when("GET", "/configmaps$", watch=False).answer(403)
+    Service(box, "--node-selector=pool=berth", kubeconfig=proxy.kubeconfig)
+    box.api.create(pod("web"))
+    wait_until(lambda: reasons(box) == {"Unschedulable": 1}, "the pod to ask for itself")
+    box.api.create(obj("v1", "ConfigMap", "cluster-autoscaler-status"))
+    wait_until(lambda: reasons(box) == {"WaitingForNodes": 1}, "the pod to leave the asking to a placeholder")
+
+
+def test_a_new_node_is_held_for_a_gang_through_a_change_of_leader(box):
+    first = Service(box, "--autoscaler=cluster-autoscaler")
+    Service(box, "--autoscaler=cluster-autoscaler")
+    box.api.create_all([gang_job("train", 2, 2), pod("lone", cpu=3)])
+    wait_until(lambda: reasons(box) == {"Unschedulable": 3}, "the pods to ask")
+    box.api.create(node("a"))
+    held = f"1 new node(s) were held for gang {box.namespace}/train"
+    wait_until(lambda: held in wait_pending(box, "lone")["message"], "the node to be held")
+    first.process.stop()
+    box.api.create(pod("later", cpu=3))
+    assert held in wait_pending(box, "later")["message"]
+    box.api.create(node("b"))
+    wait_until(lambda: len(placements(box, labels=GROUP)) == 2, "the gang to start")
+    assert not box.api.list("Event", fields="reason=RefusedByBerthRule")
 
 
 def test_a_placeholder_goes_before_its_pod_is_bound_and_when_its_pod_is_deleted(box, proxy):

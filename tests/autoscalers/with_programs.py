@@ -62,18 +62,38 @@ def test_a_queue_gets_only_the_nodes_that_its_max_can_use(box, release):
     assert (autoscaler.bought(), reasons(box)) == ({"gpu": 2}, {"OverQuota": 6})
 
 
-def test_each_model_gets_only_the_nodes_that_its_max_can_use(box, release):
+@pytest.mark.parametrize("is_late", [False, True], ids=["the autoscaler starts first", "Berth starts first"])
+def test_each_model_gets_only_the_nodes_that_its_max_can_use(box, release, is_late):
     most = {"a100": 16, "h100": 8}
-    autoscaler = ClusterAutoscaler(box, {name: {"extra": {CARD: "8"}, "labels": {"model": name}} for name in most})
+    groups = {name: {"extra": {CARD: "8"}, "labels": {"model": name}} for name in most}
+    autoscaler = None if is_late else ClusterAutoscaler(box, groups)
     start = release(queues={"installCRD": True})
     box.api.create_all(quota(box.namespace, most={CARD: count}, on=name) for name, count in most.items())
     start()
     box.api.create_all(
         pod(f"p{index}", containers=[container(resources={"limits": {CARD: "8"}})]) for index in range(5)
     )
+    if is_late:
+        wait_until(lambda: reasons(box) == {"Unschedulable": 3, "OverQuota": 2}, "the pods to ask for themselves")
+        autoscaler = ClusterAutoscaler(box, groups)
     started(box, 3)
     autoscaler.scan()
     assert (autoscaler.bought(), reasons(box)) == ({"a100": 2, "h100": 1}, {"OverQuota": 2})
+
+
+def test_under_a_shared_max_a_gang_gets_the_nodes_that_are_bought_for_it(box, release):
+    autoscaler = ClusterAutoscaler(box, zones("a", extra={CARD: "8"}), scales_down=False)
+    start = release(queues={"installCRD": True})
+    box.api.create(quota(box.namespace, most={CARD: 32}))
+    start()
+    whole_node = {"containers": [container(resources={"limits": {CARD: "8"}})]}
+    box.api.create(gang_job("train", 3, 3, IN_ONE_ZONE, **whole_node))
+    wait_until(lambda: len(box.api.list("Pod")) == 3, "the gang's members")
+    box.api.create(workload("Deployment", "web", 10, **whole_node))
+    started(box, 3, labels=GROUP)
+    started(box, 4)
+    autoscaler.scan()
+    assert (autoscaler.bought(), reasons(box)) == ({"a": 4}, {"OverQuota": 9})
 
 
 def test_a_gang_that_no_node_can_help_gets_none(box, release):

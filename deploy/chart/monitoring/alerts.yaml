@@ -58,7 +58,7 @@ groups:
     annotations:
       summary: For half an hour there have been pods that fit on no node.
   - alert: BerthOwnRuleRefuses
-    expr: sum by (job, rule) (increase(berth_own_rule_refusals_total{job="berth", rule!="QueueNodes"}[10m])) > 0
+    expr: sum by (job, rule) (increase(berth_own_rule_refusals_total{job="berth", rule!~"QueueNodes|NewNodes"}[10m])) > 0
     for: 15m
     labels: {severity: warning}
     annotations:

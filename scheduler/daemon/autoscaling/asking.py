@@ -8,13 +8,16 @@ import asyncio
 import logging
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from attrs import evolve
 
 from scheduler.core.actions import UNSCHEDULABLE, Placement, Refuse
-from scheduler.daemon.autoscaling.needs import OWN_RULES, Needs, Progress, Request
+from scheduler.daemon.autoscaling.needs import Needs, Progress, Request, request_of
+from scheduler.daemon.autoscaling.new_nodes import WAITING_FOR_NODES, Joins, NewNodeHolds, NewNodes
 from scheduler.daemon.autoscaling.placeholders import Placeholders
 from scheduler.daemon.autoscaling.presence import KARPENTER, Presence
+from scheduler.daemon.autoscaling.translation import OWN_RULES
 from scheduler.daemon.between_steps import in_slices
 from scheduler.daemon.writer import Writer
 from scheduler.documents.text import printable
@@ -23,8 +26,6 @@ from scheduler.kube.events import Event, Subject
 from scheduler.service.informers import Informers, now
 
 log = logging.getLogger(__name__)
-
-WAITING_FOR_NODES = "WaitingForNodes"
 
 _PERIOD_SECONDS = 2.0
 _LEAST_REST_SECONDS = 0.2
@@ -40,6 +41,8 @@ class Asking:
     ) -> None:
         self._informers, self._engine, self._writer = informers, informers.engine, writer
         self._needs, self._placeholders, self._presence = needs, placeholders, presence
+        self._joins = self._engine.add(partial(Joins, lambda: not informers.stale))
+        self._holds: NewNodeHolds | None = None
         self._waiting: dict[str, Refuse] = {}  # The latest refusal of each pod that it asks for, by UID.
         self._on_their_own: set[str] = set()  # Those for which no placeholder can be made.
         self._refused_until: dict[str, float] = {}  # By request.
@@ -51,6 +54,7 @@ class Asking:
     def begin(self) -> None:
         """Take over the refusals from now on, and those that pods have already. Call it between steps."""
         self._writer.conditions.reword, self._writer.binder.before_bind = self._reword, self._before_bind
+        self._holds = self._engine.add(partial(NewNodeHolds, self._engine, self._joins))
         for pod in self._engine.pending():
             if pod.unscheduled and pod.unscheduled[0] in (UNSCHEDULABLE, WAITING_FOR_NODES):
                 refusal = Refuse(pod, UNSCHEDULABLE, pod.unscheduled[1], pod.nominated_node)
@@ -60,6 +64,9 @@ class Asking:
     def end(self) -> None:
         """Have every pod ask for itself again."""
         self._writer.conditions.reword = self._writer.binder.before_bind = None
+        if self._holds:
+            self._holds.end()
+            self._holds = None
         for refusal in self._waiting.values():
             self._writer.conditions.report(refusal)
         self._waiting.clear()
@@ -89,6 +96,8 @@ class Asking:
     def _reword(self, refusal: Refuse) -> Refuse:
         """Note a refusal, and change its reason if a placeholder is to ask in the pod's place."""
         uid = refusal.pod.uid
+        if refusal.own_rule == NewNodes.name:  # An autoscaler counts the gang too, and so does buy for this pod.
+            refusal = evolve(refusal, own_rule=None)
         if self._waiting.get(uid) is not refusal:
             if refusal.reason != UNSCHEDULABLE or not self._needs.is_unseen(refusal.pod):
                 if self._waiting.pop(uid, None):
@@ -107,7 +116,8 @@ class Asking:
         """Withdraw a placeholder before its pod takes the room, or the autoscaler would buy that room again."""
         # Until its first pass, a new leader does not know which pods the last one had made placeholders for.
         if self._waiting.pop(placement.pod.uid, None) or self._is_taking_over:
-            nodes, (key, _) = self._engine.cluster.nodes, self._needs.request_of(placement.pod)
+            key, _ = request_of(placement.pod, self._engine.cluster)
+            nodes = self._engine.cluster.nodes
             row = nodes.row_of(placement.node_name)
             await self._placeholders.withdraw_one(key, None if row is None else nodes[row])
             self._due.set()
@@ -127,6 +137,9 @@ class Asking:
             pods, Progress(searches, refused), counts_nominees=KARPENTER not in self._presence.found
         )
         requests, seconds = await in_slices(self._informers, work) if pods else ([], 0.0)
+        if self._holds:
+            wanted = [each for request in requests for each in request.placeholders or ()]
+            self._informers.submit(partial(self._holds.follow, wanted))
         self._refused_until = {key: until for key, until in self._refused_until.items() if until > now()}
         current = [each for each in requests if each.key not in self._refused_until]
         for each in current:

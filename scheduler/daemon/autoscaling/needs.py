@@ -5,34 +5,23 @@ would fit: the autoscaler packs what it can onto the nodes that exist, and buys 
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import islice, product
 from typing import NamedTuple
 
-import numpy as np
 from attrs import define, evolve, field
 
-from predicates.evaluation.pipeline import Verdict
 from predicates.groups import peers
-from predicates.groups.disks import NOWHERE, disks_of
-from predicates.groups.high_availability import QuorumMember, members_by_domain
-from predicates.groups.pool_split import SplitShare
 from predicates.groups.pools import SPLIT
 from predicates.kinds import ELASTIC_QUOTA, Kind
-from predicates.model.constraints import AffinityTerm, parse_node_preference
+from predicates.model.constraints import parse_node_preference
 from predicates.model.nodes import HOSTNAME
 from predicates.model.pods import Pod
-from predicates.model.selectors import EVERYTHING, NodeSelector, Selector, equal_to
-from predicates.planner import ANY_TARGET
+from predicates.model.selectors import EVERYTHING, NodeSelector, Selector
 from predicates.rule import RuleError
 from predicates.rules.node_pool import NodePool
-from predicates.rules.pod_affinity import InterPodAffinity
-from predicates.rules.spread import PodTopologySpread
-from predicates.rules.volume_binding import NO_PROVISIONER
-from predicates.rules.volume_zone import ZONE_LABELS
-from predicates.snapshot.arrays import Ints
-from predicates.snapshot.pods import PodQuery
+from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.stores import Key
 from scheduler.core.engine import Engine
 from scheduler.core.feature import PLACED, Feature
@@ -49,22 +38,14 @@ from scheduler.core.work import MAY_SET_ASIDE, Work
 from scheduler.daemon.autoscaling.domains import Domain, Search, roomiest_first
 from scheduler.daemon.autoscaling.quota_room import QuotaRoom
 from scheduler.daemon.autoscaling.specs import Placeholder
+from scheduler.daemon.autoscaling.translation import REQUEST, Translation, Unstatable
 
-REQUEST = "berth/request"
 MOST_PLACEHOLDERS = 1000
 MOST_FOR_LONE_PODS = 250  # Of one workload. The rest ask as those start.
 
-_LAYER = "berth/request-layer"
 _EXPENDABLE_BELOW = -10  # Cluster Autoscaler's default: it buys nothing for such a pod.
 _MOST_NODE_TERMS = 64
 _OPPOSITE = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
-# The rules whose refusals a placeholder restates: Berth's own, and then all.
-OWN_RULES = ("NodePool", "QueueNodes", "HighAvailability", "PoolSplit")
-_STATED = (
-    *("NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit", "VolumeZone"),
-    *("PodTopologySpread", "InterPodAffinity", "DynamicResources"),
-    *OWN_RULES,
-)
 
 
 @define
@@ -85,12 +66,17 @@ class Progress(NamedTuple):
     refused: Collection[str]  # The autoscaler has said that it cannot serve these.
 
 
-class _Unstatable(Exception):
-    """A placeholder would not need what the pod needs."""
-
-
 def digest(content: bytes) -> str:
     return blake2b(content, digest_size=8).hexdigest()
+
+
+def request_of(pod: Pod, cluster: Snapshot) -> tuple[str, str]:
+    """Return the key and the subject of the request that would stand for the pod."""
+    if gang := gang_key(pod):
+        return digest(repr(gang).encode()), f"gang {pod.namespace}/{gang.name}"
+    group, owner = peers.group_of(pod, cluster), pod.owner or pod
+    name = group.name if isinstance(group, peers.Group) else pod.labels.get(peers.GROUP)
+    return digest(f"{pod.namespace}/{name or owner.uid}".encode()), f"{pod.namespace}/{name or owner.name}"
 
 
 class Needs(Feature):
@@ -125,14 +111,6 @@ class Needs(Feature):
             return bool(nominees.held_for(pod.uid))
         return self.has_own_limits(pod) or bool((room := self._quota_room()) and room.has_choice(pod))
 
-    def request_of(self, pod: Pod) -> tuple[str, str]:
-        """Return the key and the subject of the request that would stand for the pod."""
-        if gang := gang_key(pod):
-            return digest(repr(gang).encode()), f"gang {pod.namespace}/{gang.name}"
-        group, owner = peers.group_of(pod, self._cluster), pod.owner or pod
-        name = group.name if isinstance(group, peers.Group) else pod.labels.get(peers.GROUP)
-        return digest(f"{pod.namespace}/{name or owner.uid}".encode()), f"{pod.namespace}/{name or owner.name}"
-
     def requests(self, pods: Iterable[Pod], progress: Progress, *, counts_nominees: bool) -> Work[list[Request]]:
         """Work out the requests for these waiting pods. One that is beyond the bound gets no placeholders for now.
 
@@ -148,7 +126,7 @@ class Needs(Feature):
             elif len(members) <= left or not request.is_gang:
                 try:
                     yield from self._fill(request, members[:left], progress, room, counts_nominees)
-                except (_Unstatable, RuleError):
+                except (Unstatable, RuleError):
                     request.placeholders = None
                 left -= len(request.placeholders or ())
             yield MAY_SET_ASIDE
@@ -182,7 +160,7 @@ class Needs(Feature):
         """Sort the pods into requests, one for each gang and one for each workload's lone pods."""
         requests: dict[str, Request] = {}
         for pod in pods:
-            key, subject = self.request_of(pod)
+            key, subject = request_of(pod, self._cluster)
             if key not in requests:
                 requests[key] = Request(key, subject, [], self._parts.route(pod)[1] != pod.uid and bool(gang_key(pod)))
             requests[key].pods.append(pod)
@@ -193,8 +171,8 @@ class Needs(Feature):
         """Pair each request with the pods to ask for, in an order that shares the bound evenly between namespaces."""
         totals, ranked = Counter[str](), []
         for request in requests:
-            request.pods.sort(key=_rank)
-        for request in sorted(requests, key=lambda each: _rank(each.pods[0])):
+            request.pods.sort(key=rank)
+        for request in sorted(requests, key=lambda each: rank(each.pods[0])):
             pods = request.pods
             members = self._parts.gangs.essential(pods) if request.is_gang else pods[:MOST_FOR_LONE_PODS]
             totals[pods[0].namespace] += len(members)
@@ -210,14 +188,14 @@ class Needs(Feature):
         request.where = ", ".join(f"{key}={value}" for key, value in zip(keys, domain, strict=False))
         if counts_nominees and len(domain) == len(keys):
             members = self._without_room(members, dict(zip(keys, domain, strict=True)))
-        translation, placeholders = _Translation(request.key, self._parts), []
+        translation, placeholders = Translation(request.key, self._parts), []
         for pod in members:
             placeholder = translation.of(pod)
             nodes = room.widen(pod) if room and not request.is_gang else chosen.get(pod.uid)
             for selector in self._pool_limits(pod, nodes):
                 placeholder.require_any(selector)
             if len(placeholder.nodes) > _MOST_NODE_TERMS:
-                raise _Unstatable
+                raise Unstatable
             if placeholder.nodes:  # Or no node would help, as when every pool of its split is at its maximum.
                 placeholders.append(placeholder)
             yield None
@@ -293,22 +271,9 @@ def _terms(nodes: NodeSet) -> list[Selector]:
     return [nodes.selector & Selector(frozenset(each)) for each in islice(product(*opposites), _MOST_NODE_TERMS + 1)]
 
 
-def _rank(pod: Pod) -> tuple[int, float, str]:
+def rank(pod: Pod) -> tuple[int, float, str]:
+    """Order pods by priority, and then by age."""
     return -pod.priority, pod.created or 0.0, pod.name
-
-
-def _check_refusals(verdict: Verdict, placeholder: Placeholder) -> None:
-    """Raise if the placeholder would fit on a node that refuses its pod, since it would then buy nothing."""
-    nodes = verdict.cluster.nodes
-    fits, refused = nodes.matching_any(placeholder.nodes, nodes.rows), np.zeros(len(nodes), bool)
-    for result in verdict.filters:
-        for reason, mask in result.refusals.items():
-            if result.stage.rule.name in _STATED and reason != InterPodAffinity.REPELLED:
-                fits &= ~mask
-            else:
-                refused |= mask
-    if (fits & refused).any():
-        raise _Unstatable
 
 
 def _together(placeholders: list[Placeholder], request: Request, keys: Domain, domain: Domain) -> list[Placeholder]:
@@ -327,143 +292,3 @@ def _together(placeholders: list[Placeholder], request: Request, keys: Domain, d
             if tried:
                 placeholder.require(keys[-1], "NotIn", tried)
     return placeholders
-
-
-class _Translation:
-    """Makes one request's placeholders in turn. Each counts against a quorum's or a split's limits for the next."""
-
-    def __init__(self, key: str, parts: Parts) -> None:
-        self._own, self._parts, self._cluster = {REQUEST: key}, parts, parts.state.cluster
-        self._made = Counter[Hashable]()  # By the rule's want, or what stands for it.
-        self._in_pools: dict[PodQuery, Ints] = {}
-        self._shared: dict[PodQuery, dict[str, str]] = {}  # The labels that all of those pods have.
-
-    def of(self, pod: Pod) -> Placeholder:
-        """Make the pod's placeholder, or raise if it could not say all that the pod needs."""
-        verdict = self._parts.judge(pod)
-        if verdict.rejection:
-            raise _Unstatable
-        placeholder = Placeholder(pod, pod.requests, dict(self._own))
-        placeholder.require_any((pod.template.node_preference.selector,))
-        placeholder.require_any(pod.template.node_preference.required)
-        self._add_volumes(placeholder)
-        self._add_devices(placeholder)
-        self._add_affinity(placeholder)
-        if not self._made[pod.template]:
-            verdict.feasible()
-            _check_refusals(verdict, placeholder)
-            self._avoid_skewed(placeholder, verdict)
-        self._made[pod.template] += 1
-        for constraint in pod.template.spread:
-            if constraint.hard and constraint.selector.matches(pod.labels):
-                placeholder.spread.append(evolve(constraint, selector=equal_to(self._own)))
-        for result in verdict.filters:
-            if isinstance(result.want, QuorumMember):
-                self._add_quorum(placeholder, result.want)
-            elif isinstance(result.want, SplitShare):
-                self._add_split(placeholder, result.want)
-        return placeholder
-
-    def _add_volumes(self, placeholder: Placeholder) -> None:
-        """Keep it to the nodes that reach the pod's volumes, or on which those can be provisioned."""
-        pod, storage = placeholder.pod, self._cluster.storage
-        for claim in filter(None, (storage.claims.get(use.name, pod.namespace) for use in pod.claims)):
-            if volume := storage.volumes.get(claim.volume_name):
-                placeholder.require_any(volume.affinity)
-            elif (kind := storage.classes.get(claim.class_name)) and kind.provisioner not in NO_PROVISIONER:
-                placeholder.require_any(kind.topologies)
-            else:
-                raise _Unstatable
-        for key, zones in disks_of(pod, self._cluster).zones:
-            placeholder.require(ZONE_LABELS[key], "In", zones)
-
-    def _add_devices(self, placeholder: Placeholder) -> None:
-        """Give it a copy of each claim that needs devices, and keep it near those that are allocated already."""
-        pod = placeholder.pod
-        for claim in (self._cluster.devices.claims.get(use.name, pod.namespace) for use in pod.device_claims):
-            if claim and claim.allocation:
-                placeholder.require_any(claim.allocation.nodes)
-            elif claim and claim.stored and not self._made[claim.uid]:  # Copies of a shared one would ask for more.
-                self._made[claim.uid] += 1
-                devices = claim.stored["spec"].get("devices") or {}
-                placeholder.claims.append({"devices": {key: devices.get(key) for key in ("requests", "constraints")}})
-            else:
-                raise _Unstatable
-
-    def _add_affinity(self, placeholder: Placeholder) -> None:
-        """Copy the pod's required affinity to other pods, and restate that which holds between its like."""
-        pod = placeholder.pod
-        for term in (each for each in pod.template.affinity_terms if each.weight is None):
-            selects_itself = term.selector.matches(pod.labels) and (
-                pod.namespace in term.namespaces or term.namespace_selector is not None
-            )
-            namespaces = None if term.namespace_selector is not None else term.namespaces
-            if not (selects_itself and term.attracts):
-                placeholder.terms.append(term)
-                if selects_itself:
-                    placeholder.relate(term.topology_key, self._own, attracts=False)
-            elif self._cluster.pods.select(PodQuery(namespaces, term.selector)):
-                placeholder.terms.append(term)
-            else:  # The first of its kind may go anywhere.
-                placeholder.relate(term.topology_key, self._own, attracts=True)
-
-    def _avoid_skewed(self, placeholder: Placeholder, verdict: Verdict) -> None:
-        """Keep it out of the domains that a spread constraint closes, whose pods it cannot count itself."""
-        pod, nodes = placeholder.pod, self._cluster.nodes
-        masks = (each.refusals.get(PodTopologySpread.SKEWED) for each in verdict.filters)
-        if (refused := next((mask for mask in masks if mask is not None), None)) is None:
-            return
-        for constraint in (each for each in pod.template.spread if each.hard):
-            column = nodes.label(constraint.topology_key)
-            codes = column.codes[nodes.rows]
-            closed = [str(column.values[code]) for code in np.setdiff1d(codes[refused], codes[~refused]) if code]
-            counted = PodQuery(frozenset({pod.namespace}), constraint.selector)
-            self._avoid(placeholder, constraint.topology_key, closed, counted)
-
-    def _add_quorum(self, placeholder: Placeholder, want: QuorumMember) -> None:
-        """Keep it out of the domains that are at their cap, and apart from so many others that none goes over."""
-        group, key = want.group, want.group.topology_key
-        if not group.required or want.disks.domain(key, self._cluster) != NOWHERE:
-            return
-        held, cap = members_by_domain(want, self._cluster)
-        full = [name for name, count in held.items() if count >= cap]
-        self._avoid(placeholder, key, full, group.peers)
-        # A domain gets at most one placeholder of each layer.
-        layers = cap - max((count for count in held.values() if count < cap), default=0)
-        placeholder.relate(key, self._own | {_LAYER: str(self._made[group] % layers)}, attracts=False)
-        self._made[group] += 1
-
-    def _add_split(self, placeholder: Placeholder, want: SplitShare) -> None:
-        """Keep it to the pool whose turn is next, or if the pod may spill to any that is under its maximum."""
-        pools, key = want.pools(self._cluster), want.split.topology_key
-        if want.peers not in self._in_pools:
-            self._in_pools[want.peers] = want.tally(self._cluster)[0]
-        counts, turns = self._in_pools[want.peers], pools.turns
-        is_open = counts < turns.maximum
-        if (counts < turns.minimum).any() or (want.spills_at is not None and is_open.any()):
-            pool = turns.next_of(np.flatnonzero(is_open), counts)
-            counts[pool] += 1
-            placeholder.require(key, "In", [pools.name(pool)])
-            return
-        if ANY_TARGET in want.split.pools:
-            closed = [pools.name(pool) for pool in np.flatnonzero(~is_open).tolist()]
-            self._avoid(placeholder, key, closed, want.peers)
-        elif is_open.any():
-            placeholder.require(key, "In", [pools.name(pool) for pool in np.flatnonzero(is_open).tolist()])
-        else:
-            placeholder.require_any(())
-        counts[is_open] += 1
-
-    def _avoid(self, placeholder: Placeholder, key: str, values: list[str], others: PodQuery) -> None:
-        """Keep it out of these domains. Karpenter ignores a pod that names hosts, so there it avoids those pods."""
-        if key != HOSTNAME:
-            placeholder.require(key, "Exists")
-            if values:
-                placeholder.require(key, "NotIn", values)
-        elif values:
-            pod = placeholder.pod
-            if others not in self._shared:
-                labels = (each.labels.items() for each in self._cluster.pods.select(others))
-                self._shared[others] = dict(set(pod.labels.items()).intersection(*labels))
-            shared = self._shared[others]
-            placeholder.terms.append(AffinityTerm(False, None, key, equal_to(shared), frozenset({pod.namespace}), None))
