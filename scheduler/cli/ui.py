@@ -18,6 +18,7 @@ from scheduler.errors import InputError
 from scheduler.kube.client import Client
 from scheduler.service.process import run_service, unless_stopped
 from scheduler.service.server import is_loopback
+from scheduler.ui.forking import ThreadlessLoop
 from scheduler.ui.page import page
 from scheduler.ui.questions import every_answer
 from scheduler.ui.server import serve
@@ -45,12 +46,12 @@ def run(args: Namespace) -> None:
         _export(args.export, args.filename, page(every_answer(_read_once(args, doubts))))
     elif args.filename:
         source = _read_once(args, doubts)
-        run_service(lambda stop: serve(source, args.listen_address, stop))
+        run_service(lambda stop: serve(source, args.listen_address, stop), ThreadlessLoop)
     elif args.kubernetes_version is not None:
         raise InputError("--kubernetes-version needs -f or --export: a page that follows a cluster uses its version")
     else:
         policy = policy_of_flags(args)
-        run_service(lambda stop: _follow(args, policy, doubts, stop))
+        run_service(lambda stop: _follow(args, policy, doubts, stop), ThreadlessLoop)
 
 
 class _Doubts(logging.Handler):

@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+def run_service(
+    service: Callable[[asyncio.Event], Coroutine[Any, Any, None]],
+    new_loop: Callable[[], asyncio.AbstractEventLoop] = uvloop.new_event_loop,
+) -> None:
     """Run until the service returns. Its argument is set on SIGTERM or SIGINT."""
 
     async def main() -> None:
@@ -32,7 +35,7 @@ def run_service(service: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -
     disable_created_metrics()  # type: ignore[no-untyped-call]
     keep_collections_short()
     try:
-        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
             runner.run(main())
     except ExceptionGroup as group:
         expected, unexpected = group.split(BerthError)

@@ -2,6 +2,8 @@
 
 The child sees the cluster as it was at the fork, at no cost in copying, and may change it as it likes. Meanwhile the
 watches and other questions go on, and an answer that nobody waits for any more can be stopped at any point.
+
+The parent must have no other thread, or a child could start with a lock that nobody is left to release.
 """
 
 import asyncio
@@ -12,7 +14,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import orjson
 
@@ -21,6 +23,25 @@ from scheduler.errors import BerthError, InputError
 log = logging.getLogger(__name__)
 
 _ANSWERED, _FAILED, _BAD_INPUT = 0, 1, 2
+
+
+class ThreadlessLoop(asyncio.SelectorEventLoop):
+    """Looks host names up in a child. asyncio would use a thread, and uvloop starts four even for an IP address."""
+
+    async def getaddrinfo(self, host: Any, port: Any, **hints: int) -> list[Any]:
+        def look_up() -> object:
+            try:
+                return {"found": socket.getaddrinfo(host, port, **hints)}
+            except OSError as error:
+                return {"error": error.args}
+
+        try:
+            reply = orjson.loads(await in_child(look_up))
+        except BerthError as error:
+            raise socket.gaierror(socket.EAI_AGAIN, str(error)) from error
+        if "error" in reply:
+            raise socket.gaierror(*reply["error"])
+        return [(*kind, tuple(address)) for *kind, address in reply["found"]]
 
 
 async def in_child(work: Callable[[], object]) -> bytes:
@@ -40,7 +61,7 @@ async def in_child(work: Callable[[], object]) -> bytes:
             os.kill(pid, signal.SIGKILL)
             raise
         finally:
-            _, status = await asyncio.shield(asyncio.to_thread(os.waitpid, pid, 0))
+            _, status = os.waitpid(pid, 0)  # noqa: ASYNC222  It has closed its socket by exiting, or was killed.
     if (code := os.waitstatus_to_exitcode(status)) == _ANSWERED:
         return bytes(reply)
     if code < 0:

@@ -89,6 +89,18 @@ def test_a_slow_what_if_delays_nothing_and_ends_when_nobody_waits(ui):
     wait_until(lambda: not child.is_running(), "the simulation to be stopped", timeout=15)
 
 
+def test_the_process_that_forks_has_one_thread(box, tmp_path):
+    """Host names, for the API server and for the page, are what would start more."""
+    box.api.create(build.node("n1"))
+    config = json.loads(box.kubeconfig.read_text())
+    config["clusters"][0]["cluster"] |= {"server": f"https://localhost:{box.port}", "tls-server-name": "127.0.0.1"}
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    with served(tmp_path, "--kubeconfig", tmp_path / "kubeconfig", "--listen-address=localhost:0") as ui:
+        wait_until(lambda: "Synced 1 nodes" in (tmp_path / "ui.log").read_text(), "the page to have the cluster")
+        assert [status(ui, f"/api/{query}") for query in ("nodes", "what-if?drain=n1")] == [200, 200]
+        assert psutil.Process(ui.pid).num_threads() == 1
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
