@@ -12,7 +12,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 value: 1000000000
 description: For Berth's own pods, which the pods that it schedules must not preempt.
 ---
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: berth/templates/config.yaml
 apiVersion: v1
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   berth.yaml: |
     apiVersion: kubescheduler.config.k8s.io/v1
@@ -81,7 +81,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [scheduling.x-k8s.io]
   resources: [elasticquotas]
@@ -98,7 +98,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [""]
   resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
@@ -137,7 +137,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [""]
   resources: [pods]
@@ -173,7 +173,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "berth-read"}
 ---
 # Source: berth/templates/queues.yaml
@@ -184,7 +184,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "berth-queues"}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: "berth"}
@@ -197,7 +197,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "berth-read"}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: "berth"}
@@ -210,7 +210,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "berth-schedule"}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: "berth"}
@@ -224,7 +224,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -252,7 +252,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: "berth"}
@@ -266,7 +266,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None  # Each replica is scraped by itself.
   publishNotReadyAddresses: true
@@ -286,7 +286,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   strategy:
@@ -304,7 +304,7 @@ spec:
         app.kubernetes.io/component: scheduler
       annotations:
         # Configuration is read once, at start, so a change must replace the pods.
-        checksum/config: 2ad83d947064a5ef936678f559163ebadc8e9277853c1058d6e0fd0167096b9e
+        checksum/config: 10d29837cb9f7c54e360ce75249dbe8dc05ca873f4302bd15b2304bce9c76d11
     spec:
       # Never Berth itself, which could then not come back once it is down.
       schedulerName: default-scheduler
@@ -340,7 +340,7 @@ spec:
         configMap: {name: berth}
       containers:
       - name: berth
-        image: "localhost/berth:0.2.0"
+        image: "localhost/berth:0.3.0"
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -382,7 +382,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 100  # That of the default scheduler's Lease.

@@ -1,5 +1,5 @@
 """Berth, a secondary Kubernetes scheduler. Its interface is the `berth` command."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = ["__version__"]

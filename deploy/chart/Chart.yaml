@@ -2,6 +2,6 @@ apiVersion: v2
 name: berth
 description: A secondary Kubernetes scheduler that keeps quorums safe, starts gangs whole and says why a pod is pending
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"

@@ -1,5 +1,4 @@
-# No image is published. Build one with `docker build -t localhost/berth:0.2.0 .`, then load it on the nodes, or push
-# it to a registry of yours and name that here.
+# A release's chart names that release's image. In a checkout, name an image that you have built (docs/install.md).
 image:
   repository: localhost/berth
   tag: ""  # Default: the chart's appVersion.
