@@ -1,4 +1,4 @@
-ARG BASE=python:3.11-slim
+ARG BASE=docker.io/library/python:3.11-slim
 
 FROM $BASE AS build
 WORKDIR /src

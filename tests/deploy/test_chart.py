@@ -1,6 +1,7 @@
 """What the chart renders."""
 
 import json
+import re
 import runpy
 
 import pytest
@@ -30,7 +31,18 @@ def test_the_plain_manifest_is_the_charts():
 
 
 def test_the_chart_names_this_version():
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+
+
+def test_a_releases_chart_and_manifest_name_its_image(tmp_path):
+    package = runpy.run_path(str(ROOT / "deploy/render.py"))["package"]
+    with pytest.raises(SystemExit, match=f"this is Berth {__version__}"):
+        package("example.com/team/berth:9.9.9", tmp_path)
+    package(image := f"example.com:5000/team/berth:{__version__}", tmp_path)
+    from_chart = helm("template", "berth", tmp_path / f"berth-{__version__}.tgz").stdout
+    for manifest in (from_chart, (tmp_path / "berth.yaml").read_text()):
+        assert re.findall(r'image: "(.*)"', manifest) == [image]
 
 
 def test_with_no_autoscaler_berth_may_not_create_pods():
