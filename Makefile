@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test image programs slow simulation differential gate faults soak benchmark gangs packing queues rebalance neighbours manifest lock
+.PHONY: install demo lint test image node alerts programs slow simulation differential gate faults soak benchmark gangs packing queues rebalance neighbours manifest dist lock
 
 install: $(READY)
 
@@ -62,9 +62,17 @@ packing: $(READY)
 	$(BIN)/python -m benchmarks.packing $(ARGS)
 
 # Needs Buildah. ARGS goes to `buildah build`, as in ARGS="--build-arg BASE=my-python".
-image: $(READY)
+image:
 	buildah build --tag localhost/berth:test $(ARGS) .
-	$(BIN)/pytest tests/deploy/in_image.py
+
+# These two take their programs from the folder PROGRAMS, or else from PATH. docs/development.md lists them.
+node alerts: export PATH := $(if $(PROGRAMS),$(abspath $(PROGRAMS)):)$(PATH)
+
+node: alerts image
+	$(BIN)/python -m tests.node
+
+alerts: $(READY)
+	$(BIN)/pytest tests/deploy/with_promtool.py
 
 # PROGRAMS is a folder with Cluster Autoscaler, Kueue, JobSet and LeaderWorkerSet, as docs/autoscalers.md describes.
 programs: $(READY)
@@ -72,6 +80,12 @@ programs: $(READY)
 
 manifest: $(READY)
 	$(BIN)/python deploy/render.py
+
+# What a release publishes beside its image, as in `make dist IMAGE=registry.example.com/berth:0.3.0`.
+dist: $(READY)
+	rm -rf dist build/lib
+	$(BIN)/python deploy/render.py "$(IMAGE)" dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
 lock:
 	$(PYTHON) -m venv --clear build/lock
