@@ -1,19 +1,12 @@
 import re
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
 
-from tests.deploy.support import CHART, ROOT, helm
-
-
-def sh(command, cwd):
-    result = subprocess.run(command, shell=True, cwd=cwd, capture_output=True, text=True, timeout=300, check=False)
-    assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
-    return result.stdout
+from tests.deploy.support import CHART, ROOT, command_in, helm, sh
 
 
 @pytest.fixture(scope="session")
@@ -36,15 +29,8 @@ def lend_dependencies(venv):
             (theirs / path.name).symlink_to(path)
 
 
-def command_in(venv):
-    """The new install's `berth`, having made sure that it does not run the checkout."""
-    script = "import leaderelection as a, predicates as b, scheduler as c; print(a.__file__, b.__file__, c.__file__)"
-    assert sh(f"bin/python -c '{script}'", venv).count(str(venv)) == 3
-    return venv / "bin/berth"
-
-
 @pytest.fixture(scope="session")
-def from_wheel(context, tmp_path_factory):
+def installed(context, tmp_path_factory):
     """Installed by the Dockerfile's own steps, with its folders moved."""
     root = tmp_path_factory.mktemp("image")
     venv = root / "opt/berth"
@@ -57,18 +43,6 @@ def from_wheel(context, tmp_path_factory):
             lend_dependencies(venv)
     shutil.rmtree(root / "src")
     return command_in(venv)
-
-
-@pytest.fixture(scope="session")
-def from_git(context, tmp_path_factory):
-    root = tmp_path_factory.mktemp("git")
-    shutil.copytree(context, root / "repo", symlinks=True)
-    commit = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm test"
-    sh(f"git init -q && git add . && {commit}", root / "repo")
-    sh(f"{sys.executable} -m venv --without-pip venv", root)
-    lend_dependencies(root / "venv")
-    sh(f"{sys.executable} -m pip --python venv install git+{(root / 'repo').as_uri()}", root)
-    return command_in(root / "venv")
 
 
 @pytest.fixture

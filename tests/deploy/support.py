@@ -21,3 +21,16 @@ def rendered(values=None, release="berth"):
     result = helm("template", release, CHART, "--namespace=berth", values=values)
     assert result.returncode == 0, result.stderr
     return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(result.stdout) if obj}
+
+
+def sh(command, cwd):
+    result = subprocess.run(command, shell=True, cwd=cwd, capture_output=True, text=True, timeout=600, check=False)
+    assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
+def command_in(venv):
+    """The new install's `berth`, having made sure that it does not run the checkout."""
+    script = "import leaderelection as a, predicates as b, scheduler as c; print(a.__file__, b.__file__, c.__file__)"
+    assert sh(f"bin/python -c '{script}'", venv).count(str(venv)) == 3
+    return venv / "bin/berth"

@@ -32,8 +32,8 @@ def read_until(process, words):
     raise AssertionError(f"the demo ended without saying {words!r}: {process.stderr.read()}")
 
 
-def test_it_tells_what_happened_and_exits(from_wheel, tmp_path):
-    with demo(from_wheel, tmp_path) as process:
+def test_it_tells_what_happened_and_exits(installed, tmp_path):
+    with demo(installed, tmp_path) as process:
         output, errors = process.communicate(timeout=300)
         assert process.returncode == 0, errors
     sections = [" ".join(section.split()) for section in output.split("\n== ")[1:]]
@@ -49,8 +49,8 @@ def test_it_tells_what_happened_and_exits(from_wheel, tmp_path):
     assert f"{standby} has bound 3 pods" in handover
 
 
-def test_keep_says_how_to_reach_the_cluster_and_ends_on_ctrl_c(from_wheel, tmp_path):
-    with demo(from_wheel, tmp_path, "--keep") as process:
+def test_keep_says_how_to_reach_the_cluster_and_ends_on_ctrl_c(installed, tmp_path):
+    with demo(installed, tmp_path, "--keep") as process:
         read_until(process, "stays up until Ctrl-C")
         output = subprocess.check_output(["sh", "-ec", read_until(process, "explain")], text=True, cwd=tmp_path)
         assert re.search(r"too-big +0/1 +Pending", output)
@@ -60,8 +60,8 @@ def test_keep_says_how_to_reach_the_cluster_and_ends_on_ctrl_c(from_wheel, tmp_p
         assert process.wait(60) == 0
 
 
-def test_sigterm_in_the_middle_leaves_nothing(from_wheel, tmp_path):
-    with demo(from_wheel, tmp_path) as process:
+def test_sigterm_in_the_middle_leaves_nothing(installed, tmp_path):
+    with demo(installed, tmp_path) as process:
         read_until(process, "elect a leader")
         process.terminate()
         assert process.wait(60) == 128 + signal.SIGTERM

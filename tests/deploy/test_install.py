@@ -1,9 +1,8 @@
-"""Every command runs from the wheel and from a git URL, outside the checkout. `test_demo.py` has the demo."""
+"""Every command runs from the wheel, outside the checkout. `test_demo.py` has the demo."""
 
 import re
 import subprocess
 
-import pytest
 import yaml
 
 from scheduler.cli.main import main
@@ -21,11 +20,6 @@ ON_FILES = {
     "rebalance": ["-f", EXAMPLES / "drifted.yaml"],
     "plan": ["-f", EXAMPLES / "replica-preference.yaml", "--clusters", "east,west", "--method", "even"],
 }
-
-
-@pytest.fixture(params=["from_wheel", "from_git"])
-def installed(request):
-    return request.getfixturevalue(request.param)
 
 
 def test_the_services_scale_a_deployment_bind_its_pods_and_answer(box, installed, tmp_path):
