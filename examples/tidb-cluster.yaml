@@ -1,4 +1,4 @@
-# A cluster for tidb-operator 1.x whose pods Berth places. The pods need no annotations. See docs/tidb.md.
+# A cluster for tidb-operator 1.x whose pods Berth places. The pods need no annotations. See docs/quorum.md.
 apiVersion: pingcap.com/v1alpha1
 kind: TidbCluster
 metadata:

@@ -44,7 +44,7 @@ def test_all_output_on_these_pages_is_compared(name):
     assert 0 < sum(bool(shown) for _, shown in EXAMPLE.findall(page)) == page.count("```text")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -141,7 +141,7 @@ def test_mending_the_tree_starts_its_pods():
     assert pool.settle() == {"a": 1}
 
 
-# The examples of Kueue's and KAI's manuals, as docs/queue-trees.md translates them.
+# The examples of Kueue's and KAI's manuals, as docs/migrating.md translates them.
 
 
 def test_kueues_cohort_with_a_quota_of_its_own_lends_it_to_a_member_that_has_none():
