@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _REPEAT_SECONDS = 0.05
-# As multiples of the limit.
+# As multiples of the limit. After an interruption a rule gets less for a while, or each pod could use it all up.
 _SHORT_LIMIT = 1 / 50
 _FIRST_REST = 1 / 2
 _LONGEST_REST = 8

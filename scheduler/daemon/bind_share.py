@@ -10,7 +10,7 @@ import time
 from scheduler.core.actions import Placement
 from scheduler.service.informers import Informers, Signal
 
-_OVERDUE_SECONDS = 0.3
+_OVERDUE_SECONDS = 0.3  # Far longer than a bind usually takes, so a webhook is likely to be delaying it.
 _FAILURE_SECONDS = 2.0  # A failed bind goes on counting, or binds that fail at once would use up the client's rate.
 _POLL_SECONDS = 0.05
 _FEWEST = 4

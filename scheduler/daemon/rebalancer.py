@@ -42,9 +42,9 @@ _OBSERVE_SECONDS = 15.0  # For the watch to show a write.
 _MOVE_SECONDS = 600.0  # For a budget to allow a move, and again for the move to end.
 _START_SECONDS = 60.0  # For the pods that gain to be placed.
 _SHORT_BACKOFF_SECONDS = 10.0
-_LONG_BACKOFF_SECONDS = 1800.0
-_KEEP_EMPTY_SECONDS = 900.0
-_EMPTY_AGAIN_SECONDS = 3600.0
+_LONG_BACKOFF_SECONDS = 1800.0  # So that a move which went wrong does not keep restarting its workload.
+_KEEP_EMPTY_SECONDS = 900.0  # Long enough for an autoscaler to remove the emptied node.
+_EMPTY_AGAIN_SECONDS = 3600.0  # So that a node which nothing removes is not emptied over and over.
 
 
 class _Outdated(Exception):
