@@ -142,13 +142,13 @@ def _borrower(name):
 
 @_sort
 def _batch(name):
-    return [build.pod(f"{name}-{index}", cpu=2, **_BATCH) for index in range(3)]
+    return [build.pod(f"{name}-{index}", cpu=2, restartPolicy="Never", **_BATCH) for index in range(3)]
 
 
 @_sort
 def _starved_gang(name):
     marks = {"labels": {GROUP: name}, "annotations": {SIZE: "3"}}
-    return [build.pod(f"{name}-{index}", cpu=3, **marks, **_BATCH) for index in range(3)]
+    return [build.pod(f"{name}-{index}", cpu=3, restartPolicy="Never", **marks, **_BATCH) for index in range(3)]
 
 
 ROUND = len(_SORTS)
