@@ -78,8 +78,7 @@ def test_a_hold_keeps_its_nodes_and_its_gang_starts(box, released):
     box.api.create(build.pod("kept-out", cpu=2))
     wait_pending(box, "kept-out", "held for gang")
 
-    # By default it would not begin a hold for 15 minutes, so any that it has is the old leader's.
-    hand_over(old, new := Service(box, *PATIENT_LEASE))
+    hand_over(old, new := Service(box, *PATIENT_LEASE, "--hold-after=1s"))
     box.api.create(build.pod("also-kept-out", cpu=2))
     wait_pending(box, "also-kept-out", "held for gang")
     assert (nominations(box), new.metric("berth_held_nodes")) == (held, 3)
