@@ -19,7 +19,7 @@ Object = dict[str, Any]
 T = TypeVar("T")
 
 _WORKERS = 8
-_PATCH_TYPES = {"merge": "merge-patch", "strategic": "strategic-merge-patch", "json": "json-patch"}
+_PATCH_TYPES = {"merge": "merge-patch", "strategic": "strategic-merge-patch"}
 
 
 class ApiError(SandboxError):
@@ -143,7 +143,7 @@ class Api:
         subresource: str = "",
         style: str = "merge",
     ) -> Object:
-        """`style` is merge, strategic or json, as in `kubectl patch --type`."""
+        """`style` is merge or strategic, as in `kubectl patch --type`."""
         path = f"{self.path(kind, name, namespace)}/{subresource}".rstrip("/")
         patched: Object = self.request("PATCH", path, patch, f"application/{_PATCH_TYPES[style]}+json")
         return patched

@@ -50,17 +50,6 @@ spec:
           initialDelaySeconds: 30
           timeoutSeconds: 5
 ---
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "berth.metadata" (list . "-federate") | nindent 2 }}
-spec:
-  clusterIP: None  # Each replica is scraped by itself.
-  selector:
-    {{- include "berth.selector" (list . "federate") | nindent 4 }}
-  ports:
-  - {name: http, port: 10253, targetPort: http}
----
 {{ include "berth.budget" (list . "federate" "-federate") }}
 ---
 {{ include "berth.account" (list . "-federate" $lease) }}
@@ -85,24 +74,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-state}
 subjects:
 - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- if .Values.monitoring.prometheusRule }}
 ---
-apiVersion: monitoring.coreos.com/v1
-kind: PrometheusRule
-metadata:
-  {{- include "berth.monitoringMetadata" (list . "-federate") | nindent 2 }}
-spec:
-  {{- /* The operator names the job after the Service. */}}
-  {{- .Files.Get "monitoring/federation-alerts.yaml" | replace "job=\"berth-federate\"" (printf "job=%q" $name) | nindent 2 }}
-{{- end }}
-{{- if .Values.monitoring.dashboard }}
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  {{- include "berth.monitoringMetadata" (list . "-federate-dashboard") | nindent 2 }}
-    grafana_dashboard: "1"
-data:
-  berth-federate.json: {{ .Files.Get "monitoring/federation-dashboard.json" | toJson }}
-{{- end }}
+{{ include "berth.monitored" (list . "federate" "-federate" 10253 "federation-") }}
 {{- end }}
