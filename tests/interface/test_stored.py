@@ -119,5 +119,5 @@ async def test_the_state_of_a_federation_of_0_2_0(box):
         memory = await Home(client, box.namespace, "berth-federate").load()
     expected = json.loads(text)
     for share in expected["workloads"]["Deployment/default/web"]["shares"].values():
-        share |= {"above": 0, "extra": 0, "unready": None}  # Added since.
+        share |= {"above": 0, "extra": 0, "unready": None, "most_bound": 0}  # Added since.
     assert json.loads(msgspec.json.encode(memory)) == expected

@@ -46,7 +46,7 @@ class Controller:
         self._files, self._home, self._options = files, home, options
         self._states: dict[str, str] = {}
         self._warnings: dict[str, Warnings] = {}
-        self._held_since: dict[str, float] = {}
+        self._waiting_since: dict[str, float] = {}
         self._unsaved: Counter[str] = Counter()
         self._has_unsaved_counts = False
         self._short_of_room: dict[str, set[str]] = {name: set() for name in members}
@@ -118,7 +118,7 @@ class Controller:
             self._queue.forget(key)
             self._states.pop(key, None)
             self._warnings.pop(key, None)
-            self._held_since.pop(key, None)
+            self._waiting_since.pop(key, None)
             for scaler in self._scalers.values():
                 scaler.forget(key)
         for key, source in sources.items():
@@ -159,7 +159,7 @@ class Controller:
         survey = Survey(Target.of(key), self._members, [name for name, usable in self._usable.items() if usable])
         if refusal := survey.refusal():
             self._release(key)
-            self._held_since.pop(key, None)
+            self._waiting_since.pop(key, None)
             if self.memory.workloads.pop(key, None):  # Somebody else sets its replicas, so ours would go stale.
                 self._home.changed()
             self._report(key, "refused", survey, {"NotFederated": f"It is left alone, because {refusal}"})
@@ -176,7 +176,7 @@ class Controller:
             self._short_of_room[name].add(key)
         for moment in decision.retry_at:
             self._queue.add(key, moment - now())
-        warnings = survey.warnings(decision) | self._warning_if_held(key, survey.why_not_shrunk(decision))
+        warnings = survey.warnings(decision) | self._warning_if_waiting(key, survey.why_not_shrunk(decision))
         self._report(key, decision.state, survey, warnings)
         self._remember(key, before, decision)
         if not self._unsaved[key]:
@@ -217,12 +217,12 @@ class Controller:
             else:
                 member.room.forget(target)
 
-    def _warning_if_held(self, key: str, why: str | None) -> Warnings:
+    def _warning_if_waiting(self, key: str, why: str | None) -> Warnings:
         """Warn of a scale-down that goes on waiting. Every move waits a little for its new pods."""
         if why is None:
-            self._held_since.pop(key, None)
+            self._waiting_since.pop(key, None)
             return {}
-        if (wait := self._held_since.setdefault(key, now()) + self._options.unschedulable_after - now()) > 0:
+        if (wait := self._waiting_since.setdefault(key, now()) + self._options.unschedulable_after - now()) > 0:
             self._queue.add(key, wait)
             return {}
         return {"ScaleDownWaiting": why}

@@ -19,7 +19,7 @@ from scheduler.fleet.federation.inputs import Options, Reading
 from scheduler.fleet.federation.memory import Cause, Ceiling, Outage, Share, WorkloadMemory
 from scheduler.fleet.federation.readiness import (
     MakeUp,
-    follow_housed,
+    follow_most_bound,
     follow_unready,
     is_mostly_ready,
     make_up,
@@ -107,8 +107,8 @@ def decide(
         for name, share in shares.items()
     }
     moved = any(share.target != shares[name].target for name, share in after.items())
-    cramped = {*final.capacity, *(before.full if before and not moved else ())}
-    made_up = make_up(limits, after, reached, cramped, fitting, options.method)
+    lacked_room = {*final.capacity, *(before.full if before and not moved else ())}
+    made_up = make_up(limits, after, reached, lacked_room, fitting, options.method)
 
     wanted = {}
     for name, reading in reached.items():
@@ -154,7 +154,7 @@ def _shares_so_far(
         share = (before.shares.get(name) if before else None) or Share(replicas, replicas)
         if reading:
             ceiling = _ceiling(share.ceiling, reading, options, now)
-            share = evolve(share, most_bound=follow_housed(share, reading))
+            share = evolve(share, most_bound=follow_most_bound(share, reading))
             unready = follow_unready(share, reading, options, now)
             share = evolve(share, seen=replicas, above=reading.above, ceiling=ceiling, unready=unready)
         shares[name] = share
@@ -172,7 +172,7 @@ def _fitting(
 ) -> int:
     """Say how many of so many replicas a cluster in reach can run, by what its pods have shown and then by a trial."""
     # Replicas that lose their nodes keep their place. With no failover to make up for them, a limit ends that.
-    given = _at_most(share.housed, reading.limit if options.failover_after is None else None)
+    given = _at_most(share.most_bound, reading.limit if options.failover_after is None else None)
     if share.unready and share.unready.had_nodes and options.failover_after is not None:
         # It keeps its share though its nodes may be dead, so that the replicas come back to it.
         given = share.target + share.extra

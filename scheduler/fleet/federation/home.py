@@ -45,6 +45,7 @@ class Home:
         return [Need("create", _CONFIG_MAP, namespace=self._namespace), *named]
 
     async def probe(self) -> None:
+        had_failed = False
         while True:
             try:
                 if await self._get() is None and self._version:  # It was deleted, and the leader still has it all.
@@ -53,11 +54,11 @@ class Home:
                 failure = None
             except RequestError as error:
                 failure = str(error)
-            if failure and self._read_failure in (None, "not read yet"):
+            if failure and not had_failed:
                 log.warning("The home cluster is out of reach, so nothing is scaled: %s", failure)
-            elif not failure and self._read_failure not in (None, "not read yet"):
+            elif had_failed and not failure:
                 log.info("The home cluster is in reach again")
-            self._read_failure = failure
+            self._read_failure, had_failed = failure, bool(failure)
             await asyncio.sleep(PROBE_SECONDS)
 
     async def load(self) -> Memory:
@@ -81,7 +82,8 @@ class Home:
     def changed(self, then: Callable[[], object] | None = None) -> None:
         """Have the memory saved soon, and call `then` once it has been."""
         self._changed.set()
-        self._waiting += [then] if then else []
+        if then:
+            self._waiting.append(then)
 
     async def keep_saved(self, writer: Client, memory: Memory) -> None:
         failures = pauses()

@@ -3,7 +3,6 @@
 from enum import StrEnum
 
 from attrs import define, field, frozen
-from msgspec import UNSET, UnsetType
 
 from scheduler.fleet.preference import ReplicaPreference
 
@@ -51,12 +50,7 @@ class Share:
     above: int = 0  # What its autoscaler had added to that.
     extra: int = 0  # What it runs beyond its target, for replicas that stay unready elsewhere.
     unready: Unready | None = None
-    most_bound: int | UnsetType = UNSET  # Absent until its cluster has been read.
-
-    @property
-    def housed(self) -> int:
-        """How many of its target have had nodes. This outlasts the pods, which an eviction may take all at once."""
-        return 0 if self.most_bound is UNSET else self.most_bound
+    most_bound: int = 0  # How many of its target have had nodes, which is remembered if an eviction takes them all.
 
     @property
     def counted(self) -> int | None:

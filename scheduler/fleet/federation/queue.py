@@ -9,7 +9,7 @@ from contextlib import suppress
 from scheduler.kube.retry import pauses
 
 # Hundreds of workloads may be refused for days, which calls for longer pauses than one request's: from 1 s to 20 s.
-_PATIENCE = 10
+_PAUSE_FACTOR = 10
 
 
 class DelayedQueue:
@@ -30,7 +30,7 @@ class DelayedQueue:
 
     def back_off(self, key: str, cause: Hashable) -> float:
         """Add the key after a pause that grows with each failure of one cause, and return the pause."""
-        pause = _PATIENCE * next(self._pauses.setdefault(key, {}).setdefault(cause, pauses()))
+        pause = _PAUSE_FACTOR * next(self._pauses.setdefault(key, {}).setdefault(cause, pauses()))
         self.add(key, pause)
         return pause
 

@@ -41,16 +41,16 @@ def follow_unready(share: Share, reading: Reading, options: Options, now: float)
         return None
     if old is None or ready >= old.expected:  # A workload that keeps growing is not one that fails.
         old = Unready(now, expected)
-    had_nodes = old.had_nodes or reading.bound >= expected or reading.bound < share.target <= share.housed
+    had_nodes = old.had_nodes or reading.bound >= expected or reading.bound < share.target <= share.most_bound
     # Pods evicted from dead nodes leave unschedulable replacements, which need wait no longer than in a full cluster.
     is_stuck = had_nodes and reading.limit is not None and reading.limit < expected
     is_due = options.failover_after is not None and (is_stuck or now >= old.since + options.failover_after)
     return Unready(old.since, old.expected, had_nodes, counted=ready if is_due else None)
 
 
-def follow_housed(share: Share, reading: Reading) -> int:
+def follow_most_bound(share: Share, reading: Reading) -> int:
     """Return how many of the share's replicas have had nodes. A new template has yet to show that it fits."""
-    return 0 if reading.rolling else min(max(share.housed, reading.bound), reading.replicas, share.target)
+    return 0 if reading.rolling else min(max(share.most_bound, reading.bound), reading.replicas, share.target)
 
 
 def moments_of(unready: Unready, options: Options) -> list[float]:
@@ -71,14 +71,14 @@ def make_up(
     preference: ReplicaPreference,
     shares: Mapping[str, Share],
     reached: Mapping[str, Reading],
-    cramped: Collection[str],
+    lacked_room: Collection[str],
     fitting: Callable[[str, int], int],
     method: str,
 ) -> MakeUp:
     """Deal the replicas that failing clusters lack over those that show that they can run the workload.
 
     Extra replicas that fail in their turn are tried in another cluster, but never add to the number that is lacking.
-    The `cramped` clusters had too little room for their own shares.
+    The clusters in `lacked_room` had too little room for their own shares.
     """
     counted = {name: count for name in reached if (count := shares[name].counted) is not None}
     if not counted:
@@ -112,7 +112,7 @@ def make_up(
     bounded = {
         name: wish.capped_at(proposal.plan.replicas[name] + _most_pending(shares[name], reached[name]))
         for name, wish in wishes.items()
-        if name in cramped
+        if name in lacked_room
     }
     waiting = deal_unplaced(evolve(wanted, clusters=wishes | bounded), proposal, method)
     short = tuple(name for name, need in needs.items() if reached[name].ready_at_most < need)

@@ -93,7 +93,7 @@ class Scaler:
         except RequestError as error:
             if not isinstance(error, ApiError) or error.status not in (404, 409):
                 in_doubt = isinstance(error, OutcomeUnknown) or write.lowest < replicas
-                write.failed, write.lowest_until = True, time.monotonic() + _DOUBT_SECONDS * in_doubt
+                write.failed, write.lowest_until = True, time.monotonic() + (_DOUBT_SECONDS if in_doubt else 0)
                 write.busy_until = time.monotonic() + self._queue.back_off(key, name)
                 self._queue.add(key)  # The other clusters no longer wait for this one.
                 self._count("error")

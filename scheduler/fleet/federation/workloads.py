@@ -1,6 +1,6 @@
 """One cluster's Deployments and ReplicaSets, with their pods and autoscalers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from zlib import crc32
 
 import orjson
@@ -135,9 +135,9 @@ class Workloads:
         self.by_uid: dict[str, Scalable] = {}
         self.pods: dict[str, Pod] = {}  # Those of ReplicaSets.
         self._on_change = on_change
-        self._owned: dict[str, set[str]] = {}  # The UIDs of an owner's pods or ReplicaSets.
+        self._owned: dict[Hashable, set[str]] = {}  # The UIDs of an owner's pods or ReplicaSets.
         self._autoscalers: dict[str, Autoscaler] = {}  # By UID.
-        self._autoscaled: dict[Target, set[str]] = {}  # The UIDs of a workload's autoscalers.
+        self._autoscaled: dict[Hashable, set[str]] = {}  # The UIDs of a workload's autoscalers.
 
     def put(self, uid: str, new: Scalable | None) -> None:
         old = self.by_uid.pop(uid, None)
@@ -167,13 +167,9 @@ class Workloads:
 
     def put_autoscaler(self, uid: str, raw: Json | None) -> None:
         old, new = self._autoscalers.pop(uid, None), parse_autoscaler(raw) if raw else None
-        if old:
-            self._autoscaled[old.target].discard(uid)
-            if not self._autoscaled[old.target]:
-                del self._autoscaled[old.target]
         if new:
             self._autoscalers[uid] = new
-            self._autoscaled.setdefault(new.target, set()).add(uid)
+        _move(self._autoscaled, uid, old and old.target, new and new.target)
         if new != old:
             for each in filter(None, (old, new)):
                 self._on_change(each.target)
@@ -192,12 +188,17 @@ class Workloads:
         return [self.pods[uid] for uid in uids if uid in self.pods]
 
     def _link(self, uid: str, old: Scalable | Pod | None, new: Scalable | Pod | None) -> None:
-        if old and old.owner:
-            self._owned[old.owner.uid].discard(uid)
-            if not self._owned[old.owner.uid]:
-                del self._owned[old.owner.uid]
-        if new and new.owner:
-            self._owned.setdefault(new.owner.uid, set()).add(uid)
+        _move(self._owned, uid, old and old.owner and old.owner.uid, new and new.owner and new.owner.uid)
+
+
+def _move(index: dict[Hashable, set[str]], uid: str, old: Hashable, new: Hashable) -> None:
+    """Move a UID from one key of an index to another. None stands for no key."""
+    if old:
+        index[old].discard(uid)
+        if not index[old]:
+            del index[old]
+    if new:
+        index.setdefault(new, set()).add(uid)
 
 
 def has_room(pod: Pod) -> bool:
