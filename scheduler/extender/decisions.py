@@ -138,12 +138,12 @@ class Extender:
         allowed = []
         for name, uids in victims.items():
             # A victim that the watch lacks is gone, or too new to be Ready. A new peer would have a reservation.
-            potential_victims = [cluster.placed[uid] for uid in dict.fromkeys(uids) if uid in cluster.placed]
+            leaving = [cluster.placed[uid] for uid in dict.fromkeys(uids) if uid in cluster.placed]
             # These victims are judged as if they were still there, and those of other answers as if they were not.
-            if not (uids and self._engine.may_evict(pod, potential_victims, uncertain.difference(uids))):
+            if not (uids and self._engine.may_evict(pod, leaving, uncertain.difference(uids))):
                 continue
             row = cluster.nodes.row_of(name)
-            if verdict is None or (row is not None and not self._refuser(verdict, row, potential_victims, arrivals)):
+            if verdict is None or (row is not None and not self._refuser(verdict, row, leaving, arrivals)):
                 allowed.append(name)
         self._approvals.add(pod, {name: victims[name] for name in allowed})
         return allowed
@@ -196,12 +196,12 @@ class Extender:
                 contested |= dict.fromkeys(rows, rule)
         return contested
 
-    def _refuser(self, verdict: Verdict, row: int, potential_victims: list[Pod], arrivals: list[Arrival]) -> str | None:
+    def _refuser(self, verdict: Verdict, row: int, leaving: list[Pod], arrivals: list[Arrival]) -> str | None:
         """The rule that refuses a node once these victims have gone and every arrival that can has joined it."""
         cluster, keys = self._cluster, _topology_keys(verdict)
         with ExitStack() as stack:
             # A victim that is only reserved stands on our guess at its node, which may be another of its domain.
-            for victim in potential_victims:
+            for victim in leaving:
                 if (place := cluster.nodes.row_of(victim.node_name)) is not None:
                     stack.enter_context(cluster.what_if(place, remove=[victim]))
             for other, places in arrivals:

@@ -50,13 +50,11 @@ def decode_nodes_request(body: Body) -> NodesRequest:
 def decode_preempt_request(body: Body) -> PreemptRequest:
     fields = _parts(parts.whole(body), "the body")
     pod = _pod(fields)
-    # Up to Kubernetes 1.16 these had no "Name".
-    forms = ("nodenametometavictims", "nodenametovictims", "nodetometavictims", "nodetovictims")
-    present = [form for form in forms if form in fields]
-    if not present:
+    forms = (form for form in ("nodenametometavictims", "nodenametovictims") if form in fields)
+    by_form = {form: parts.members(fields[form], "the victims, keyed by node name,") for form in forms}
+    if not by_form:
         raise MalformedRequest("the request has neither NodeNameToVictims nor NodeNameToMetaVictims")
-    by_form = {form: parts.members(fields[form], "the victims, keyed by node name,") for form in present}
-    form = next((form for form in present if by_form[form]), present[0])
+    form = max(by_form, key=lambda each: bool(by_form[each]))  # The unused one may be sent empty.
     victims, violated = {}, {}
     for node, raw in by_form[form].items():
         entry = _parts(raw, f"the entry for node {node}")

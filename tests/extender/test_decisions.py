@@ -11,6 +11,7 @@ from scheduler.extender.decisions import UNSEEN, OutOfStep
 from scheduler.extender.reservations import RESERVATION_SECONDS
 from tests.builders import ZONE, claim, node, pod, replica, volume
 from tests.extender.support import OfflineExtender
+from tests.groups.support import GROUP, SIZE
 from tests.quorum.support import QUORUM, database, example, layout, tidb_labels, zones
 
 BY_NODE = {"berth/ha-policy": "quorum"}
@@ -39,6 +40,12 @@ def test_kube_schedulers_own_rules_are_left_to_it():
     unplaceable = {"cpu": 64, "resourceClaims": [{"name": "gpu"}]}
     assert world.passes(pod("plain", **unplaceable), ["a1", "unseen"]) == ["a1", "unseen"]
     assert world.passes(pod("member", owner=db, annotations=QUORUM, **unplaceable)) == ["a1"]
+
+
+def test_a_gangs_member_passes_as_an_ordinary_pod():
+    """A gang plugin of kube-scheduler's may be reading the same label."""
+    member = pod("train-0", labels={GROUP: "train"}, annotations={SIZE: "3"})
+    assert OfflineExtender(node("a"), member).passes(member) == ["a"]
 
 
 @pytest.mark.parametrize("watched", [True, False], ids=["the watch leads", "the requests lead"])

@@ -30,7 +30,7 @@ def test_filter_answers_in_the_form_that_it_was_asked(case, asked, answered):
 
 
 @any_case
-@pytest.mark.parametrize("form", ["NodeNameToVictims", "nodeToVictims", "NodeNameToMetaVictims"])
+@pytest.mark.parametrize("form", ["NodeNameToVictims", "nodeNameToVictims", "NodeNameToMetaVictims"])
 def test_preempt_answers_in_uids_and_keeps_the_budget_count(case, form):
     uid = POD["metadata"]["uid"]
     entry = {case("Pods"): [{case("UID"): uid} if "Meta" in form else POD], case("NumPDBViolations"): 2}
