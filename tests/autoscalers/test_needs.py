@@ -36,7 +36,7 @@ class Cluster(Offline):
             self.confirm(name)
 
     def requests(self, progress=FIRST, counts_nominees=True):
-        waiting = filter(self.needs.is_unseen, self.engine.pending())
+        waiting = filter(self.needs.is_misjudged, self.engine.pending())
         return finish(self.needs.requests(waiting, progress, counts_nominees=counts_nominees))
 
     def bought(self, *groups, **options):
@@ -301,7 +301,7 @@ def test_a_refused_domain_gives_way_to_the_next_and_last_to_any_other():
     assert asked == [{"a": 1}, {"b": 2}, {"c": 3}, {"a": 1}, {"a": 1}]
 
 
-def test_each_round_rests_on_the_roomiest_domain_twice_as_long():
+def test_each_round_stays_on_the_roomiest_domain_twice_as_long():
     search, left_at = Search.begin([("a",)], 0), []
     for now in range(0, int(8 * PATIENCE_SECONDS), 60):
         old, search = search, search.advanced(lambda: [("a",)], now, is_refused=True)

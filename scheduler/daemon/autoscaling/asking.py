@@ -28,8 +28,8 @@ from scheduler.service.informers import Informers, now
 log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 2.0
-_LEAST_REST_SECONDS = 0.2
-_REST = 20  # It rests for so many times as long as the requests took to work out.
+_LEAST_PAUSE_SECONDS = 0.2
+_PAUSE_FACTOR = 20  # It pauses for so many times as long as the requests took to work out.
 _EVENTS_SECONDS = 5.0
 _RETRY_SECONDS = 60.0  # After the server has refused a placeholder.
 _FIRST_DECISIONS_SECONDS = 10.0
@@ -78,17 +78,17 @@ class Asking:
             await self._placeholders.refresh()
         deadline = now() + _FIRST_DECISIONS_SECONDS
         while self._engine.has_active_pods and now() < deadline:  # A hold has yet to be taken over.
-            await self._informers.changed.wait(_LEAST_REST_SECONDS)
+            await self._informers.changed.wait(_LEAST_PAUSE_SECONDS)
         while True:
             self._due.clear()
             await self._informers.synced()
             try:
-                rest = await self._pass()
+                pause = await self._pass()
             except RequestError as error:
                 log.debug("Cannot read the placeholders: %s", error)
-                rest = _PERIOD_SECONDS
+                pause = _PERIOD_SECONDS
             self._is_taking_over = False
-            await asyncio.sleep(rest)
+            await asyncio.sleep(pause)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PERIOD_SECONDS if self._waiting or self._placeholders.may_exist else None):
                     await self._due.wait()
@@ -99,7 +99,7 @@ class Asking:
         if refusal.own_rule == NewNodes.name:  # An autoscaler counts the gang too, and so does buy for this pod.
             refusal = evolve(refusal, own_rule=None)
         if self._waiting.get(uid) is not refusal:
-            if refusal.reason != UNSCHEDULABLE or not self._needs.is_unseen(refusal.pod):
+            if refusal.reason != UNSCHEDULABLE or not self._needs.is_misjudged(refusal.pod):
                 if self._waiting.pop(uid, None):
                     self._due.set()
                 return refusal
@@ -123,13 +123,13 @@ class Asking:
             self._due.set()
 
     async def _pass(self) -> float:
-        """Work out the requests and apply them. Return for how long to rest."""
+        """Work out the requests and apply them. Return for how long to pause."""
         engine, placeholders = self._engine, self._placeholders
         await placeholders.refresh()
         searches, refused = placeholders.searches(), set[str]()
         if searches and now() >= self._events_due:
             self._events_due = now() + _EVENTS_SECONDS
-            refused = await placeholders.refused([key for key, search in searches.items() if not search.is_resting])
+            refused = await placeholders.refused([key for key, search in searches.items() if not search.is_backing_off])
         self._informers.submit(lambda: None)  # This moves the engine's clock.
         self._waiting = {uid: refusal for uid, refusal in self._waiting.items() if engine.unbound(uid)}
         pods = [pod for uid in self._waiting if not engine.assumed(uid) and (pod := engine.unbound(uid))]
@@ -150,10 +150,10 @@ class Asking:
             await placeholders.apply(each for each in current if each.key not in refusals)
         self._tell(requests, refusals)
         alone = (each for each in requests if each.placeholders is None or each.key in self._refused_until)
-        self._leave_alone({pod.uid for request in alone for pod in request.pods})
-        return max(_LEAST_REST_SECONDS, _REST * seconds)
+        self._let_ask({pod.uid for request in alone for pod in request.pods})
+        return max(_LEAST_PAUSE_SECONDS, _PAUSE_FACTOR * seconds)
 
-    def _leave_alone(self, uids: set[str]) -> None:
+    def _let_ask(self, uids: set[str]) -> None:
         """Have these pods, and no others, ask for themselves."""
         changed, self._on_their_own = uids ^ self._on_their_own, uids
         for refusal in filter(None, map(self._waiting.get, changed)):

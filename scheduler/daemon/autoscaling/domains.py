@@ -2,7 +2,7 @@
 
     the roomiest domain -> the next, up to eight -> any other, of the autoscaler's choice -> a new round
 
-A domain is given up when the autoscaler says that it cannot grow it, or after a while. A later round first rests on the
+A domain is given up when the autoscaler says that it cannot grow it, or after a while. A later round first stays on the
 roomiest domain, twice as long each time, because every domain that is tried may buy some nodes in vain.
 """
 
@@ -52,14 +52,14 @@ class Search:
         return orjson.dumps(asdict(self)).decode()
 
     @property
-    def is_resting(self) -> bool:
+    def is_backing_off(self) -> bool:
         """Whether it stays on its domain even if the autoscaler refuses that."""
         return self.rounds > 0 and not self.tried
 
     def advanced(self, ranked: Callable[[], Sequence[Domain]], now: float, *, is_refused: bool) -> "Search":
         """Return the search as it should be now: the same, or on its next domain."""
-        doublings = min(self.rounds - 1, _MAX_DOUBLINGS) if self.is_resting else 0
-        if now < self.since + PATIENCE_SECONDS * 2**doublings and (self.is_resting or not is_refused):
+        doublings = min(self.rounds - 1, _MAX_DOUBLINGS) if self.is_backing_off else 0
+        if now < self.since + PATIENCE_SECONDS * 2**doublings and (self.is_backing_off or not is_refused):
             return self
         if self.domain:
             return Search.begin(ranked(), now, (*self.tried, self.domain), self.rounds)

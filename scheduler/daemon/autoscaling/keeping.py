@@ -37,7 +37,7 @@ _MARKS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.
 _CANDIDATE = "DeletionCandidateOfClusterAutoscaler"  # The taint of a node that will go unless it is needed meanwhile.
 _DRAINING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _PERIOD_SECONDS = 2.0
-_REST = 20  # It rests for so many times as long as the trials took.
+_PAUSE_FACTOR = 20  # It pauses for so many times as long as the trials took.
 
 
 class NodesToKeep(Feature):
@@ -127,7 +127,7 @@ class Keeping:
                 wanted, seconds = await in_slices(informers, work)
             self.kept = len(wanted)
             is_done = await self._apply(wanted)
-            await asyncio.sleep(max(_PERIOD_SECONDS, _REST * seconds))
+            await asyncio.sleep(max(_PERIOD_SECONDS, _PAUSE_FACTOR * seconds))
             while is_done and not (found or presence.found):
                 await presence.changed.wait()
 

@@ -102,7 +102,7 @@ class Needs(Feature):
             or (pod.node_name and self._has_quotas_for_nodes and not self._parts.nodes_like(pod).all())
         )
 
-    def is_unseen(self, pod: Pod) -> bool:
+    def is_misjudged(self, pod: Pod) -> bool:
         """Return whether an autoscaler would misjudge this waiting pod, so that a placeholder should ask for it."""
         nominees = self._cluster.nominees
         if pod.priority < _EXPENDABLE_BELOW:
@@ -162,7 +162,7 @@ class Needs(Feature):
         for pod in pods:
             key, subject = request_of(pod, self._cluster)
             if key not in requests:
-                requests[key] = Request(key, subject, [], self._parts.route(pod)[1] != pod.uid and bool(gang_key(pod)))
+                requests[key] = Request(key, subject, [], self._engine.unit_key(pod) is not None)
             requests[key].pods.append(pod)
             yield MAY_SET_ASIDE
         return list(requests.values())

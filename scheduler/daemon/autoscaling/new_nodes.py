@@ -44,12 +44,12 @@ _MOST_GANGS = 32
 _MOST_SHAPES = 4
 
 
-class _Standing(NamedTuple):
+class _Precedence(NamedTuple):
     queue: str
     level: int  # Of the nearest guarantee that covers the unit.
     priority: int
 
-    def outranks(self, other: "_Standing") -> bool:
+    def outranks(self, other: "_Precedence") -> bool:
         """Compare as evictions do: between queues the nearer guarantee counts first, and then priority."""
         if self.queue == other.queue or self.priority >= SYSTEM_PRIORITY:
             return self.priority > other.priority
@@ -59,7 +59,7 @@ class _Standing(NamedTuple):
 class _Held(NamedTuple):
     holder: str  # Such as "gang team-a/train".
     nodes: frozenset[str]
-    standing: _Standing
+    precedence: _Precedence
 
 
 class NewNodes(Rule[tuple[_Held, ...]]):
@@ -102,7 +102,7 @@ class NewNodeHolds(Feature):
         self._gang_of: dict[str, Hashable] = {}  # Of those members.
         self._asked: dict[Hashable, NodeSelector] = {}  # What placeholders ask for, by gang and template.
         self._holds: dict[Hashable, _Held] = {}  # In the order in which they were chosen.
-        self._standings: dict[Hashable, _Standing] = {}  # Of gangs, since theirs cost as much as they are large.
+        self._precedences: dict[Hashable, _Precedence] = {}  # Of gangs, since theirs cost as much as they are large.
         self._requests: Requests | None = None
         self._due_at = math.inf
         for pod in engine.pending():
@@ -160,7 +160,7 @@ class NewNodeHolds(Feature):
 
     def _choose(self) -> None:
         """Give each gang in turn the nodes that it needs, of those that joined lately and while it waited."""
-        self._holds, self._standings, self._due_at = {}, {}, math.inf
+        self._holds, self._precedences, self._due_at = {}, {}, math.inf
         oldest = self._cluster.now - PATIENCE_SECONDS
         new = {name: moment for name, moment in self._joins.times.items() if moment > oldest}
         if not (new and self._parts.hold_after_seconds):
@@ -169,12 +169,14 @@ class NewNodeHolds(Feature):
             ledger.refresh()
         self._requests = Requests(self._parts, ledger) if ledger else None
         firsts = nsmallest(_MOST_GANGS, (next(iter(each.values())) for each in self._asking.values()), key=rank)
-        for pod in sorted(filter(self._lacks_nodes, firsts), key=lambda each: self._standing(each).level):
+        for pod in sorted(filter(self._lacks_nodes, firsts), key=lambda each: self._precedence(each).level):
             gang, members = self._gang_of[pod.uid], self._parts.gangs.unit_of(pod)
             since = min(each.created or 0.0 for each in members)
             with suppress(RuleError):  # The gang's own attempt reports that.
                 if names := self._needed(members, [name for name, moment in new.items() if moment >= since]):
-                    self._holds[gang] = _Held(request_of(pod, self._cluster)[1], frozenset(names), self._standing(pod))
+                    self._holds[gang] = _Held(
+                        request_of(pod, self._cluster)[1], frozenset(names), self._precedence(pod)
+                    )
                     self._due_at = min(self._due_at, *(new.pop(name) + PATIENCE_SECONDS for name in names))
 
     def _lacks_nodes(self, pod: Pod) -> bool:
@@ -217,19 +219,19 @@ class NewNodeHolds(Feature):
             return ()
         if not self._engine.unbound(pod.uid):
             return tuple(self._holds.values())
-        own, standing = self._engine.unit_key(pod), self._standing(pod)
+        own, precedence = self._engine.unit_key(pod), self._precedence(pod)
         earlier = [self._holds[gang] for gang in takewhile(lambda gang: gang != own, self._holds)]
         if node_name := self._cluster.nominees.node_of(pod.uid):
             earlier = [each._replace(nodes=each.nodes - {node_name}) for each in earlier]
-        return tuple(each for each in earlier if not standing.outranks(each.standing))
+        return tuple(each for each in earlier if not precedence.outranks(each.precedence))
 
-    def _standing(self, pod: Pod) -> _Standing:
-        """Return the standing of the pod's unit."""
-        if (standing := self._standings.get(gang := self._engine.unit_key(pod))) is None:
+    def _precedence(self, pod: Pod) -> _Precedence:
+        """Return the precedence of the pod's unit."""
+        if (precedence := self._precedences.get(gang := self._engine.unit_key(pod))) is None:
             request = self._requests and self._requests.starting(pod)[1]
             level = request.level if request and request.team.quota and request.resources else NOWHERE
             priority = max(each.priority for each in self._parts.gangs.unit_of(pod))
-            standing = _Standing(request.team.name if request else "", level, priority)
+            precedence = _Precedence(request.team.name if request else "", level, priority)
             if gang:
-                self._standings[gang] = standing
-        return standing
+                self._precedences[gang] = precedence
+        return precedence

@@ -19,11 +19,11 @@ from predicates.model.pods import Pod, parse_pod
 from scheduler.core.actions import UNSCHEDULABLE
 from scheduler.daemon.autoscaling.domains import Search
 from scheduler.daemon.autoscaling.needs import Request, digest
-from scheduler.daemon.autoscaling.specs import Object
 from scheduler.daemon.autoscaling.translation import REQUEST
 from scheduler.kube import writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, RequestError
+from scheduler.kube.writes import Object
 
 log = logging.getLogger(__name__)
 

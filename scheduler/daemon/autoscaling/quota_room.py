@@ -38,7 +38,7 @@ class QuotaRoom:
     def count_others(self, stood_for: set[str]) -> Work[None]:
         """Count the units that ask for themselves, which have none of these UIDs."""
         for unit in list(self._parts.state.queue.units.values()):
-            if unit.pods and stood_for.isdisjoint(each.uid for each in unit.pods):
+            if unit.pods and stood_for.isdisjoint(unit.entries):
                 pod = unit.first.pod
                 if pod.unscheduled and pod.unscheduled[0] == UNSCHEDULABLE:
                     self._ledger.refresh()

@@ -5,7 +5,6 @@ controller adopt it. So a rule by which pods of one request keep apart is restat
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from attrs import define, field
 
@@ -13,8 +12,7 @@ from predicates.model.constraints import REQUIRED, AffinityTerm, SpreadConstrain
 from predicates.model.pods import ANY_ADDRESS, PLACEHOLDER_SCHEDULER, Pod
 from predicates.model.quantity import exact_quantity
 from predicates.model.selectors import EVERYTHING, NODE_NAME, NOTHING, NodeSelector, Requirement, Selector, equal_to
-
-Object = dict[str, Any]
+from scheduler.kube.writes import Object
 
 _IMAGE = "registry.k8s.io/pause:3.10"  # It is never pulled.
 
