@@ -9,9 +9,10 @@ from typing import Any
 
 import aiohttp
 
-from scheduler.kube.client import TRANSPORT_ERRORS, Client, describe
+from scheduler.kube.client import Client
 from scheduler.kube.decoding import decode
 from scheduler.kube.errors import ApiError, Unreachable
+from scheduler.kube.pool import TRANSPORT_ERRORS, describe
 
 WATCH_SECONDS = (300, 600)  # As in client-go.
 # Bookmarks are not guaranteed, but the end of a watch is. Short watches let us tell a quiet one from a dead one.

@@ -111,7 +111,7 @@ async def test_a_read_obeys_retry_after_on_a_server_error_unless_the_client_is_i
 async def test_a_large_list_is_compressed_unless_that_is_disabled(box, tmp_path, disabled, encoding):
     box.api.create(build.pod("p", annotations={"large": "x" * 200_000}))
     async with client_for(config_for(box, tmp_path, disable_compression=disabled)) as client:
-        response, _ = await client._request("GET", client._url(POD.path()), 60)
+        response, _ = await client._request("GET", POD.path(), 60)
         assert response.headers.get("Content-Encoding") == encoding
         assert len((await client.get(POD.path()))["items"][0]["metadata"]["annotations"]["large"]) == 200_000
 
@@ -125,12 +125,12 @@ async def test_the_kernel_probes_an_idle_connection(client):
 
 async def test_connections_that_a_peak_opened_are_closed_under_steady_use(client, monkeypatch):
     await asyncio.gather(*(client.get("/version") for _ in range(8)))
-    (pool,) = client._session.connector._conns.values()
+    (pool,) = client._pool._connector._conns.values()
     transports = [protocol.transport for protocol, _ in pool]
     for _ in transports:
         await client.get("/version")
     assert [transport.is_closing() for transport in transports] == [False] * 8
-    monkeypatch.setattr("scheduler.kube.client.CONNECTION_SECONDS", 0)
+    monkeypatch.setattr("scheduler.kube.pool.CONNECTION_SECONDS", 0)
     for _ in transports:
         await client.get("/version")
     assert [transport.is_closing() for transport in transports] == [True] * 8

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import aiohttp
 import orjson
+from yarl import URL
 
 from scheduler.core.settings import ExtenderSettings
 from scheduler.errors import InputError
-from scheduler.kube.client import JSON, TRANSPORT_ERRORS, GuardedBody, describe
+from scheduler.kube.client import JSON
 from scheduler.kube.credentials import tls_context
+from scheduler.kube.pool import TRANSPORT_ERRORS, Pool, Request, Route, describe
 
 _context = lru_cache(maxsize=32)(tls_context)
 
@@ -42,38 +44,38 @@ def tls_of(extender: ExtenderSettings) -> ssl.SSLContext:
 class ExtenderClient:
     """`guard` raises to forbid a call. Every verb is guarded, since a filter may write."""
 
-    def __init__(
-        self, extender: ExtenderSettings, session: aiohttp.ClientSession, guard: Callable[[], object] | None
-    ) -> None:
-        self._extender, self._session, self._guard = extender, session, guard
+    def __init__(self, extender: ExtenderSettings, pool: Pool, guard: Callable[[], object] | None) -> None:
+        self._extender, self._pool, self._guard = extender, pool, guard
 
-    async def post(self, verb: str, request: object) -> object:
+    async def post(self, verb: str, arguments: object) -> object:
         """Raises CallError, or whatever the guard raises. A call is never repeated."""
         extender = self._extender
-        url, body = f"{extender.url.rstrip('/')}/{verb}", GuardedBody(orjson.dumps(request), JSON, self._guard)
-        secure = url.lower().startswith("https")
+        url = f"{extender.url.rstrip('/')}/{verb}"
         try:
-            async with (
-                asyncio.timeout(extender.timeout_seconds),
-                self._session.post(
-                    url,
-                    data=body,
-                    ssl=tls_of(extender) if secure else True,
-                    server_hostname=(extender.tls.server_name or None) if secure else None,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                if response.status != 200:
-                    raise CallError(f"failed {verb} with extender at URL {url}, code {response.status}")
-                return orjson.loads(await response.read())
+            address = URL(url)
+        except ValueError as error:
+            raise CallError(f'Post "{url}": {error}') from error
+        request = Request("POST", address.raw_path_qs, orjson.dumps(arguments), self._guard)
+        try:
+            async with asyncio.timeout(extender.timeout_seconds):
+                with await self._pool.send(self._route(address.origin()), request) as reply:
+                    if reply.status != 200:
+                        raise CallError(f"failed {verb} with extender at URL {url}, code {reply.status}")
+                    return orjson.loads(await reply.content.read())
         except InputError as error:
             raise CallError(str(error)) from error
         except orjson.JSONDecodeError as error:
             raise CallError(f"the reply of the extender at URL {url} is not JSON: {error}") from error
         except TRANSPORT_ERRORS as error:
-            if body.veto is None:
-                raise CallError(f'Post "{url}": {_as_go_says(error)}', in_doubt=body.sent) from error
-        raise body.veto
+            if error is request.veto:
+                raise
+            raise CallError(f'Post "{url}": {_as_go_says(error)}', in_doubt=request.is_sent) from error
+
+    def _route(self, server: URL) -> Route:
+        headers = (("Content-Type", JSON),)
+        if server.scheme != "https":
+            return Route(server, headers)
+        return Route(server, headers, tls_of(self._extender), self._extender.tls.server_name or None)
 
 
 def _as_go_says(error: BaseException) -> str:

@@ -4,11 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Self
 
-import aiohttp
-
 from predicates.kinds import NODE
 from predicates.model.pods import Pod
-from scheduler import __version__
 from scheduler.core.actions import Ask
 from scheduler.core.settings import ExtenderSettings
 from scheduler.daemon.extenders.binds import Binds
@@ -16,6 +13,7 @@ from scheduler.daemon.extenders.calls import Calls
 from scheduler.daemon.extenders.client import ExtenderClient, tls_of
 from scheduler.daemon.extenders.objects import WholeObjects
 from scheduler.kube.client import Client
+from scheduler.kube.pool import Pool
 from scheduler.service.informers import Informers
 
 _IDLE_SECONDS = 4.0  # Below common servers' own limits, since a call on a connection that is closing is not repeated.
@@ -37,13 +35,8 @@ class Extenders:
                 tls_of(extender)  # A wrong file stops the start, and not the first pod.
         self._informers = informers
         self._filters = [each for each in extenders if each.judges_nodes]
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            headers={"User-Agent": f"berth/{__version__}"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None),
-        )
-        callers = {each: ExtenderClient(each, self._session, guard) for each in extenders}
+        self._pool = Pool(_IDLE_SECONDS)
+        callers = {each: ExtenderClient(each, self._pool, guard) for each in extenders}
         objects = WholeObjects(reads)
         if not all(each.takes_names for each in self._filters):
             informers.also_tell(NODE, objects)
@@ -55,7 +48,7 @@ class Extenders:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._pool.close()
 
     def ask(self, question: Ask, tasks: asyncio.TaskGroup) -> None:
         task = tasks.create_task(self._answer(question), name="ask extenders")
