@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from predicates.snapshot.cluster import Snapshot
 from scheduler.analysis.audit import Audit, auditing
-from scheduler.daemon.between_steps import in_slices
+from scheduler.daemon.between_steps import SHORT_SLICE_SECONDS, in_slices
 from scheduler.service.informers import Informers
 
 _PERIOD_SECONDS = 5.0
@@ -33,7 +33,7 @@ class DriftMetrics(Collector):
         engine = self._informers.engine
         while True:
             work = auditing(engine.cluster, engine.pending(), _Unready(engine.cluster))
-            report, seconds = await in_slices(self._informers, work)
+            report, seconds = await in_slices(self._informers, work, SHORT_SLICE_SECONDS)
             # The rest would only take up memory.
             self._report = Audit(splits=[each for each in report.splits if each.drift], at_risk=report.at_risk)
             await asyncio.sleep(max(_PERIOD_SECONDS, _REST * seconds))

@@ -1,35 +1,27 @@
 """Tell the pods of a queue where they stand, since their owners may have no right to ask."""
 
 import asyncio
-import logging
 import math
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
-from itertools import chain
-from typing import cast
 
 from attrs import define, evolve
 
 from predicates.model.pods import Pod
-from scheduler.analysis.estimates import EXPECTED_RUNTIME, Estimates, estimate, says_its_end, wrong_runtime
+from scheduler.analysis.estimates import EXPECTED_RUNTIME
 from scheduler.analysis.queues import quota_status
-from scheduler.core.actions import INVALID_ANNOTATION, OVER_QUOTA, UNSCHEDULABLE, Refuse
+from scheduler.core.actions import OVER_QUOTA, UNSCHEDULABLE, Refuse
 from scheduler.core.engine import Engine
-from scheduler.core.inputs import Put
-from scheduler.core.work import T, Work
+from scheduler.core.work import Work
+from scheduler.daemon.between_steps import paced
+from scheduler.daemon.estimator import Estimator
 from scheduler.kube.events import Event, EventSink, Subject
 from scheduler.service.informers import Informers, now
-
-log = logging.getLogger(__name__)
 
 REWRITE_SECONDS = 60.0
 
 _PERIOD_SECONDS = 3.0
-_SLICE_SECONDS = 0.005
-_SHARE_OF_TIME = 0.1  # Of one core, for each of the two tasks here.
-_FREE_SECONDS = 0.25  # So much work is done at full speed, so that a small cluster gets its answer at once.
 _EXACT_PLACES = 20  # A later place is rounded, or every start would rewrite every message.
 _SAME_ESTIMATE = 0.1  # An estimate that moves by no more than this part of the wait is not news.
 _STANDING = re.compile(r"It is (about )?number \d+ in queue \S+\.( It should start[^.]*\.| Its start is[^.]*\.)?")
@@ -47,10 +39,9 @@ class _Told:
 
 class Waiting:
     def __init__(self, informers: Informers, events: EventSink, write: Callable[[Refuse], None]) -> None:
-        self._informers, self._engine, self._events, self._write = informers, informers.engine, events, write
+        self._engine, self._events, self._write = informers.engine, events, write
         self._told: dict[str, _Told] = {}
-        self._warned: set[str] = set()  # The pods whose expected run time cannot be read.
-        self._estimates, self._estimated = Estimates(), set[str]()  # The second has the UIDs that were asked about.
+        self._estimator = Estimator(informers, events)
 
     def report(self, refusal: Refuse) -> None:
         """Have a refusal written, with the pod's standing if it is in a queue."""
@@ -64,7 +55,8 @@ class Waiting:
             told = self._told[pod.uid] = _Told(refusal, now(), said[0] if said else "")
         told.refusal = evolve(refusal, refusals=None)  # Its masks are as long as the cluster is large.
         ceiling = status.asking.ceiling(pod, now()) if refusal.reason == UNSCHEDULABLE else None
-        told.is_silenced, sentences = ceiling is not None, [told.standing, refusal.remark]  # A hold's mark comes last.
+        told.is_silenced = ceiling is not None
+        sentences = [told.standing, refusal.remark]  # A hold's mark comes last.
         if ceiling:
             sentences.insert(
                 0, f"It asks for no new node, since the pods before it would use up the max of queue {ceiling}."
@@ -75,10 +67,11 @@ class Waiting:
     async def run(self, make_engine: Callable[[], Engine] | None) -> None:
         """Keep the messages up to date until cancelled. The estimates need a way to make an empty engine."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_estimating(make_engine), name="estimates")
+            if make_engine:
+                tasks.create_task(self._estimator.run(make_engine, lambda: self._told), name="estimates")
             while True:
                 await asyncio.sleep(_PERIOD_SECONDS)
-                await _paced(self.review())
+                await paced(self.review())
 
     def review(self) -> Work[None]:
         """Write again the refusals whose reason, place or estimate has changed."""
@@ -101,8 +94,10 @@ class Waiting:
             yield None
 
     def _review_standings(self) -> Work[None]:
-        status, owners = quota_status(self._engine), set[str]()
-        for queue, units in status.in_order().items() if status and self._told else ():
+        if (status := quota_status(self._engine)) is None or not self._told:
+            return
+        owners: set[str] = set()
+        for queue, units in status.in_order().items():
             for place, pods in enumerate(units, 1):
                 changed = [self._told[pod.uid] for pod in pods if self._update(pod, queue, place)]
                 for told in changed:
@@ -122,9 +117,9 @@ class Waiting:
         told, moment = self._told.get(pod.uid), now()
         if told is None or moment < told.rewritten_at + REWRITE_SECONDS:
             return False
-        if pod.uid not in self._estimated and (told.standing or moment < told.since + REWRITE_SECONDS / 4):
+        if pod.uid not in self._estimator.covered and (told.standing or moment < told.since + REWRITE_SECONDS / 4):
             return False  # Its estimate is about to come, and would then have to wait for a minute.
-        start = self._estimates.starts.get(pod.uid, math.inf)
+        start = self._estimator.latest.starts.get(pod.uid, math.inf)
         if abs(start - told.start) <= _SAME_ESTIMATE * (start - moment) < math.inf:
             start = told.start
         words = f"{_place(place)} in queue {queue}. {self._when(pod, start)}".strip()
@@ -137,56 +132,12 @@ class Waiting:
         if start < math.inf:
             minute = datetime.fromtimestamp(math.ceil(min(start, now() + 3e8) / 60) * 60, UTC)
             return f"It should start at about {minute:%Y-%m-%d %H:%M} UTC."
-        if pod.uid in self._estimated and self._estimates.is_complete:
+        if pod.uid in self._estimator.covered and self._estimator.latest.is_complete:
             return f"Its start is unknown: it waits for more than the work that has a deadline or a {EXPECTED_RUNTIME}."
-        return "It is too far back for an estimate of its start." if pod.uid in self._estimated else ""
-
-    async def _keep_estimating(self, make_engine: Callable[[], Engine] | None) -> None:
-        estimated_at = -math.inf
-        while make_engine:
-            await asyncio.sleep(_PERIOD_SECONDS / 2)
-            wanted, started = set(self._told), time.monotonic()
-            if wanted and (wanted - self._estimated or started >= estimated_at + REWRITE_SECONDS):
-                contents = await self._informers.between_steps(self._contents)
-                found = Estimates(is_complete=True)
-                if contents:
-                    try:
-                        found = await _paced(estimate(make_engine, contents, wanted, now()))
-                    except Exception:  # An estimate is not worth the leader's life.
-                        log.exception("Cannot estimate when waiting pods will start")
-                        found = Estimates()
-                self._estimates, self._estimated, estimated_at = found, wanted, started
-                await asyncio.sleep(min(time.monotonic() - started, _FREE_SECONDS) / _SHARE_OF_TIME)
-
-    def _contents(self) -> Iterator[Put] | None:
-        """Return what the trial begins with, or None if no pod says when it ends."""
-        pods = list(filter(says_its_end, chain(self._engine.cluster.placed.values(), self._engine.pending())))
-        wrong = {pod.uid: (pod, problem) for pod in pods if (problem := wrong_runtime(pod))}
-        for pod, problem in (wrong[uid] for uid in wrong.keys() - self._warned):
-            self._events.emit(
-                Event(Subject.of(pod), "Warning", INVALID_ANNOTATION, "Scheduling", problem, pod.scheduler_name)
-            )
-        self._warned = set(wrong)
-        return self._engine.contents() if pods else None
+        return "It is too far back for an estimate of its start." if pod.uid in self._estimator.covered else ""
 
 
 def _place(place: int) -> str:
     if place <= _EXACT_PLACES:
         return f"It is number {place}"
     return f"It is about number {round(place, 1 - len(str(place)))}"
-
-
-async def _paced(work: Work[T]) -> T:
-    """Run work in slices, with pauses that leave most of the time to the decisions."""
-    spent = 0.0
-    try:
-        while True:
-            started = time.perf_counter()
-            while (taken := time.perf_counter() - started) < _SLICE_SECONDS:
-                next(work)
-            spent += taken
-            await asyncio.sleep(taken / _SHARE_OF_TIME - taken if spent > _FREE_SECONDS else 0)
-    except StopIteration as stop:
-        return cast(T, stop.value)
-    finally:
-        work.close()

@@ -51,6 +51,9 @@ class Signal:
         self._event.clear()
 
     async def wait(self, timeout: float | None = None) -> None:
+        if timeout is None:  # The usual case, and a deadline costs more than the wait.
+            await self._event.wait()
+            return
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._event.wait()

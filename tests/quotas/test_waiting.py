@@ -117,7 +117,7 @@ def test_a_message_gives_the_place_and_is_rewritten_at_most_once_a_minute(monkey
     assert told["p28"].message.endswith("It is about number 30 in queue a.")
     assert not any("queue" in each.message for each in told.values() if each.pod.namespace == "other")
     pool.delete("p0")
-    leader.waiting._estimated = {pod.uid for pod in pool.engine.pending()}
+    leader.waiting._estimator.covered = {pod.uid for pod in pool.engine.pending()}
     assert "number 3 in" in leader.review(30)["p2"].message
     assert "number 2 in" in leader.review(30)["p2"].message
     assert sum("number" in each.message for each in leader.written if each.pod.name == "p28") == 2
