@@ -100,7 +100,8 @@ async def run_replica(engine: Engine, connection: Connection, settings: Settings
             if settings.extenders:
                 await stack.enter_async_context(replica.add_extenders(writer, guard))
             await stack.enter_async_context(serving(replica.app, settings.address))
-            await replica.run(writer, await stack.enter_async_context(asyncio.TaskGroup()), stop)
+            await stack.enter_async_context(replica.tasks)
+            await replica.run(writer, stop)
             raise _Stopped
     except* _Stopped:
         pass
@@ -118,6 +119,9 @@ class _Replica:
         self._drift = DriftMetrics(self._informers)
         self._metrics.registry.register(self._drift)
         self._needs = [*watches.NEEDS, *WRITE_NEEDS, *(EVICTION_NEEDS if settings.rebalance else ())]
+        self.tasks = asyncio.TaskGroup()  # The caller enters it.
+        self._deciding: list[asyncio.Task[None]] = []  # These stop first.
+        self._reporting: list[asyncio.Task[None]] = []  # These go on while the writes in flight drain.
         self._leading = False
         self._displaced_by = ""
         self.elector = self._rivals = None
@@ -141,97 +145,110 @@ class _Replica:
         self._extenders = Extenders(self._settings.extenders, self._informers, self._reads, client, guard)
         return self._extenders
 
-    async def run(self, client: Client, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
-        def start(name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-            return tasks.create_task(work, name=name)
-
-        # What is in flight must drain within a quarter of a second at the client's rate, for a quick handover.
-        max_binds = max(4, min(_MAX_BINDS, int((self._settings.qps or 4 * _MAX_BINDS) / 4)))
-        writer = Writer(
-            self._informers,
-            client,
-            self._metrics,
-            tasks,
-            identity=self._identity,
-            max_binds=max_binds,
-            extenders=self._extenders,
-        )
-        self._metrics.read_counter(
-            "berth_events_dropped", "Events that were never written.", lambda: writer.events.dropped
-        )
-        self._metrics.read_gauge("berth_events_queued", "Events waiting to be written.", lambda: writer.events.backlog)
-        self._metrics.read_gauge(
-            "berth_binds_in_flight", "Binds whose outcome is not known.", lambda: writer.binder.in_flight
-        )
+    async def run(self, client: Client, stop: asyncio.Event) -> None:
+        """`client` must be guarded by the Lease."""
+        writer = self._make_writer(client)
+        election, presence = self._settings.election, Presence(self._reads, self._settings.autoscaler)
+        namespace = election.namespace if election else client.connection.namespace
+        name = election.name if election else next(iter(self._engine.profiles))
+        autoscaling = Autoscaling(self._informers, client, writer, self._metrics, presence, (namespace, name))
         listeners: list[Listener] = [writer.recorder.decided]
         if records := self._settings.decision_log:
             records.count_in(self._metrics)
             listeners.append(records.decided)
             writer.recorder.on_bind_failed = records.bind_failed
-        election, presence = self._settings.election, Presence(self._reads, self._settings.autoscaler)
-        namespace = election.namespace if election else client.connection.namespace
-        name = election.name if election else next(iter(self._engine.profiles))
-        autoscaling = Autoscaling(self._informers, client, writer, self._metrics, presence, (namespace, name))
-        background: list[asyncio.Task[None]] = []
-        deciding: list[asyncio.Task[None]] = []
+            self._start("tidy rankings", self._informers.every_few_minutes(records.rankings.drop_unused))
+
+        async def lead() -> None:
+            await self._sync(presence)
+            # Only now, so that a replica which cannot decide yet never holds the Lease.
+            await self._win_election(writer, stop)
+            self._leading = True
+            log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
+            self._start_leaders_tasks(client, writer, autoscaling)
+            await Loop(self._informers, writer, listeners).run()
+
+        self._start("limits", log_limits(self._engine))
+        self._start("stalls", self._metrics.watch_loop())
+        self._deciding.append(self._start("lead", lead()))
+        await stop.wait()
+        log.info("Stopping")
+        for task in self._deciding:
+            task.cancel()
+        await asyncio.wait(self._deciding)
+        await self._hand_over(writer)
+        if self._displaced_by:
+            raise BerthError(f"stopped, because {self._displaced_by}, and cannot see this daemon's Lease")
+
+    def _start(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self.tasks.create_task(work, name=name)
+
+    def _make_writer(self, client: Client) -> Writer:
+        metrics = self._metrics
+        # What is in flight must drain within a quarter of a second at the client's rate, for a quick handover.
+        max_binds = max(4, min(_MAX_BINDS, int((self._settings.qps or 4 * _MAX_BINDS) / 4)))
+        writer = Writer(
+            self._informers,
+            client,
+            metrics,
+            self.tasks,
+            identity=self._identity,
+            max_binds=max_binds,
+            extenders=self._extenders,
+        )
+        metrics.read_counter("berth_events_dropped", "Events that were never written.", lambda: writer.events.dropped)
+        metrics.read_gauge("berth_events_queued", "Events waiting to be written.", lambda: writer.events.backlog)
+        metrics.read_gauge(
+            "berth_binds_in_flight", "Binds whose outcome is not known.", lambda: writer.binder.in_flight
+        )
+        return writer
+
+    async def _sync(self, presence: Presence) -> None:
+        await require_permissions(self._reads, self._needs)
+        self._start("watches", self._informers.run())
+        self._start("autoscalers", presence.run())
+        await self._informers.synced()
+        await presence.has_looked.wait()  # Or the first refusals could buy the wrong nodes.
+        cluster = self._engine.cluster
+        log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
+
+    async def _win_election(self, writer: Writer, stop: asyncio.Event) -> None:
+        if not (self.elector and self._rivals):
+            return
 
         async def give_way(rivals: Rivals) -> None:
             self._displaced_by = await rivals.displaced()
             stop.set()
 
-        async def lead() -> None:
-            await require_permissions(self._reads, self._needs)
-            start("watches", self._informers.run())
-            start("autoscalers", presence.run())
-            await self._informers.synced()
-            await presence.has_looked.wait()  # Or the first refusals could buy the wrong nodes.
-            cluster = self._engine.cluster
-            log.info("Synced %d nodes and %d placed pods", len(cluster.nodes), len(cluster.placed))
-            # Only now, so that a replica which cannot decide yet never holds the Lease.
-            if self.elector and self._rivals:
-                start("announcement", self._announcement.run())  # First, so that the first claim carries it.
-                start("election", self.elector.run())
-                await self.elector.acquired()
-                self._announcement.take_over()
-                await self._rivals.wait_for_turn()
-                start("rivals", give_way(self._rivals))
-                writer.events.emit(self._leader_event("became leader"))
-            self._leading = True
-            log.info("Scheduling pods with schedulerName %s", ", ".join(self._engine.profiles))
-            background.extend([start("events", writer.events.run()), start("conditions", writer.conditions.run())])
-            background.append(start("quota status", QuotaStatus(self._engine, client, writer.events).run()))
-            background.append(start("waiting pods", writer.waiting.run(self._settings.make_engine)))
-            groups = GroupStatus(self._engine, client, volcano=self._settings.volcano_status)
-            background.append(start("group status", groups.run()))
-            twice = DoubleAllocations(self._informers, writer.events, self._metrics)
-            background.append(start("double allocations", twice.run()))
-            start("observed binds", writer.binder.check_observed())
-            deciding.append(start("drift", self._drift.run()))
-            autoscaling.follow_presence()
-            deciding.append(start("autoscaling", autoscaling.run()))
-            if goals := self._settings.rebalance:
-                from scheduler.daemon.rebalancer import Rebalancer
+        self._start("announcement", self._announcement.run())  # First, so that the first claim carries it.
+        self._start("election", self.elector.run())
+        await self.elector.acquired()
+        self._announcement.take_over()
+        await self._rivals.wait_for_turn()
+        self._start("rivals", give_way(self._rivals))
+        writer.events.emit(self._leader_event("became leader"))
 
-                rate = self._settings.moves_per_minute
-                rebalancer = Rebalancer(self._informers, client, writer.events, self._metrics, goals, rate, records)
-                deciding.append(start("rebalance", rebalancer.run()))
-            await Loop(self._informers, writer, listeners).run()
+    def _start_leaders_tasks(self, client: Client, writer: Writer, autoscaling: Autoscaling) -> None:
+        settings, informers, start = self._settings, self._informers, self._start
+        self._reporting += [
+            start("events", writer.events.run()),
+            start("conditions", writer.conditions.run()),
+            start("quota status", QuotaStatus(self._engine, client, writer.events).run()),
+            start("waiting pods", writer.waiting.run(settings.make_engine)),
+            start("group status", GroupStatus(self._engine, client, volcano=settings.volcano_status).run()),
+            start("double allocations", DoubleAllocations(informers, writer.events, self._metrics).run()),
+        ]
+        start("observed binds", writer.binder.check_observed())
+        autoscaling.follow_presence()
+        self._deciding += [start("drift", self._drift.run()), start("autoscaling", autoscaling.run())]
+        if goals := settings.rebalance:
+            from scheduler.daemon.rebalancer import Rebalancer
 
-        if records:
-            start("tidy rankings", self._informers.every_few_minutes(records.rankings.drop_unused))
-        start("limits", log_limits(self._engine))
-        start("stalls", self._metrics.watch_loop())
-        deciding.append(start("lead", lead()))
-        await stop.wait()
-        log.info("Stopping")
-        for task in deciding:
-            task.cancel()
-        await asyncio.wait(deciding)
-        await self._hand_over(writer, background)
-        if self._displaced_by:
-            raise BerthError(f"stopped, because {self._displaced_by}, and cannot see this daemon's Lease")
+            rate, records = settings.moves_per_minute, settings.decision_log
+            rebalancer = Rebalancer(informers, client, writer.events, self._metrics, goals, rate, records)
+            self._deciding.append(start("rebalance", rebalancer.run()))
 
-    async def _hand_over(self, writer: Writer, background: list[asyncio.Task[None]]) -> None:
+    async def _hand_over(self, writer: Writer) -> None:
         try:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await writer.drain()
@@ -245,7 +262,7 @@ class _Replica:
                 async with asyncio.timeout(_FLUSH_SECONDS):
                     await writer.events.flush()
         self._leading = False
-        for task in background:
+        for task in self._reporting:
             task.cancel()
         if self.elector:
             self._announcement.mark_quotas()
