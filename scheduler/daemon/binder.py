@@ -12,7 +12,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol
 
@@ -36,6 +36,10 @@ log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
 _SILENCE_SECONDS = 5.0
+
+
+class _NotBound(Exception):
+    """A bind has failed for good, and cannot land any more. The text says why."""
 
 
 class Outcomes(Protocol):
@@ -77,16 +81,17 @@ class Binder:
 
     def start(self, action: Bind, decided_at: float) -> None:
         if any(placement.reservations for placement in action.placements):
-            task = self._tasks.create_task(self._prepare(action, decided_at), name="pre-bind")
-            self._preparing.add(task)
-            task.add_done_callback(self._preparing.discard)
+            self._start_preparing(self._prepare(action, decided_at), "pre-bind")
         else:
             self._send(action, decided_at)
 
     def withdraw(self, withdrawal: Withdrawal) -> None:
         pods = [withdrawal.pod, *withdrawal.sharers]
         work = self._pre_binders[type(withdrawal.reservation)].withdraw(pods, withdrawal.reservation)
-        task = self._tasks.create_task(work, name="withdraw")
+        self._start_preparing(work, "withdraw")
+
+    def _start_preparing(self, work: Coroutine[Any, Any, None], name: str) -> None:
+        task = self._tasks.create_task(work, name=name)
         self._preparing.add(task)
         task.add_done_callback(self._preparing.discard)
 
@@ -116,9 +121,12 @@ class Binder:
                 self._delegated += 1
                 self._tasks.create_task(self._delegate(binds, placement, decided_at), name="bind by extender")
             else:
-                self.in_flight += 1
-                self._share.begin(placement)
+                self._begin(placement)
                 self._tasks.create_task(self._finish(placement, decided_at), name="bind")
+
+    def _begin(self, placement: Placement) -> None:
+        self.in_flight += 1
+        self._share.begin(placement)
 
     async def _delegate(self, binds: Binds, placement: Placement, decided_at: float) -> None:
         if self.before_bind:
@@ -131,14 +139,10 @@ class Binder:
             await self._release((placement,), decided_at, str(error), in_doubt=error.in_doubt)
         else:
             if bound is None:
-                self.in_flight += 1
-                self._share.begin(placement)
+                self._begin(placement)
                 await self._finish(placement, decided_at)
             else:
-                self._outcomes.timed(placement, "Bind", started, succeeded=bound)
-                self._unobserved.append((time.monotonic(), placement))
-                if bound:
-                    self._outcomes.bound(placement, decided_at)
+                self._settled(placement, decided_at, started, is_bound=bound)
         self._delegated -= 1
         self.finished.send()
 
@@ -185,31 +189,40 @@ class Binder:
         if self.before_bind:
             await self.before_bind(placement)
         started = time.monotonic()
-        outcome = await self._bind(placement)
-        self._outcomes.timed(placement, "Bind", started, succeeded=outcome is True)
-        if isinstance(outcome, str):
-            await self._release((placement,), decided_at, f"binding to {placement.node_name} failed: {outcome}")
+        has_failed = False
+        try:
+            is_bound = await self._bind(placement)
+        except _NotBound as problem:
+            has_failed = True
+            self._outcomes.timed(placement, "Bind", started, succeeded=False)
+            await self._release((placement,), decided_at, f"binding to {placement.node_name} failed: {problem}")
         else:
-            self._unobserved.append((time.monotonic(), placement))
-            if outcome:
-                self._outcomes.bound(placement, decided_at)
+            self._settled(placement, decided_at, started, is_bound=is_bound)
         # Not in a `finally`: a bind that was cut short is still unsettled, and must keep the Lease from release.
         self.in_flight -= 1
-        self._share.end(placement, failed=isinstance(outcome, str))
+        self._share.end(placement, failed=has_failed)
         self.finished.send()
+
+    def _settled(self, placement: Placement, decided_at: float, started: float, *, is_bound: bool) -> None:
+        """The pod is bound, here or elsewhere, or has gone. The watch must now show that."""
+        self._outcomes.timed(placement, "Bind", started, succeeded=is_bound)
+        self._unobserved.append((time.monotonic(), placement))
+        if is_bound:
+            self._outcomes.bound(placement, decided_at)
 
     async def _release(
         self, placements: tuple[Placement, ...], decided_at: float, problem: str, *, in_doubt: bool = False
     ) -> None:
-        for placement in () if in_doubt else placements:  # A pod that may yet be bound needs what was written for it.
-            for pre_binder, reserved in self._reserved(placement):
-                await pre_binder.undo(placement, reserved)
+        if not in_doubt:  # A pod that may yet be bound needs what was written for it.
+            for placement in placements:
+                for pre_binder, reserved in self._reserved(placement):
+                    await pre_binder.undo(placement, reserved)
         self._informers.report(BindFailed(placements, in_doubt))
         for placement in placements:
             self._informers.submit(partial(self._outcomes.bind_failed, placement, decided_at, problem))
 
-    async def _bind(self, placement: Placement) -> bool | str:
-        """True: bound. False: deleted or bound elsewhere, as the watch will tell. Text: why it failed for good."""
+    async def _bind(self, placement: Placement) -> bool:
+        """Return False if the pod was deleted or bound elsewhere, as the watch will tell. Raises _NotBound."""
         pod, in_doubt, problem = self._engine.unbound(placement.pod.uid), False, ""
         if pod is None:
             return False
@@ -244,12 +257,14 @@ class Binder:
             if current["metadata"]["resourceVersion"] == pod.resource_version:
                 break
             pod, in_doubt = parse_pod(current), False
-        return await self._fence(placement, problem) if in_doubt else problem
+        if in_doubt:
+            return await self._fence(placement, problem)
+        raise _NotBound(problem)
 
     def _extenders_wrote(self, old: Pod, new: Pod) -> bool:
         return bool(self._extenders and self._extenders.may_write_to(old) and old.template == new.template)
 
-    async def _fence(self, placement: Placement, problem: str) -> bool | str:
+    async def _fence(self, placement: Placement, problem: str) -> bool:
         """Write to the pod, after which no earlier bind can land, and see whether one already has."""
         delays = pauses()
         while self._is_assumed(placement):
@@ -259,7 +274,8 @@ class Binder:
                 log.warning("The bind of %s is in doubt, so its room stays taken: %s", placement.pod.key, error)
                 await asyncio.sleep(next(delays))
             else:
-                node_name = current["spec"].get("nodeName") if current else ""
-                return problem if current and not node_name else node_name == placement.node_name
+                if current and not current["spec"].get("nodeName"):
+                    raise _NotBound(problem)
+                return current is not None and current["spec"]["nodeName"] == placement.node_name
         seen = self._engine.cluster.placed.get(placement.pod.uid)
         return seen is not None and seen.node_name == placement.node_name

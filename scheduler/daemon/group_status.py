@@ -86,7 +86,9 @@ class GroupStatus:
                 if group.phase in ("", _PENDING):
                     yield _Status(_VOLCANO, key, group, _ADMITTED)
         gangs = self._engine.feature(Gangs)
-        for gang in gangs if gangs is not None and any(each.items for each in self._stores.values()) else ():
+        if gangs is None or not any(each.items for each in self._stores.values()):
+            return
+        for gang in gangs:
             if gang.scheduler_name in self._engine.profiles and (status := self._status_of(gang)):
                 yield status
 

@@ -27,7 +27,7 @@ from predicates.model.device_claims import DeviceClaim, Readiness
 from predicates.model.pods import Pod
 from predicates.snapshot.devices import DeviceReservation
 from scheduler.core.actions import Placement
-from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError
+from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError, why_void
 from scheduler.kube import claim_writes, writes
 from scheduler.kube.client import Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, RequestError
@@ -221,11 +221,8 @@ class DeviceBinder(PreBinder[DeviceReservation]):
         self._devices.begin_write(evolve(reservation, claim=claim), placement.pod.uid)
 
     def _check_assumed(self, placement: Placement) -> None:
-        engine = self.informers.engine
-        if engine.assumed(placement.pod.uid) is not placement:
-            raise _DeviceError(f"pod {placement.pod.name} does not exist any more")
-        if engine.cluster.nodes.row_of(placement.node_name) is None:
-            raise _DeviceError(f'node "{placement.node_name}" was deleted')
+        if problem := why_void(placement, self.informers.engine):
+            raise _DeviceError(problem)
 
     async def _until_seen(self, version: int) -> None:
         """A watch that does not bring a change that the server has made is dead, or as good as."""

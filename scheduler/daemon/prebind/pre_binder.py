@@ -6,6 +6,7 @@ from typing import ClassVar, Generic
 from predicates.model.pods import Pod
 from predicates.snapshot.reservations import R
 from scheduler.core.actions import Placement
+from scheduler.core.engine import Engine
 from scheduler.kube.access import Need
 from scheduler.kube.client import Client
 from scheduler.service.informers import Informers
@@ -13,6 +14,15 @@ from scheduler.service.informers import Informers
 
 class PreBindError(Exception):
     """The pod cannot be bound on this node. The text becomes its message."""
+
+
+def why_void(placement: Placement, engine: Engine) -> str | None:
+    """Say why there is no longer anything to prepare, or return None."""
+    if engine.assumed(placement.pod.uid) is not placement:
+        return f"pod {placement.pod.name} does not exist any more"
+    if engine.cluster.nodes.row_of(placement.node_name) is None:
+        return f'node "{placement.node_name}" was deleted'
+    return None
 
 
 class PreBinder(Generic[R]):

@@ -8,7 +8,7 @@ from predicates.rules.claims import reaches
 from predicates.rules.volume_binding import VolumeReservation
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Placement
-from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError
+from scheduler.daemon.prebind.pre_binder import PreBinder, PreBindError, why_void
 from scheduler.kube.access import Need
 from scheduler.kube.client import MERGE_PATCH, Client
 from scheduler.kube.errors import ApiError, OutcomeUnknown, Unreachable
@@ -49,12 +49,9 @@ class _VolumeError(PreBindError):
 
 
 def _current(placement: Placement, informers: Informers) -> Snapshot:
-    engine = informers.engine
-    if engine.assumed(placement.pod.uid) is not placement:
-        raise _VolumeError(f"pod {placement.pod.name} does not exist any more")
-    if engine.cluster.nodes.row_of(placement.node_name) is None:
-        raise _VolumeError(f'node "{placement.node_name}" was deleted')
-    return engine.cluster
+    if problem := why_void(placement, informers.engine):
+        raise _VolumeError(problem)
+    return informers.engine.cluster
 
 
 def _objects(reserved: VolumeReservation, cluster: Snapshot) -> tuple[Claim, Volume | None]:
