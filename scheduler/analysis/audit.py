@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-from difflib import get_close_matches
 from typing import Any
 
 from attrs import asdict, define, evolve, field, frozen
@@ -20,16 +19,15 @@ from predicates.model.workloads import WORKLOAD_KINDS
 from predicates.rule import Reason
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.pods import OWNER, PodQuery
-from scheduler.core.gangs.needs import DISRUPTION, PREFERRED, REQUIRED, SIZE, stated_by
+from scheduler.core.gangs.needs import SIZE, stated_by
 from scheduler.core.work import MAY_SET_ASIDE, Work, finish
+from scheduler.documents.annotations import meant_by
 
 NODE = "node"
 
-_OF_GANGS = (SIZE, DISRUPTION, REQUIRED, PREFERRED)
-_ANNOTATIONS = (groups.POLICY, groups.TOPOLOGY_KEY, groups.ENFORCEMENT, groups.REPLICAS, SPLIT, *_OF_GANGS)
 _NO_POLICY = ""
 _PODS_PER_YIELD = 1000
-_MAX_UNKNOWN = 32  # Annotations of one pod to look for misspellings in, which is slow and also runs in the daemon.
+_MOST_CHECKED = 32  # Annotations of one pod to look for misspellings in, which is slow and also runs in the daemon.
 
 
 @frozen
@@ -170,10 +168,9 @@ class _Survey:
         group, share = groups.group_of(pod, self._cluster), PoolSplit().want(pod, self._cluster)
         stated = [groups.positive_annotation(pod, groups.REPLICAS), *(value for _, value in stated_by(pod))]
         problems = [each.text for each in (group, share, *stated) if isinstance(each, Reason)]
-        unknown = [key for key in pod.annotations if key.startswith("berth") and key not in _ANNOTATIONS]
-        for key in unknown[:_MAX_UNKNOWN]:
-            close = get_close_matches(key, _ANNOTATIONS, n=1, cutoff=0.85)
-            problems += [f"annotation {key} is unknown; did you mean {meant}?" for meant in close]
+        for key in [key for key in pod.annotations if key.startswith("berth")][:_MOST_CHECKED]:
+            if meant := meant_by(key):
+                problems.append(f"annotation {key} is unknown; did you mean {meant}?")
         self.findings.update(Finding(pod.namespace, name, text) for text in problems)
         if isinstance(share, SplitShare):
             self.shares[share.peers, share.split] = pod.namespace, name, share

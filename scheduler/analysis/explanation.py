@@ -11,7 +11,8 @@ from predicates.rule import RuleError
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Bind, Decision, Evict, Placement, Refuse
 from scheduler.core.engine import Engine
-from scheduler.core.findings import Candidate, Evidence
+from scheduler.core.findings import Candidate, Evidence, NoCandidate
+from scheduler.core.messages import why_no_candidate
 from scheduler.core.placement import active_filters
 from scheduler.core.work import finish
 
@@ -55,6 +56,13 @@ class Explanation:
         return Candidate(refusal.nominated_node, victims, ()) if victims and (refusal := self.refusal) else None
 
     @property
+    def why_no_preemption(self) -> str | None:
+        found = self.refusal and self.refusal.preemption
+        if isinstance(found, NoCandidate) and not found.keeps_nomination:
+            return why_no_candidate(found, self.pod.priority)
+        return None
+
+    @property
     def gang(self) -> str | None:
         """How its gang stands, if that has yet to start."""
         return self.decision.unit_status
@@ -66,8 +74,7 @@ class Explanation:
 
 
 def explain_each(engine: Engine, pods: Iterable[Pod], *, evidence: bool = True) -> Iterator[Explanation]:
-    for pod in pods:
-        yield Explanation(pod, finish(engine.dry_run(pod, evidence=evidence)))
+    return (Explanation(pod, finish(engine.dry_run(pod, evidence=evidence))) for pod in pods)
 
 
 def group_key(engine: Engine, pod: Pod, *, ownerless_too: bool = False) -> Hashable:

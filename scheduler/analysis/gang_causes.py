@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Hashable, Sequence
 from random import Random
 
+import numpy as np
 from attrs import evolve
 
 from predicates.model.nodes import Taint
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from predicates.rules.node_affinity import NodeAffinity
+from predicates.snapshot.arrays import Ints
 from predicates.snapshot.cluster import Snapshot
 from scheduler.analysis.changes import ADMITTING, Change, Kind, lift_gates, mend, some, tolerating
 from scheduler.analysis.misses import Misses
@@ -20,9 +22,8 @@ from scheduler.core.gangs.membership import Gang
 from scheduler.core.gangs.needs import Goal, Needs
 from scheduler.core.messages import counted
 from scheduler.core.placement import choose
-from scheduler.core.planning.bounds import Sums, amounts
+from scheduler.core.planning.bounds import amounts
 from scheduler.core.planning.trial import Trial
-from scheduler.core.work import finish
 
 _MOST_TAINTS = 8
 _SEATING = (*ADMITTING, Kind.QUOTA, Kind.ROOM)  # A trial can suppose these changes made, and seat the member.
@@ -82,7 +83,7 @@ def _seat(
     With `only`, no other change is made.
     """
     cluster, uids, random = engine.cluster, {pod.uid for pod in goal.pods}, Random(0)
-    members = Sums(lambda pod: pod.uid in uids, cluster)
+    taken: dict[str, Ints] = defaultdict(lambda: np.zeros(len(cluster.nodes), np.int64))  # By the seated members.
     made: dict[tuple[Kind, str], list[Change]] = defaultdict(list)
     seated_on: dict[str, list[Pod]] = defaultdict(list)
     filled: dict[Hashable, set[int]] = defaultdict(set)  # By the members' size.
@@ -98,8 +99,7 @@ def _seat(
             if (row := choose(verdict, random)) is None:
                 if unmet:
                     continue
-                finish(members.refresh())
-                misses = Misses(verdict, members.of, drained)
+                misses = Misses(verdict, lambda name, rows: taken[name][rows], drained)
                 row, needed = _nearest(misses, cluster, only, uids, filled[_size(pod)])
                 if row is None:
                     break
@@ -113,6 +113,8 @@ def _seat(
                     made[each.kind, each.subject].append(each)
                 tolerated.update(each for each in cluster.nodes[row].taints if (Kind.TAINT, str(each)) in made)
             trial.place(verdict, row)
+            for name, amount in amounts(pod).items():
+                taken[name][row] += amount
             seated.append(pod)
             seated_on[cluster.nodes[row].name].append(pod)
             if is_enough := len(seated) >= goal.needed and goal.is_met_by(seated):

@@ -18,6 +18,7 @@ from scheduler.manifests.control_plane import ControlPlane
 from scheduler.manifests.objects import (
     Object,
     controller_of,
+    controller_uid,
     describe,
     is_active,
     is_stored,
@@ -50,10 +51,8 @@ class Gate:
         self._engine, self._plane, self._files = engine, plane, files
         self._judges_all = files.release is None and not drains
         self._release = set(files.release or ())
-        for obj in (
-            obj for obj in objects if obj["kind"] == "HorizontalPodAutoscaler" and key_of(obj) in self._release
-        ):
-            if target := obj["spec"].get("scaleTargetRef"):
+        for obj in (obj for obj in objects if obj["kind"] == "HorizontalPodAutoscaler"):
+            if key_of(obj) in self._release and (target := obj["spec"].get("scaleTargetRef")):
                 self._release.add(key_for(target["kind"], obj["metadata"]["namespace"], target["name"]))
         pods = [obj for obj in objects if obj["kind"] == "Pod" and is_active(obj)]
         self._existing = set(map(uid_of, pods))
@@ -89,7 +88,7 @@ class Gate:
         seen = set()
         for key in (*self.outcome.placed, *self.outcome.unschedulable):
             pod = self._plane.pod(key)
-            if (alike := (controller_of(pod) or pod["metadata"])["uid"]) not in seen and self._counts(key):
+            if (alike := controller_uid(pod)) not in seen and self._counts(key):
                 seen.add(alike)
                 if quota := self._files.unread_quotas.get(pod["metadata"]["namespace"]):
                     yield Unjudged(quota, "ElasticQuota", "it is another scheduler's, so it holds back no pod")
@@ -97,9 +96,8 @@ class Gate:
                 for obj in (pod, *self._plane.gangs_of(pod)):
                     yield from foreign_settings(obj, self._workload(key) if obj is pod else describe(obj))
 
-        for _, kind, namespace, name in unknown:
-            subject = f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
-            yield Unjudged(subject, kind, "it has a setting that Berth does not know, which is not simulated")
+        text = "it has a setting that Berth does not know, which is not simulated"
+        yield from (Unjudged(describe(each), each[1], text) for each in unknown)
 
     def _troubles(self, is_served: Callable[[str], bool]) -> Iterator[tuple[str, str, str]]:
         """Each pod that fails the gate, with the reason and the words for all such pods of a workload."""

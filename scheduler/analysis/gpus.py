@@ -31,9 +31,8 @@ class Gpus:
         self._cluster = cluster
         self.resources = {name for node in cluster.nodes for name in node.allocatable if is_gpu(name)}
         devices = cluster.devices
-        self.problem = (
-            devices.claims.problem or devices.slices.problem or devices.classes.problem
-        )  # If so, none is free.
+        # While any of these cannot be read, no device counts as free.
+        self.problem = devices.claims.problem or devices.slices.problem or devices.classes.problem
         self.classes: set[str] = set()  # Those that select a GPU of some node that was asked about.
         self._demands = {
             each.name: Demand((ClaimSpec(((DeviceRequest("any", each.name, 1),),)),), release=cluster.release)
@@ -67,7 +66,8 @@ class Gpus:
             free = fresh_search(candidates, uses.get).free(option)
             for number in members(option.matching):
                 if device := candidates.devices[number]:
-                    self.classes.update([name] * _is_own_gpu(device))
+                    if _is_own_gpu(device):
+                        self.classes.add(name)
                     # A request that names no share takes the default or all, so a smaller one may still fit.
                     is_shared = device.shareable and device.id in uses and not option.barred >> number & 1
                     if free >> number & 1 or is_shared:

@@ -1,6 +1,8 @@
 """The storage drivers. Each disk that one makes is taken from the capacity that it publishes, until it is deleted."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from attrs import evolve
 
@@ -65,11 +67,16 @@ class Provisioner:
         return False
 
     def _pools_at(self, node_name: str, claim: Claim) -> dict[Key, Capacity]:
-        nodes, pools = self._engine.cluster.nodes, self._storage.capacities.groups.get(claim.class_name, {})
-        if (row := nodes.row_of(node_name)) is None:
-            return {}
-        labels = nodes[row].labels
-        return {key: pool for key, pool in pools.items() if pool.nodes.matches(labels)}
+        return {key: self._storage.capacities.items[key] for key in self._reach[node_name, claim.class_name]}
+
+    @cached_property
+    def _reach(self) -> dict[tuple[str, str], list[Key]]:
+        """The capacities of each node and class."""
+        nodes, found = self._engine.cluster.nodes, defaultdict(list)
+        for key, pool in self._published.items():
+            for row in nodes.rows_matching((pool.nodes,)):
+                found[nodes[row].name, pool.class_name].append(key)
+        return found
 
     def _resize(self, key: Key, change_bytes: int) -> None:
         published = self._published[key]

@@ -45,10 +45,8 @@ def queues_report(engine: Engine, namespace: str | None = None) -> Json:
 def quotas_of(engine: Engine, namespace: str) -> list[list[Json]]:
     """Each quota that the namespace's pods can be under, followed by its ancestors."""
     paths = status.paths(namespace) if (status := quota_status(engine)) else []
-    return [
-        [{key: _queue(team)[key] for key in ("namespace", "nodeSelector", "min", "max", "used")} for team in path]
-        for path in paths
-    ]
+    keys = ("namespace", "nodeSelector", "min", "max", "used")
+    return [[{key: queue[key] for key in keys} for queue in map(_queue, path)] for path in paths]
 
 
 def in_units(resource: str, amount: int) -> float:

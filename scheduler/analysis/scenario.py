@@ -19,7 +19,7 @@ from scheduler.manifests.reader import Files
 from scheduler.manifests.rollouts.base import Rollout
 from scheduler.manifests.unjudged import Unjudged, unjudged_objects
 
-DEPENDS_ON_ORDER = "this is what happens if the release is quicker than the drain; with the drain first, nothing fails"
+DEPENDS_ON_ORDER = "in the other order nothing fails, so carry the two out one after the other"
 
 
 @frozen
@@ -108,11 +108,14 @@ def settle(new_engine: Callable[[], Engine], question: Question, on_step: OnStep
     def in_either_order(added: dict[str, int]) -> Scenario:
         """A release and a drain race for the same room, and nobody can say which will be the quicker."""
         first = Scenario(new_engine(), question, added, on_step)
-        if not (first.drained and (question.files.release or first.rollouts)) or first.failures:
+        if not (first.drained and (question.files.release or first.rollouts)):
             return first
         second = Scenario(new_engine(), question, added, on_step, drains_last=True)
-        second.outcome.warnings.append(DEPENDS_ON_ORDER)
-        return second if second.failures else first
+        if bool(first.failures) == bool(second.failures):
+            return first
+        failing, quicker = (first, "drain") if first.failures else (second, "release")
+        failing.outcome.warnings.append(f"this is what happens if the {quicker} is the quicker; {DEPENDS_ON_ORDER}")
+        return failing
 
     return fewest_copies(in_either_order, given, sought)
 

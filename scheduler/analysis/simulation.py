@@ -46,13 +46,13 @@ OnStep = Callable[[Simulation], object] | None
 
 def simulate(engine: Engine, now: float, on_step: OnStep = None, plane: ControlPlane | None = None) -> Simulation:
     """Leave the placed pods in the engine's snapshot, and say what happened. `plane` is what filled the engine."""
-    return _Run(engine, on_step, plane).settle(now)
+    return _Run(engine, on_step, plane or ControlPlane([], {})).settle(now)
 
 
 class _Run:
-    def __init__(self, engine: Engine, on_step: OnStep, plane: ControlPlane | None) -> None:
+    def __init__(self, engine: Engine, on_step: OnStep, plane: ControlPlane) -> None:
         self._engine, self._on_step, self._plane = engine, on_step, plane
-        self._outcome, self._provisioner = Simulation(), Provisioner(engine, plane.objects if plane else ())
+        self._outcome, self._provisioner = Simulation(), Provisioner(engine, plane.objects)
 
     def settle(self, now: float) -> Simulation:
         """Let the controllers and the engine take turns, until even a long wait changes nothing."""
@@ -70,12 +70,12 @@ class _Run:
             acted = self._follow()
             moved = self._round(now)
             if has_waited and not (acted or moved):
-                if not (plane and plane.next_phase()):
+                if not plane.next_phase():
                     break
                 acted = True
             has_waited = not acted
             now += _STEP_SECONDS if acted else _ROUND_SECONDS
-        for raw, message in plane.never_created() if plane else ():
+        for raw, message in plane.never_created():
             pod = put_of(POD, raw).value
             assert isinstance(pod, Pod)
             outcome.pods[pod.key] = pod
@@ -86,7 +86,7 @@ class _Run:
     def _follow(self) -> bool:
         """Let the controllers take a step, and return whether any did."""
         engine, outcome = self._engine, self._outcome
-        if not self._plane or (changes := self._plane.step()) is None:
+        if (changes := self._plane.step()) is None:
             return False
         for obj in changes.finished:
             self._delete(obj)
@@ -141,8 +141,7 @@ class _Run:
             self._outcome.warnings += placement.warnings
             if policy_of(placement.pod):  # A quorum can spare a victim only while enough of its members are Ready.
                 self._engine.cluster.put_pod(evolve(self._engine.cluster.placed[placement.pod.uid], ready=True))
-            if self._plane:
-                self._plane.placed(placement.pod.uid)
+            self._plane.placed(placement.pod.uid)
 
     def _preempt(self, eviction: Evict) -> None:
         for victim in eviction.victims:
@@ -150,8 +149,7 @@ class _Run:
             self._outcome.placed.pop(victim.key, None)
             self._outcome.preempted.append(victim)
             self._outcome.claimants.append(eviction.claimant)
-            if self._plane:
-                self._plane.preempted(victim.uid, is_failure=eviction.causes[victim.uid].rule is EvictionRule.PRIORITY)
+            self._plane.preempted(victim.uid, is_failure=eviction.causes[victim.uid].rule is EvictionRule.PRIORITY)
 
     def _delete(self, obj: Object) -> None:
         if pod := self._engine.cluster.placed.get(uid_of(obj)):

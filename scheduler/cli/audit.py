@@ -18,9 +18,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_state_flags(parser)
-    scope = parser.add_mutually_exclusive_group().add_argument
-    scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="audit only this namespace")
-    scope("-A", "--all-namespaces", action="store_true", help="audit every namespace, which is the default")
+    flags.add_namespace_flags(parser, "audit only this namespace", "audit every namespace, which is the default")
     parser.add_argument(
         "--scheduler-name",
         type=flags.object_name,

@@ -34,9 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="POD",
         help="NAME, NAMESPACE/NAME, or KIND/NAME such as job/train (default: every pending pod)",
     )
-    scope = parser.add_mutually_exclusive_group().add_argument
-    scope("-n", "--namespace", type=flags.object_name, metavar="NAME", help="look only in this namespace")
-    scope("-A", "--all-namespaces", action="store_true", help="look for a named pod in every namespace")
+    flags.add_namespace_flags(parser, "look only in this namespace", "look for a named pod in every namespace")
     flags.add_output_flag(parser, "json has every node (default: text)")
     add_state_flags(parser, several_paths=False)
     add_policy_flags(parser)
@@ -56,7 +54,7 @@ def run(args: Namespace) -> None:
         explain_from_record(args, names, refusal)
         return
     engine = state.engine()
-    expands = state.from_files and (any(map(names_workload, names)) or not any(map(is_pending, state.from_files)))
+    expands = state.files.objects and (any(map(names_workload, names)) or not any(map(is_pending, state.files.objects)))
     objects = expand(state.objects) if expands else state.objects
     fill(engine, objects)
 
@@ -69,7 +67,7 @@ def run(args: Namespace) -> None:
         pods = [known[uid] for uid in dict.fromkeys(obj["metadata"]["uid"] for obj in (*found.named, *found.waiting))]
     else:
         check_namespace(engine, args.namespace)
-        pods = without_later_replicas(waiting, missing, state.from_files, engine.cluster)
+        pods = without_later_replicas(waiting, missing, state.files.objects, engine.cluster)
         pods = [pod for pod in pods if args.namespace in (None, pod.namespace)]
     if args.output == "json":
         _write_json(engine, pods, missing, state)

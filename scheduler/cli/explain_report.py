@@ -13,8 +13,8 @@ from scheduler.analysis.queues import quotas_of
 from scheduler.cli.output import Cell, Page, listed, workload_of
 from scheduler.cli.queue_table import path_in_words
 from scheduler.core.engine import Engine
-from scheduler.core.findings import Evidence, NoCandidate
-from scheduler.core.messages import counted, why_no_candidate
+from scheduler.core.findings import Evidence
+from scheduler.core.messages import counted
 
 if TYPE_CHECKING:
     from scheduler.kube.leaders import Leaders
@@ -139,9 +139,8 @@ def _in_full(
             where = f"{counted(len(names), 'node')} with room: {listed(names)}"
             page.line(f"{rule} prefers other domains to {where}", indent=2)
         _refusals(page, evidence, causes.nearest(explanation))
-    found = explanation.refusal and explanation.refusal.preemption
-    if isinstance(found, NoCandidate) and not found.keeps_nomination:
-        page.line(f"Preemption cannot help: {why_no_candidate(found, pod.priority)}", indent=2)
+    if why := explanation.why_no_preemption:
+        page.line(f"Preemption cannot help: {why}", indent=2)
     if pod.unscheduled and not pod.node_name:
         page.line("Last recorded refusal ({}): {}".format(*pod.unscheduled), indent=2)
     if pod.scheduler_name not in engine.profiles:

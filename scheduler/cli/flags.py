@@ -16,12 +16,12 @@ T = TypeVar("T")
 
 
 def flag_type(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """Let a parser's own ValueError be the message, where argparse would give a generic one."""
+    """Let a parser's own error be the message, where argparse would give a generic one."""
 
     def checked(text: str) -> T:
         try:
             return parse(text)
-        except ValueError as error:
+        except (ValueError, InputError) as error:
             raise ArgumentTypeError(str(error)) from error
 
     return checked
@@ -92,6 +92,12 @@ def add_boolean_flag(parser: _ActionsContainer, flag: str, text: str, *, default
 
 def add_output_flag(parser: ArgumentParser, text: str = "default: text") -> None:
     parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help=text)
+
+
+def add_namespace_flags(parser: ArgumentParser, one: str, every: str) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("-n", "--namespace", type=object_name, metavar="NAME", help=one)
+    add("-A", "--all-namespaces", action="store_true", help=every)
 
 
 def add_cluster_flags(parser: ArgumentParser) -> None:

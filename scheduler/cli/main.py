@@ -1,7 +1,6 @@
 """The entry point: choose a command, and turn its failure into one line and an exit status."""
 
 import argparse
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from scheduler import __version__
 from scheduler.cli.logs import configure_logging
 from scheduler.documents.text import printable
 from scheduler.errors import BerthError, InputError
+from scheduler.manifests.collector import collector_paused
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`, imported only when chosen.
 _COMMANDS = {
@@ -77,10 +77,7 @@ def _dispatch(argv: list[str]) -> int:
     raise InputError(f"the command must come first, before {argv[0]} (see `berth --help`)")
 
 
+@collector_paused()
 def _import_command(name: str) -> ModuleType:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and use none.
-    gc.disable()  # Importing makes many objects and no garbage.
-    try:
-        return import_module(f"scheduler.cli.{name}")
-    finally:
-        gc.enable()
+    return import_module(f"scheduler.cli.{name}")

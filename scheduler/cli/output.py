@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Cell = str | tuple[str, str]  # Text, or text and its style.
 
 _UNWRAPPED = 10_000
+_GAP = "  "
 
 
 def as_json(value: object) -> str:
@@ -38,6 +39,10 @@ def workload_of(pod: Pod, cluster: Snapshot) -> str:
     return f"{owner.kind} {pod.namespace}/{owner.name}" if owner else f"Pod {pod.key}"
 
 
+def _styled(cell: Cell) -> tuple[str, str]:
+    return (cell, "") if isinstance(cell, str) else cell
+
+
 class Page:
     """Wraps and colours for a terminal. In a pipe each line stays whole, so that it can be searched."""
 
@@ -49,24 +54,37 @@ class Page:
             self._console.width = _UNWRAPPED
 
     def line(self, text: str = "", style: str = "", *, indent: int = 0) -> None:
-        from rich.text import Text
-
-        self._print(Text(printable(text), style), indent)
+        self.table([""], [[(text, style)]], indent=indent)
 
     def table(
         self, headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, right: Collection[int] = (), indent: int = 2
     ) -> None:
         """`right` holds the columns of numbers."""
+        from rich.cells import cell_len
+        from rich.segment import Segment, Segments
         from rich.table import Table
         from rich.text import Text
 
-        table = Table(box=None, pad_edge=False, show_header=any(headers), header_style="dim")
-        for index, header in enumerate(headers):
-            table.add_column(Text(printable(header)), justify="right" if index in right else "left", overflow="fold")
-        for row in rows:
-            cells = [(cell, "") if isinstance(cell, str) else cell for cell in row]
-            table.add_row(*(Text(printable(text), style) for text, style in cells))
-        self._print(table, indent)
+        head = [[(header, "dim") for header in headers]] if any(headers) else []
+        cells = [[(printable(text), style) for text, style in map(_styled, row)] for row in (*head, *rows)]
+        widths = [max(cell_len(text) for text, _ in column) for column in zip(*cells, strict=True)]
+        if indent + sum(widths) + len(_GAP) * (len(widths) - 1) > self._console.width:
+            table = Table.grid(padding=(0, len(_GAP), 0, 0))
+            for index in range(len(widths)):
+                table.add_column(justify="right" if index in right else "left", overflow="fold")
+            for row in cells:
+                table.add_row(*(Text(*cell) for cell in row))
+            self._print(table, indent)
+            return
+        # Nothing needs wrapping, and Rich's layout would take ten times as long.
+        segments = []
+        for row in cells:
+            for index, ((text, style), width) in enumerate(zip(row, widths, strict=True)):
+                space = " " * (width - cell_len(text))
+                before, after = (space, _GAP) if index in right else ("", space + _GAP)
+                segments += [Segment(before + text, self._console.get_style(style) if style else None), Segment(after)]
+            segments[-1] = Segment.line()
+        self._print(Segments(segments), indent)
 
     def bar(self, share: float, width: int = 20) -> Cell:
         full, empty = "#." if self._console.options.ascii_only else "█░"

@@ -9,7 +9,6 @@ from attrs import evolve
 
 from predicates.planner import ANY_TARGET, METHODS
 from scheduler.cli import flags
-from scheduler.cli.flags import check_distinct
 from scheduler.cli.output import Page, as_json
 from scheduler.cli.policy import add_policy_flags, load_policy
 from scheduler.documents.reading import file_error
@@ -54,9 +53,9 @@ def _run_offline(args: Namespace, preference: ReplicaPreference) -> None:
     if args.clusters is None and ANY_TARGET in preference.clusters:
         raise InputError(f"the preference has an entry for {ANY_TARGET}, so name the clusters: --clusters or --context")
     clusters = list(preference.clusters) if args.clusters is None else args.clusters
-    check_distinct(clusters, "--clusters")
+    flags.check_distinct(clusters, "--clusters")
     for flag, pairs in (("--current", args.current), ("--capacity", args.capacity)):
-        check_distinct([name for name, _ in pairs], flag)
+        flags.check_distinct([name for name, _ in pairs], flag)
         if unknown := [name for name, _ in pairs if name not in clusters]:
             raise InputError(f"{flag} names {unknown[0]}, which is not one of the clusters ({', '.join(clusters)})")
     proposal = propose(preference, clusters, dict(args.current), dict(args.capacity), args.method)
@@ -74,7 +73,7 @@ def _run_live(args: Namespace, preference: ReplicaPreference) -> None:
     from scheduler.fleet.federation.preferences import target_of
     from scheduler.fleet.one_pass import OnePass
 
-    check_distinct(args.context, "--context")
+    flags.check_distinct(args.context, "--context")
     try:
         target = target_of(preference)
     except ValueError as error:

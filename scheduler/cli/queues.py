@@ -18,15 +18,8 @@ _MOST_WAITING = 5  # For each queue, unless one is asked for.
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_state_flags(parser)
-    scope = parser.add_mutually_exclusive_group().add_argument
-    scope(
-        "-n",
-        "--namespace",
-        type=flags.object_name,
-        metavar="NAME",
-        help="show only this queue and its children, with all that waits",
-    )
-    scope("-A", "--all-namespaces", action="store_true", help="show every queue, which is the default")
+    one = "show only this queue and its children, with all that waits"
+    flags.add_namespace_flags(parser, one, "show every queue, which is the default")
     flags.add_output_flag(parser)
     add_policy_flags(parser)
 
@@ -34,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     state = load_state(args)
     engine = state.engine()
-    fill(engine, expand(state.objects) if state.from_files else state.objects)
+    fill(engine, expand(state.objects) if state.files.objects else state.objects)
     check_namespace(engine, args.namespace)
     report = queues_report(engine, args.namespace)
     if args.output == "json":

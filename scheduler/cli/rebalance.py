@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     state = load_state(args)
     engine = state.engine()
-    fill(engine, expand(state.objects) if has_manifests(state.from_files) else state.objects)
+    fill(engine, expand(state.objects) if has_manifests(state.files.objects) else state.objects)
     if not len(engine.cluster.nodes):
         raise InputError("there are no nodes to move pods between: give them with -f, or read a cluster's with --live")
     plan = rebalancing_json(engine, args.goal or DEFAULT_GOALS, unready_uids(state.objects))

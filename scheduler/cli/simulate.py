@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--drain", action="append", default=[], metavar="NODE|SELECTOR", help="cordon and empty nodes; repeatable")
     add(
         "--add-nodes",
-        type=_copies,
+        type=flags.flag_type(parse_copies),
         action="append",
         default=[],
         metavar="NAME=COUNT",
@@ -96,17 +96,10 @@ def _check_judged(unjudged: list[Unjudged], *, is_gate: bool) -> None:
 def _check_release(state: State, *, is_gate: bool) -> None:
     """A gate must not pass a release that it has not seen."""
     empty = (f"{path}: found no Kubernetes objects; did the command that wrote it fail?" for path in state.files.empty)
-    for fault in map(printable, (*empty, *release_faults(state.from_files, state.objects, state.replaced))):
+    for fault in map(printable, (*empty, *release_faults(state.files.objects, state.objects, state.files.replaced))):
         if is_gate:
             raise InputError(fault)
         log.warning("%s", fault)
-
-
-def _copies(text: str) -> tuple[str, int | None]:
-    try:
-        return parse_copies(text)
-    except InputError as error:
-        raise ArgumentTypeError(str(error)) from None
 
 
 @contextmanager

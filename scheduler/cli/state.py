@@ -14,7 +14,7 @@ from scheduler.config.policy import Policy, warn_of_unused
 from scheduler.core.engine import Engine, every_pod
 from scheduler.errors import InputError
 from scheduler.manifests.admission import admit
-from scheduler.manifests.objects import Key, Object, key_of
+from scheduler.manifests.objects import Object, key_of
 from scheduler.manifests.reader import Files, read_files
 from scheduler.manifests.warnings import input_warnings
 
@@ -33,14 +33,6 @@ class State:
     release: int = releases.DEFAULT  # For `Engine.follow`.
     policy: Policy | None = None  # The flags' over the leaders'. None for a command that has no such flags.
     leaders: "Leaders | None" = None  # None unless they were looked for.
-
-    @property
-    def from_files(self) -> list[Object]:
-        return self.files.objects
-
-    @property
-    def replaced(self) -> dict[Key, Object]:
-        return self.files.replaced
 
     def engine(self, *, seed: int | None = None) -> Engine:
         """An empty engine that decides every pod as the daemon would."""

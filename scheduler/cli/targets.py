@@ -8,7 +8,7 @@ from scheduler.cli.output import listed
 from scheduler.core.messages import counted
 from scheduler.errors import InputError
 from scheduler.manifests.kinds import KINDS
-from scheduler.manifests.objects import Object, controller_of, is_active, is_pending
+from scheduler.manifests.objects import Object, controller_of, has_finished, is_active, is_pending
 
 _POD = "pod"
 _SHORT = {
@@ -91,7 +91,7 @@ class Targets:
         namesakes = [pod for pod in self._pods if pod["metadata"]["name"] == name]
         meant, where = self._namespaces([_identity(pod)[0] for pod in namesakes], stated)
         here = [pod for pod in namesakes if _identity(pod)[0] in meant]
-        if found := [pod for pod in here if pod["spec"].get("nodeName") or is_active(pod) if not _has_finished(pod)]:
+        if found := [pod for pod in here if pod["spec"].get("nodeName") or is_active(pod) if not has_finished(pod)]:
             return found
         if here:
             key = "/".join(_identity(here[0]))
@@ -132,10 +132,6 @@ def _as_kind(prefix: str) -> str:
 
 def _identity(obj: Object) -> tuple[str, str]:
     return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
-
-
-def _has_finished(pod: Object) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
 def _hint(name: str, known: Iterable[tuple[str, str]]) -> str:

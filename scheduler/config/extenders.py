@@ -131,8 +131,5 @@ def with_ignored_resources(
 
 def extender_notices(extenders: list[dict[str, Any]]) -> Iterator[str]:
     for index, extender in enumerate(extenders):
-        settings = _settings(extender)
-        if not (settings.tls.verify or extender.get("tlsConfig", {}).get("insecure")):
+        if not (_settings(extender).tls.verify or extender.get("tlsConfig", {}).get("insecure")):
             yield f"extenders[{index}].enableHTTPS: with no CA, the extender's certificate is not verified"
-        if settings.judges_nodes and not settings.managed:
-            yield f"extenders[{index}]: it manages every pod, but a gang starts without its filter or scores"

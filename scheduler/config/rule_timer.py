@@ -21,8 +21,8 @@ T = TypeVar("T")
 _REPEAT_SECONDS = 0.05
 # As multiples of the limit. After an interruption a rule gets less for a while, or each pod could use it all up.
 _SHORT_LIMIT = 1 / 50
-_FIRST_REST = 1 / 2
-_LONGEST_REST = 8
+_FIRST_BACKOFF = 1 / 2
+_LONGEST_BACKOFF = 8
 
 _NAMED_PER_MINUTE = 10
 
@@ -32,7 +32,7 @@ class _Interrupt(BaseException):
 
 
 @define
-class _Rest:
+class _Backoff:
     """A time in which a method gets only the short limit, so that pods in a row cannot each use up the whole one."""
 
     until: float = -math.inf
@@ -65,15 +65,15 @@ class RuleTimer(Supervisor):
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._rests: defaultdict[tuple[str, str], _Rest] = defaultdict(_Rest)
+        self._backoffs: defaultdict[tuple[str, str], _Backoff] = defaultdict(_Backoff)
         self._named: defaultdict[str, set[str]] = defaultdict(set)
         self._named_since = -math.inf
         signal.signal(signal.SIGALRM, _ALARM.interrupt)
 
     def call(self, rule: str, method: str, work: Callable[[], T]) -> T:
-        rest = self._rests[rule, method]
-        resting = time.monotonic() < rest.until
-        seconds = self._seconds * (_SHORT_LIMIT if resting else 1)
+        backoff = self._backoffs[rule, method]
+        is_backing_off = time.monotonic() < backoff.until
+        seconds = self._seconds * (_SHORT_LIMIT if is_backing_off else 1)
         tracer = sys.gettrace()
         self.expired = False
         _ALARM.supervisor = self
@@ -86,14 +86,14 @@ class RuleTimer(Supervisor):
             signal.setitimer(signal.ITIMER_REAL, 0)
             if self.expired:
                 sys.settrace(tracer)
-                if not resting:
-                    self._begin(rest)
+                if not is_backing_off:
+                    self._begin(backoff)
                 # Also where the rule caught the interruption and returned.
                 raise OutOfTime(f"its {method} exceeded the time limit (--rule-timeout={self._seconds:g}s)")
 
     def got_further(self, rule: str, method: str) -> None:
-        self._begin(rest := _Rest())
-        self._rests[rule, method] = rest
+        self._begin(backoff := _Backoff())
+        self._backoffs[rule, method] = backoff
 
     def passed_over(self, rule: str, node: str, error: Exception) -> None:
         if (now := time.monotonic()) > self._named_since + 60:
@@ -105,11 +105,11 @@ class RuleTimer(Supervisor):
                 "Rule %s failed on node %s, which is passed over: %s: %s", rule, node, type(error).__name__, error
             )
 
-    def _begin(self, rest: _Rest) -> None:
-        now, longest = time.monotonic(), _LONGEST_REST * self._seconds
-        again = now < rest.until + longest
-        rest.length = min(2 * rest.length, longest) if again else _FIRST_REST * self._seconds
-        rest.until = now + rest.length
+    def _begin(self, backoff: _Backoff) -> None:
+        now, longest = time.monotonic(), _LONGEST_BACKOFF * self._seconds
+        again = now < backoff.until + longest
+        backoff.length = min(2 * backoff.length, longest) if again else _FIRST_BACKOFF * self._seconds
+        backoff.until = now + backoff.length
 
 
 def _raise_in_handler(frame: FrameType, event: str, argument: object) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from predicates.model.quantity import amount, format_amount
 from scheduler.manifests.objects import Object
-from scheduler.manifests.pod_defaults import CONTAINER_LISTS
-from scheduler.manifests.quotas import Usage, millis, pod_total
+from scheduler.manifests.pod_defaults import Usage, containers_of, millis
+from scheduler.manifests.quotas import pod_total
 
 _SECTIONS = ("requests", "limits")
 
@@ -28,7 +28,7 @@ class Bounds:
 
     def _faults(self, spec: Object, namespace: str) -> Iterator[str]:
         asked = {"Container": [], "Pod": [[pod_total(spec, section) for section in _SECTIONS]]}
-        for container in (each for field in CONTAINER_LISTS for each in spec.get(field) or ()):
+        for container in containers_of(spec):
             requests, limits = (millis(container.get("resources", {}).get(section)) for section in _SECTIONS)
             asked["Container"].append([requests, limits])
             for name, limit in limits.items():

@@ -1,21 +1,17 @@
 """The API server and the controllers, as far as they go on acting while a simulation places pods."""
 
-from bisect import insort
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from attrs import define, field, frozen
 
-from predicates.model.pod_groups import gang_named_by
-from scheduler.manifests.bounds import Bounds
 from scheduler.manifests.budgets import Budgets
 from scheduler.manifests.collector import collector_paused
-from scheduler.manifests.controllers import OwnerIndex, Shortfall
+from scheduler.manifests.controllers import OwnerIndex, Shortfall, pod_groups_of, starts_in_order
 from scheduler.manifests.drain import Drain
 from scheduler.manifests.expansion import Factory
 from scheduler.manifests.hooks import Hooks, find_hooks
 from scheduler.manifests.jobs import eviction_fails_job
-from scheduler.manifests.kinds import KINDS
 from scheduler.manifests.objects import (
     Key,
     Object,
@@ -26,7 +22,6 @@ from scheduler.manifests.objects import (
     is_pending,
     is_stored,
     is_up,
-    key_for,
     key_of,
     kind_of,
     name_of,
@@ -34,12 +29,12 @@ from scheduler.manifests.objects import (
     uid_of,
     with_fields,
 )
-from scheduler.manifests.quotas import Quotas
+from scheduler.manifests.ordered_members import OrderedMembers
+from scheduler.manifests.pod_admission import PodAdmission
 from scheduler.manifests.rollouts import ROLLOUTS
 from scheduler.manifests.rollouts.base import Rollout
 
 _MOST_EVICTIONS = 50  # Of one pod, so that a simulation ends even if a user's rule has pods evict each other.
-_POD_GROUP_APIS = [group for group, kind in KINDS if kind == "PodGroup"]
 
 
 @define
@@ -49,14 +44,6 @@ class Changes:
     finished: list[Object] = field(factory=list)  # The pods of hooks, which have run to their end.
     deleted: list[Object] = field(factory=list)
     written: list[Object] = field(factory=list)
-
-
-@frozen
-class Forbidden:
-    """A pod that a quota or a bound keeps from being created."""
-
-    pod: Object
-    message: str
 
 
 @frozen
@@ -104,24 +91,20 @@ class ControlPlane:
         self._store.written.clear()
 
         existing = [obj for obj in objects if not (is_pending(obj) and not is_stored(obj) and not controller_of(obj))]
-        self._quotas, self._bounds, self._budgets = Quotas(existing), Bounds(existing), Budgets(self._store)
-        self._charged = {uid_of(obj) for obj in existing}
+        self._admission, self._budgets = PodAdmission(existing, self._store), Budgets(self._store)
         self._pods = {uid_of(obj): obj for obj in self._store.values() if obj["kind"] == "Pod" and is_active(obj)}
         self._placed: set[str] = set()
         self._changes = Changes()
         self._rollout_of = {uid: each for each in self.rollouts for uid in (*each.old, *each.new)}
         self._due: dict[Rollout, None] = {}
-        # By namespace and then by controller, whose pods are alike and so are refused alike.
-        self._forbidden: dict[str, dict[str, dict[str, Forbidden]]] = defaultdict(lambda: defaultdict(dict))
-        self._freed: dict[str, None] = {}
         self.drain = Drain(set(drained), self._pods.values() if drained else (), self._budgets)
         self.lost: dict[str, str] = {}  # The evicted pods that nothing makes again, by namespace/name, and why.
         self._evictions: Counter[str] = Counter()  # By namespace/name, and for a Job by its UID.
-        self._in_turn: dict[str, list[Object]] = defaultdict(list)  # By the UID of an ordered StatefulSet.
+        self._in_turn = OrderedMembers(self._is_starting)
 
         for pod in (obj for obj in existing if obj["kind"] == "Pod" and not is_active(obj)):
             if uid_of(self._store[key_of(pod)]) != uid_of(pod):  # A StatefulSet's member has taken its name.
-                self._release(pod)
+                self._admission.release(pod)
         self._phases = self._plan_phases(hooks)
         self._hook: Object | None = None
         self._hook_pods: set[str] = set()  # The UIDs of those that have yet to run.
@@ -129,7 +112,7 @@ class ControlPlane:
         self.objects = [
             obj
             for obj in self._store.values()
-            if obj["kind"] != "Pod" or (uid_of(obj) not in later and self._admit(obj))
+            if obj["kind"] != "Pod" or (uid_of(obj) not in later and self._admission.admit(obj))
         ]
         self.next_phase()
 
@@ -145,15 +128,12 @@ class ControlPlane:
 
     def gangs_of(self, pod: Object) -> list[Object]:
         """The PodGroups that the pod names."""
-        keys = [(group, "PodGroup", pod["metadata"]["namespace"], gang_named_by(pod)) for group in _POD_GROUP_APIS]
-        return [self._store[key] for key in keys if key in self._store]
+        return pod_groups_of(pod, pod["metadata"]["namespace"], self._store)
 
     def never_created(self) -> Iterator[tuple[Object, str]]:
         """Once nothing more happens: the pods that the scheduler has not seen, though they are due, and why."""
-        for owners in self._forbidden.values():
-            yield from ((each.pod, each.message) for pods in owners.values() for each in pods.values())
-        for pod in (pod for pods in self._in_turn.values() for pod in pods):
-            yield pod, f"the pod is not made again: its StatefulSet waits for {self._awaited(pod)} to be Ready"
+        yield from self._admission.refused()
+        yield from self._in_turn.refused()
         for rollout in self.rollouts:
             if rollout.has_begun and (stuck := rollout.stuck_pod()):
                 yield stuck
@@ -172,7 +152,7 @@ class ControlPlane:
             self._hook_pods = {uid_of(pod) for pod in phase.pods if is_pending(pod)}
         else:
             self._due |= dict.fromkeys(self.rollouts)
-        self._changes.written += filter(self._admit, phase.pods)
+        self._changes.written += filter(self._admission.admit, phase.pods)
         return True
 
     def placed(self, uid: str) -> None:
@@ -200,8 +180,8 @@ class ControlPlane:
         due, self._due = self._due, {}
         for rollout in due:
             self._roll(rollout)
-        self._create_in_turn()
-        self._retry_forbidden()
+        self._changes.written += filter(self._admission.admit, self._in_turn.due())
+        self._changes.written += self._admission.retry()
         self._changes.written += self._budgets.written()
         # A pod that came and went within the step was never seen.
         self._changes.written = [
@@ -214,15 +194,13 @@ class ControlPlane:
         self._factory.add_missing(rollout.workload, shortfall)
         pods = self._take_written()
         self._rollout_of |= dict.fromkeys(map(uid_of, pods), rollout)
-        self._changes.written += filter(self._admit, pods)
+        self._changes.written += filter(self._admission.admit, pods)
         return pods
 
     def delete(self, pod: Object) -> None:
         self._changes.deleted.append(pod)
         self._rollout_of.pop(uid_of(pod), None)
-        self._forbidden[pod["metadata"]["namespace"]][_controller_uid(pod)].pop(uid_of(pod), None)
-        if pod in (waiting := self._in_turn.get(_controller_uid(pod), [])):
-            waiting.remove(pod)
+        self._in_turn.discard(pod)
         self._remove(pod)
 
     def _plan_phases(self, hooks: Hooks) -> list[_Phase]:
@@ -231,7 +209,7 @@ class ControlPlane:
         before, after = ([_Phase(hook) for hook in each] for each in (hooks.before, hooks.after))
         by_hook = {uid_of(phase.hook): phase for phase in (*before, *after) if phase.hook}
         for uid, pod in self._pods.items() if by_hook else ():
-            if uid in self._charged:
+            if self._admission.is_charged(uid):
                 continue
             top = [pod, *controllers_above(pod, self._store)][-1]
             if uid_of(top) in by_hook:
@@ -296,32 +274,15 @@ class ControlPlane:
         owner = next(controllers_above(again, self._store), None)
         if rollout:
             self._rollout_of[uid_of(again)] = rollout
-        if (
-            owner
-            and kind_of(owner) == ("apps", "StatefulSet")
-            and owner["spec"].get("podManagementPolicy") != "Parallel"
-        ):
-            # By length first, so that ordinals are in order.
-            insort(self._in_turn[uid_of(owner)], again, key=lambda each: (len(name_of(each)), name_of(each)))
-        elif self._admit(again):
+        if owner and starts_in_order(owner):
+            self._in_turn.add(again, owner)
+        elif self._admission.admit(again):
             self._changes.written.append(again)
         return again
 
-    def _create_in_turn(self) -> None:
-        for uid, pods in list(self._in_turn.items()):
-            if pods and not self._awaited(pods[0]):
-                self._changes.written += filter(self._admit, [pods.pop(0)])
-            if not pods:
-                del self._in_turn[uid]
-
-    def _awaited(self, member: Object) -> str | None:
-        """The first member before this one of an ordered StatefulSet that is not Ready."""
-        stem, _, ordinal = member["metadata"]["name"].rpartition("-")
-        for earlier in range(min(int(ordinal), len(self._store)) if ordinal.isdecimal() else 0):
-            pod = self._store.get(key_for("Pod", member["metadata"]["namespace"], f"{stem}-{earlier}"))
-            if pod and uid_of(pod) in self._pods and not (is_up(pod) or uid_of(pod) in self._placed):
-                return f"{stem}-{earlier}"
-        return None
+    def _is_starting(self, key: Key) -> bool:
+        pod = self._store.get(key)
+        return pod is not None and uid_of(pod) in self._pods and not (is_up(pod) or uid_of(pod) in self._placed)
 
     def _take_written(self) -> list[Object]:
         """Report what the factory has made, but for the pods, which are returned and have yet to be admitted."""
@@ -331,6 +292,7 @@ class ControlPlane:
         for pod in pods:
             self._pods[uid_of(pod)] = pod
             self._budgets.add(pod)
+            self._in_turn.note_new(pod)
         return pods
 
     def _find_rollouts(self, objects: list[Object], previous: Mapping[Key, Object]) -> Iterable[Rollout]:
@@ -346,65 +308,8 @@ class ControlPlane:
 
     def _remove(self, pod: Object) -> None:
         """The pod stays in the store as a finished one, so that a successor of its name gets another UID."""
-        self._release(pod)
+        owned_claims = self._admission.remove(pod)
         self._pods.pop(uid_of(pod), None)
         self._budgets.remove(uid_of(pod))
         dict.__setitem__(self._store, key_of(pod), with_fields(pod, "status", phase="Failed"))
-        for claim in self._claims(pod):
-            if _controller_uid(claim) == uid_of(pod):
-                self._release(claim)
-                self._changes.deleted.append(claim)
-
-    def _admit(self, pod: Object) -> bool:
-        namespace = pod["metadata"]["namespace"]
-        if uid_of(pod) in self._charged:
-            return True
-        if refusal := self._bounds.refusal(pod):
-            return self._forbid(pod, f"the pod is forbidden: {refusal}")
-        if not self._quotas.limits(namespace):
-            return True
-        claims = self._claims(pod)
-        # A StatefulSet's claims are made before its pod, and those that the pod owns after it.
-        ephemeral = [claim for claim in claims if _controller_uid(claim) == uid_of(pod)]
-        for obj in (*(claim for claim in claims if claim not in ephemeral), pod, *ephemeral):
-            if uid_of(obj) not in self._charged:
-                if refusal := self._quotas.charge(obj):
-                    return self._forbid(pod, f"{'the pod' if obj is pod else 'its claim'} is forbidden: {refusal}")
-                self._charged.add(uid_of(obj))
-        return True
-
-    def _forbid(self, pod: Object, message: str) -> bool:
-        self._forbidden[pod["metadata"]["namespace"]][_controller_uid(pod)][uid_of(pod)] = Forbidden(pod, message)
-        self._release(pod, wakes=False)
-        return False
-
-    def _release(self, obj: Object, *, wakes: bool = True) -> None:
-        if uid_of(obj) in self._charged:
-            self._charged.remove(uid_of(obj))
-            self._quotas.release(obj)
-            if wakes:
-                self._freed[obj["metadata"]["namespace"]] = None
-
-    def _retry_forbidden(self) -> None:
-        freed, self._freed = self._freed, {}
-        for namespace in freed:
-            for pods in self._forbidden[namespace].values():
-                while pods and self._admit(pod := next(iter(pods.values())).pod):
-                    del pods[uid_of(pod)]
-                    self._changes.written.append(pod)
-
-    def _claims(self, pod: Object) -> list[Object]:
-        metadata, names = pod["metadata"], []
-        for volume in pod["spec"].get("volumes") or ():
-            if "ephemeral" in volume:
-                names.append(f"{metadata['name']}-{volume['name']}")
-            elif "persistentVolumeClaim" in volume:
-                names.append(volume["persistentVolumeClaim"]["claimName"])
-        keys = [key_for("PersistentVolumeClaim", metadata["namespace"], name) for name in names]
-        for each in pod.get("status", {}).get("resourceClaimStatuses") or ():
-            keys.append(key_for("ResourceClaim", metadata["namespace"], each.get("resourceClaimName", "")))
-        return [self._store[key] for key in keys if key in self._store]
-
-
-def _controller_uid(obj: Object) -> str:
-    return str((controller_of(obj) or obj["metadata"])["uid"])
+        self._changes.deleted += owned_claims

@@ -2,15 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import count, islice, repeat
 
 from attrs import field, frozen
 
 from predicates.model.nodes import parse_node
-from predicates.model.pod_groups import gang_named_by, parse_native_pod_group, parse_pod_group
+from predicates.model.pod_groups import gang_named_by
+from scheduler.core.gangs.needs import SIZE
 from scheduler.manifests import daemon_nodes
-from scheduler.manifests.kinds import GroupKind
+from scheduler.manifests.kinds import KINDS, GroupKind
 from scheduler.manifests.objects import (
     Key,
     Object,
@@ -30,6 +32,7 @@ from scheduler.manifests.templates import TEMPLATE_HASH, same_template
 
 REVISION = "controller-revision-hash"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_POD_GROUP_APIS = [group for group, kind in KINDS if kind == "PodGroup"]
 _JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
@@ -70,6 +73,15 @@ class OwnerIndex:
             elif kind == "Pod":
                 orphans.append(obj)
         self._orphans = PodIndex(orphans)
+
+    @cached_property
+    def in_gangs(self) -> dict[tuple[str, str], list[Object]]:
+        """The pods and the workloads of each gang, by its namespace and name."""
+        found = defaultdict(list)
+        for key, obj in self.state.items():
+            if key[1] == "Pod" or key[:2] in CONTROLLERS:
+                found[key[2], gang_named_by(obj["spec"].get("template", obj))].append(obj)
+        return found
 
     def owned(self, kind: str, owner: Object) -> list[Object]:
         return self._owned.get((kind, owner["metadata"]["uid"]), [])
@@ -142,9 +154,7 @@ def _new_replica_set(deployment: Object, owners: OwnerIndex) -> Object:
 
 
 def _stateful_set(owner: Object, owners: OwnerIndex) -> Shortfall:
-    spec, name = owner["spec"], owner["metadata"]["name"]
-    start = spec.get("ordinals", {}).get("start", 0)
-    ordinals = range(start, start + spec["replicas"])
+    name, ordinals = owner["metadata"]["name"], ordinals_of(owner)
 
     def is_missing(ordinal: int) -> bool:
         pod = owners.state.get(key_for("Pod", owner["metadata"]["namespace"], f"{name}-{ordinal}"))
@@ -153,33 +163,41 @@ def _stateful_set(owner: Object, owners: OwnerIndex) -> Shortfall:
     # Only a range longer than the input needs no count, and that spares walking a huge one.
     missing = len(ordinals) if len(ordinals) > len(owners.state) else sum(map(is_missing, ordinals))
     members = (member(name, ordinal) for ordinal in ordinals if is_missing(ordinal))
-    if (
-        missing > 1
-        and spec.get("podManagementPolicy") != "Parallel"
-        and _stops_at(len(ordinals) - missing + 1, owner, owners)
-    ):
+    if missing > 1 and starts_in_order(owner) and _stops_at(len(ordinals) - missing + 1, owner, owners):
         return Shortfall(owner, revision_template(owner), 1, islice(members, 1))
     return Shortfall(owner, revision_template(owner), missing, members)
+
+
+def ordinals_of(stateful_set: Object) -> range:
+    start = stateful_set["spec"].get("ordinals", {}).get("start", 0)
+    return range(start, start + stateful_set["spec"]["replicas"])
+
+
+def starts_in_order(workload: Object) -> bool:
+    return kind_of(workload) == ("apps", "StatefulSet") and workload["spec"].get("podManagementPolicy") != "Parallel"
 
 
 def _stops_at(count: int, owner: Object, owners: OwnerIndex) -> bool:
     """Whether a StatefulSet's gang needs more pods than this before any is Ready, and nothing else supplies them."""
     template, namespace = owner["spec"]["template"], owner["metadata"]["namespace"]
-    if not (gang := gang_named_by(template)):
+    if gang_size(template, namespace, owners.state) <= count:
         return False
-    size, own = annotations_of(template).get("berth/gang-size", ""), {id(obj) for obj in (owner, *owners.pods(owner))}
-    sizes = [int(size)] if size.isdecimal() and len(size) < 10 else []
-    for (group, kind, space, name), obj in owners.state.items():
-        if space != namespace or id(obj) in own:
-            continue
-        if kind == "PodGroup" and name == gang:
-            sizes.append((parse_native_pod_group if group == "scheduling.k8s.io" else parse_pod_group)(obj).size)
-        elif (
-            gang_named_by(obj["spec"]["template"] if (group, kind) in CONTROLLERS else obj if kind == "Pod" else {})
-            == gang
-        ):
-            return False
-    return bool(sizes) and sizes[0] > count
+    own = {id(obj) for obj in (owner, *owners.pods(owner))}
+    return all(id(obj) in own for obj in owners.in_gangs[namespace, gang_named_by(template)])
+
+
+def pod_groups_of(template: Object, namespace: str, state: Mapping[Key, Object]) -> list[Object]:
+    """The PodGroups that a pod or a template names."""
+    keys = [(group, "PodGroup", namespace, gang_named_by(template)) for group in _POD_GROUP_APIS]
+    return [state[key] for key in keys if key in state]
+
+
+def gang_size(template: Object, namespace: str, state: Mapping[Key, Object]) -> int:
+    """The size that its gang's annotation or PodGroup gives, or 0 if that is unknown."""
+    if gang_named_by(template) and (stated := annotations_of(template).get(SIZE, "")).isdecimal():
+        return int(stated[:9])
+    spec = next(iter(pod_groups_of(template, namespace, state)), {}).get("spec", {})
+    return int(spec.get("minMember") or spec.get("schedulingPolicy", {}).get("gang", {}).get("minCount", 0))
 
 
 def member(name: str, ordinal: int) -> NewPod:

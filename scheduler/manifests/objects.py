@@ -47,8 +47,8 @@ def name_of(obj: Object) -> str:
     return f"{obj['metadata']['namespace']}/{obj['metadata']['name']}"
 
 
-def describe(obj: Object) -> str:
-    _, kind, namespace, name = key_of(obj)
+def describe(obj: Object | Key) -> str:
+    _, kind, namespace, name = obj if isinstance(obj, tuple) else key_of(obj)
     return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
 
 
@@ -61,9 +61,12 @@ def is_stored(obj: Object) -> bool:
     return (obj["metadata"].get("resourceVersion") or UNSTORED) != UNSTORED
 
 
+def has_finished(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
 def is_active(pod: Object) -> bool:
-    finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    return not finished and not pod["metadata"].get("deletionTimestamp")
+    return not has_finished(pod) and not pod["metadata"].get("deletionTimestamp")
 
 
 def is_pending(obj: Object) -> bool:
@@ -100,6 +103,11 @@ def annotations_of(obj: Object) -> dict[str, str]:
 
 def controller_of(obj: Object) -> Object | None:
     return next((owner for owner in obj["metadata"].get("ownerReferences") or () if owner.get("controller")), None)
+
+
+def controller_uid(obj: Object) -> str:
+    """Its own, if it has no controller."""
+    return str((controller_of(obj) or obj["metadata"])["uid"])
 
 
 def controllers_above(obj: Object, state: Mapping[Key, Object]) -> Iterator[Object]:

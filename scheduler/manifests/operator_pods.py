@@ -9,8 +9,7 @@ from attrs import evolve
 
 from predicates.model.operators import JOB_SET_EXCLUSIVE, JOB_SET_NODE_SELECTOR
 from predicates.model.pod_groups import gang_named_by
-from scheduler.core.gangs.needs import SIZE
-from scheduler.manifests.controllers import COMPLETION_INDEX, NewPod, Shortfall, member
+from scheduler.manifests.controllers import COMPLETION_INDEX, NewPod, Shortfall, gang_size, member
 from scheduler.manifests.objects import (
     Key,
     Object,
@@ -31,7 +30,6 @@ from scheduler.manifests.pod_index import PodIndex
 from scheduler.manifests.templates import could_have_made
 from scheduler.manifests.unjudged import Unjudged
 
-_POD_GROUPS = ("scheduling.x-k8s.io", "scheduling.volcano.sh", "scheduling.k8s.io")
 _MOST_SETS = 500_000  # A workload that has more is refused for its number of pods.
 _ENDINGS = ("Complete", "Completed", "Succeeded", "Failed", "Aborted", "Terminated")
 
@@ -69,7 +67,7 @@ class OperatorPods:
         if not gang or JOB_SET_EXCLUSIVE not in said or JOB_SET_NODE_SELECTOR in said:
             return shortfall
         pods = self._existing(PodSet("", template, 0, {JOB_NAME: job["metadata"]["name"]}), namespace)
-        if _any_bound(pods) or self._size(gang, template, namespace) <= self._jobs_in[namespace, gang]:
+        if _any_bound(pods) or gang_size(template, namespace, self._state) <= self._jobs_in[namespace, gang]:
             return shortfall
         count = 0 if pods else min(shortfall.count, 1)
         return evolve(shortfall, count=count, pods=islice(shortfall.pods, count))
@@ -86,21 +84,13 @@ class OperatorPods:
         for part in parts:
             if isinstance(part, PodSet) and (gang := gang_named_by(part.template)):
                 gangs[gang].append(part)
-        for gang, sets in gangs.items():
+        for sets in gangs.values():
             stages = {each.stage for each in sets}
             early = sum(_before_start(each, stages) for each in sets)
-            needed = min(self._size(gang, sets[0].template, namespace), sum(each.count for each in sets))
+            needed = min(gang_size(sets[0].template, namespace, self._state), sum(each.count for each in sets))
             if early < needed and not _any_bound(pod for each in sets for pod in self._existing(each, namespace)):
                 stuck |= stages
         return stuck
-
-    def _size(self, gang: str, template: Object, namespace: str) -> int:
-        """Return the size that a gang's annotation or PodGroup gives it, or 0 if that is unknown."""
-        if (stated := annotations_of(template).get(SIZE, "")).isdecimal():
-            return int(stated[:9])
-        groups = (self._state.get((group, "PodGroup", namespace, gang)) for group in _POD_GROUPS)
-        spec = next(filter(None, groups), {}).get("spec", {})
-        return int(spec.get("minMember") or spec.get("schedulingPolicy", {}).get("gang", {}).get("minCount", 0))
 
     @cached_property
     def _pods(self) -> PodIndex:

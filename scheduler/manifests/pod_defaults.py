@@ -1,14 +1,13 @@
 """What the API server fills into a pod by itself, with no other object to consult."""
 
-import math
-from collections import defaultdict
-from fractions import Fraction
+from collections import Counter
 
 from predicates.model.constraints import PREFERRED, REQUIRED
-from predicates.model.quantity import parse_quantity
+from predicates.model.quantity import amount, exact_quantity, parse_millis
 from scheduler.manifests.objects import Object
 
 CONTAINER_LISTS = ("initContainers", "containers")
+Usage = Counter[str]  # In thousandths, by resource.
 
 
 def default_pod_spec(spec: Object) -> Object:
@@ -19,9 +18,9 @@ def default_pod_spec(spec: Object) -> Object:
             spec[field] = [_default_container(each, spec.get("hostNetwork", False)) for each in spec[field]]
     if spec.get("resources", {}).get("limits"):
         # What the containers ask for comes before the pod's limit.
-        given = spec["resources"]
-        requests = given["limits"] | _container_totals(spec) | given.get("requests", {})
-        spec["resources"] = {**given, "requests": requests}
+        given, totals = spec["resources"], container_totals(spec, "requests")
+        asked = {name: exact_quantity(name, amount(name, totals[name])) for name in ("cpu", "memory") if name in totals}
+        spec["resources"] = {**given, "requests": given["limits"] | asked | given.get("requests", {})}
     return spec
 
 
@@ -38,23 +37,25 @@ def _default_container(container: Object, on_host_network: bool) -> Object:
     return container
 
 
-def _container_totals(spec: Object) -> dict[str, str]:
-    """The most CPU and memory that the containers need at once."""
-    running: dict[str, Fraction] = defaultdict(Fraction)
-    peak: dict[str, Fraction] = defaultdict(Fraction)
+def container_totals(spec: Object, section: str) -> Usage:
+    """The most that the containers need at once, by their requests or by their limits."""
+    running, peak = Usage(), Usage()
     for field in CONTAINER_LISTS:
-        for container in spec.get(field, ()):
-            keeps_running = field == "containers" or container.get("restartPolicy") == "Always"
-            for name, amount in container["resources"].get("requests", {}).items():
-                needed = running[name] + parse_quantity(amount)
-                peak[name] = max(peak[name], needed)
-                if keeps_running:
-                    running[name] = needed
-    return {name: _spell(amount) for name, amount in peak.items() if name in ("cpu", "memory")}
+        for container in spec.get(field) or ():
+            needed = running.copy()  # Adding counters would drop a request of 0.
+            needed.update(millis(container.get("resources", {}).get(section)))
+            peak.update({name: max(each - peak[name], 0) for name, each in needed.items()})
+            if field == "containers" or container.get("restartPolicy") == "Always":
+                running = needed
+    return peak
 
 
-def _spell(amount: Fraction) -> str:
-    return str(amount) if amount.denominator == 1 else f"{math.ceil(amount * 1000)}m"
+def millis(amounts: Object | None) -> Usage:
+    return Usage({name: parse_millis(text) for name, text in (amounts or {}).items()})
+
+
+def containers_of(spec: Object) -> list[Object]:
+    return [each for field in CONTAINER_LISTS for each in spec.get(field) or ()]
 
 
 def merge_label_keys(spec: Object, labels: dict[str, str]) -> Object:

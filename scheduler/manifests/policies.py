@@ -10,7 +10,7 @@ from predicates.model.storage import BETA_CLASS
 from scheduler.documents.checks import fail, show
 from scheduler.documents.text import printable
 from scheduler.manifests.objects import Object, annotations_of, is_stored, with_defaults
-from scheduler.manifests.pod_defaults import CONTAINER_LISTS, default_pod_spec
+from scheduler.manifests.pod_defaults import containers_of, default_pod_spec
 
 log = logging.getLogger(__name__)
 
@@ -110,11 +110,10 @@ def _default_storage_class(classes: list[Object]) -> str | None:
 def _apply_limit(spec: Object, limit: Object) -> None:
     limits = limit.get("max", {}) | limit.get("default", {})
     requests = limit.get("min", {}) | limits | limit.get("defaultRequest", {})
-    for field in CONTAINER_LISTS:
-        for container in spec.get(field, ()):
-            for section, defaults in (("limits", limits), ("requests", requests)):
-                if defaults:
-                    container["resources"] = with_defaults(container["resources"], section, **defaults)
+    for container in containers_of(spec):
+        for section, defaults in (("limits", limits), ("requests", requests)):
+            if defaults:
+                container["resources"] = with_defaults(container["resources"], section, **defaults)
 
 
 def _tolerate_node_troubles(spec: Object) -> None:

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrs import define
 
 from predicates.model.constraints import PREFERRED, REQUIRED
-from predicates.model.quantity import amount, format_amount, parse_millis
+from predicates.model.quantity import amount, format_amount
 from predicates.model.storage import BETA_CLASS
-from scheduler.manifests.objects import Object, annotations_of
-from scheduler.manifests.pod_defaults import CONTAINER_LISTS
-
-Usage = Counter[str]  # In thousandths, by the name that a quota gives the resource.
+from scheduler.manifests.objects import Object, annotations_of, has_finished, name_of
+from scheduler.manifests.pod_defaults import Usage, container_totals, containers_of, millis
 
 _ONE = 1000
 _MOST_DEVICES = 32  # That a claim can be given, which is what a request for all of them is charged.
@@ -29,7 +27,7 @@ class _Quota:
     name: str
     scopes: list[Object]
     hard: dict[str, int]
-    used: Usage
+    used: Usage  # By the name that a quota gives the resource.
 
     def covers(self, obj: Object) -> bool:
         return all(obj["kind"] == "Pod" and _in_scope(obj["spec"], scope) for scope in self.scopes)
@@ -40,11 +38,11 @@ class Quotas:
         """`objects` exist already, so they count whether or not they are within the quotas."""
         self._quotas: dict[str, list[_Quota]] = defaultdict(list)
         reported = []
-        for obj in sorted((obj for obj in objects if obj["kind"] == "ResourceQuota"), key=_name):
+        for obj in sorted((obj for obj in objects if obj["kind"] == "ResourceQuota"), key=name_of):
             spec = obj["spec"]
             scopes = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes", ())]
             scopes += spec.get("scopeSelector", {}).get("matchExpressions", ())
-            quota = _Quota(_name(obj), scopes, millis(spec.get("hard")), Counter())
+            quota = _Quota(obj["metadata"]["name"], scopes, millis(spec.get("hard")), Counter())
             self._quotas[obj["metadata"]["namespace"]].append(quota)
             reported.append((quota, millis(obj.get("status", {}).get("used"))))
         for obj in objects if reported else ():
@@ -92,7 +90,7 @@ def _usage(obj: Object) -> Usage:
     if obj["kind"] == "ResourceClaim":
         return _device_usage(spec)
     usage = Counter({"count/pods": _ONE})
-    if obj.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+    if has_finished(obj):
         return usage
     usage["pods"] = _ONE
     overhead, limits = millis(spec.get("overhead")), pod_total(spec, "limits")
@@ -119,21 +117,14 @@ def _device_usage(spec: Object) -> Usage:
 
 
 def pod_total(spec: Object, section: str) -> Usage:
-    """The most that the containers need at once, unless the pod states a figure of its own."""
-    running, peak = Usage(), Usage()
-    for field in CONTAINER_LISTS:
-        for container in spec.get(field) or ():
-            needed = running + millis(container.get("resources", {}).get(section))
-            peak |= needed
-            if field == "containers" or container.get("restartPolicy") == "Always":
-                running = needed
-    return Counter({**peak, **millis(spec.get("resources", {}).get(section))})
+    """What the containers need, unless the pod states a figure of its own."""
+    return Counter({**+container_totals(spec, section), **millis(spec.get("resources", {}).get(section))})
 
 
 def _unstated(spec: Object, hard: Iterable[str]) -> Iterator[str]:
     if any(spec.get("resources", {}).values()):
         return
-    containers = [each for field in CONTAINER_LISTS for each in spec.get(field) or ()]
+    containers = containers_of(spec)
     for key in sorted(_MUST_STATE.keys() & hard):
         section, resource = _MUST_STATE[key]
         if names := [each["name"] for each in containers if resource not in each.get("resources", {}).get(section, {})]:
@@ -159,14 +150,6 @@ def _in_scope(spec: Object, scope: Object) -> bool:
     return False
 
 
-def millis(amounts: Object | None) -> Usage:
-    return Counter({name: parse_millis(text) for name, text in (amounts or {}).items()})
-
-
 def _spell(amounts: dict[str, int], keys: list[str]) -> str:
     resources = {key: key.rpartition(".")[2] for key in keys}
     return ",".join(f"{key}={format_amount(name, amount(name, amounts[key]))}" for key, name in resources.items())
-
-
-def _name(obj: Object) -> str:
-    return str(obj["metadata"]["name"])

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from scheduler.manifests.controllers import CONTROLLERS
 from scheduler.manifests.objects import Key, Object, describe, is_stored, key_of, kind_of, labels_of
+from scheduler.manifests.pod_defaults import millis
 from scheduler.manifests.pod_index import selector_of
-from scheduler.manifests.quotas import millis
 from scheduler.manifests.templates import same_template
 
 

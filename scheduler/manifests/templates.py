@@ -5,7 +5,7 @@ from typing import Any
 from predicates.model.quantity import parse_quantity
 from scheduler.documents.scalars import Unquoted
 from scheduler.manifests.objects import Object, annotations_of, labels_of
-from scheduler.manifests.pod_defaults import CONTAINER_LISTS
+from scheduler.manifests.pod_defaults import containers_of
 
 TEMPLATE_HASH = "pod-template-hash"
 
@@ -47,8 +47,8 @@ def same_template(new: Object, old: Object) -> bool:
 def could_have_made(template: Object, pod: Object) -> bool:
     """A weaker test, for when the old template is unknown. Admission may have added to the pod."""
     wanted, spec = template["spec"], pod["spec"]
-    found = {each["name"]: each for field in CONTAINER_LISTS for each in spec.get(field) or ()}
-    for container in (each for field in CONTAINER_LISTS for each in wanted.get(field, ())):
+    found = {each["name"]: each for each in containers_of(spec)}
+    for container in containers_of(wanted):
         other = found.get(container["name"])
         if other is None or other.get("image") != container.get("image"):
             return False

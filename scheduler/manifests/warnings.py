@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from difflib import get_close_matches
 
-from predicates.groups.peers import ENFORCEMENT, GROUP, POLICY, REPLICAS, TOPOLOGY_KEY
+from predicates.groups.peers import GROUP, POLICY, REPLICAS
 from predicates.groups.pools import SPLIT
 from predicates.model.pod_groups import GROUP_LABEL, VOLCANO_ANNOTATION
-from scheduler.core.gangs.needs import DISRUPTION, PREFERRED, REQUIRED, SIZE
+from scheduler.core.gangs.needs import DISRUPTION, PREFERRED, SIZE
+from scheduler.documents.annotations import meant_by
 from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex
 from scheduler.manifests.devices import slice_doubts
 from scheduler.manifests.objects import (
@@ -24,11 +24,11 @@ from scheduler.manifests.objects import (
     labels_of,
 )
 from scheduler.manifests.reader import Files
+from scheduler.manifests.rollouts import ROLLOUTS
 from scheduler.manifests.templates import could_have_made
 
 _PREFIX = "berth/"
 _OF_GANGS = (SIZE, PREFERRED, DISRUPTION)  # A required topology with no gang stops its pod instead.
-_OF_PODS = (*_OF_GANGS, REQUIRED, POLICY, TOPOLOGY_KEY, ENFORCEMENT, REPLICAS, SPLIT)
 
 
 def input_warnings(files: Files, admitted: list[Object]) -> dict[str, list[str]]:
@@ -52,8 +52,7 @@ def unsimulated(files: Files, admitted: list[Object]) -> Iterator[tuple[str, lis
         yield "Berth does not act on these, so only the pods that exist already are simulated", files.skipped
 
     given, replaced = files.objects, files.replaced
-    kinds = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"))
-    keys = [key_of(obj) for obj in given if kind_of(obj) in kinds and is_stored(obj) and key_of(obj) not in replaced]
+    keys = [key_of(obj) for obj in given if kind_of(obj) in ROLLOUTS and is_stored(obj) and key_of(obj) not in replaced]
     owners = OwnerIndex({key_of(obj): obj for obj in admitted} if keys else {})
     if names := [describe(owners.state[key]) for key in keys if _unlike_its_pods(owners.state[key], owners)]:
         yield "the template differs from the pods; to roll a change out, give it in a file after the dump", names
@@ -99,8 +98,8 @@ def _unread(pod: Object) -> Iterator[str]:
     for key in (key for key in annotations if key.startswith("berth")):
         if key in _OF_GANGS and not in_gang:
             yield f"{key} has no effect on a pod that is in no gang; give the pod the label {GROUP_LABEL}"
-        elif key not in _OF_PODS and (meant := get_close_matches(key, _OF_PODS, 1, 0.85)):
-            yield f"Berth does not read the annotation {key}; did you mean {meant[0]}?"
+        elif meant := meant_by(key):
+            yield f"Berth does not read the annotation {key}; did you mean {meant}?"
 
 
 def _absent_owner(pod: Object, known: Collection[Key]) -> str | None:

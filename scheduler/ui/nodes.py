@@ -160,18 +160,16 @@ def _detail(cluster: Snapshot, room: _Room, name: str, unready: Collection[str])
         "labels": dict(sorted(node.labels.items())),
         "taints": [*map(str, node.taints)],
         "resources": [(each, *room.amounts(each, slice(row, row + 1))) for each in resources],
-        "pods": [
-            {"name": pod.key, "requests": requests_of(pod), "priority": pod.priority}
-            | (
-                {"state": "terminating" if pod.terminating else "not ready"}
-                if pod.terminating or pod.uid in unready
-                else {}
-            )
-            for pod in pods
-        ],
+        "pods": [_pod_entry(pod, unready) for pod in pods],
         "heldFor": [{"name": pod.key, "requests": requests_of(pod)} for pod in cluster.nominees.on(name)],
         "devices": [_device_entry(device, cluster, shares.get(device.id, 0)) for device in devices],
     }
+
+
+def _pod_entry(pod: Pod, unready: Collection[str]) -> dict[str, Any]:
+    entry = {"name": pod.key, "requests": requests_of(pod), "priority": pod.priority}
+    state = "terminating" if pod.terminating else "not ready" if pod.uid in unready else None
+    return entry | {"state": state} if state else entry
 
 
 def requests_of(pod: Pod) -> dict[str, str]:

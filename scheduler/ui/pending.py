@@ -10,8 +10,6 @@ from predicates.model.pods import Pod
 from scheduler.analysis.causes import Causes, Result
 from scheduler.analysis.explanation import explain_each, explanation_json, group_key, unserved
 from scheduler.core.engine import Engine
-from scheduler.core.findings import NoCandidate
-from scheduler.core.messages import why_no_candidate
 from scheduler.errors import InputError
 from scheduler.ui.nodes import requests_of
 from scheduler.ui.sources import Source
@@ -75,16 +73,13 @@ def explanation(source: Source, key: str) -> dict[str, Any]:
     is_chosen_by_score = answer.node_name and not answer.gang and not engine.cluster.nominees.node_of(pod.uid)
     scored = [node for node in by_reasons.get((), ()) if nodes[node]["scores"]] if is_chosen_by_score else []
     best = nsmallest(_MOST_SCORED, scored, key=lambda node: (node != answer.node_name, -nodes[node]["score"]))
-    found = answer.refusal and answer.refusal.preemption
     return entry | {
         "cause": causes.of(answer).as_json(),
         "verdicts": verdicts,
         "scores": [[node, nodes[node]["scores"]] for node in best],
         "ties": sum(nodes[node]["score"] == nodes[best[0]]["score"] for node in scored),
         "passedOver": Counter(verdict["passedOverBy"] for verdict in nodes.values() if "passedOverBy" in verdict),
-        "whyNoPreemption": why_no_candidate(found, pod.priority)
-        if isinstance(found, NoCandidate) and not found.keeps_nomination
-        else None,
+        "whyNoPreemption": answer.why_no_preemption,
         "requests": requests_of(pod),
         "priority": pod.priority,
         "scheduler": pod.scheduler_name,

@@ -65,5 +65,4 @@ def every_answer(source: Source) -> dict[str, Any]:
     keys = [key for _, key in ranked[:MOST_EXPORTED_EXPLANATIONS]]
     answers["explain"] = {key: pending.explanation(source, key) for key in keys}
     answers["node"] = nodes.details(source.engine, [node.name for node in source.engine.cluster.nodes], source.unready)
-    # Last, since the planner joins the engine for good.
     return answers | {"rebalance": {"": _rebalance(source, {})}, "status": source.status()}

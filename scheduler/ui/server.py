@@ -17,7 +17,7 @@ from scheduler.ui.forking import in_child
 from scheduler.ui.page import page
 from scheduler.ui.questions import QUESTIONS, SLOW, Question
 from scheduler.ui.sources import Source
-from scheduler.ui.what_if import Changes, what_if
+from scheduler.ui.what_if import what_if
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -66,9 +66,9 @@ class _Routes:
         return question(self._source, query)
 
     async def _what_if(self, request: web.Request) -> web.Response:
-        changes = Changes.parse(request.query.getall("drain", []), request.query.getall("add", []))
+        drain, add = (request.query.getall(name, list[str]()) for name in ("drain", "add"))
         async with self._slow:
-            return _json(await in_child(partial(what_if, self._source, await self._source.objects(), changes)))
+            return _json(await in_child(partial(what_if, self._source, await self._source.objects(), drain, add)))
 
 
 def _json(body: bytes) -> web.Response:

@@ -4,8 +4,6 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from attrs import frozen
-
 from predicates.model.nodes import ZONE
 from scheduler.analysis.causes import Causes
 from scheduler.analysis.explanation import explain_each, group_key
@@ -14,45 +12,25 @@ from scheduler.analysis.scenario import Question, Scenario, settle
 from scheduler.errors import InputError
 from scheduler.manifests.admission import admit
 from scheduler.manifests.edits import parse_copies
-from scheduler.manifests.objects import Object, is_active, labels_of
+from scheduler.manifests.objects import Object, is_active, labels_of, name_of
 from scheduler.ui.nodes import overview
 from scheduler.ui.sources import Source
-
-
-@frozen
-class Changes:
-    drain: Sequence[str]
-    add_nodes: Sequence[tuple[str, int | None]]
-
-    @classmethod
-    def parse(cls, drain: Sequence[str], add: Sequence[str]) -> "Changes":
-        return cls(drain, [*map(parse_copies, add)])
-
 
 _SHORT_KEYS = {"zone": (ZONE,), "pool": POOL_LABELS}  # As the page calls them.
 
 
-def what_if(source: Source, objects: list[Object], changes: Changes) -> dict[str, Any]:
-    drain = [_as_selector(each, objects) for each in changes.drain]
+def what_if(source: Source, objects: list[Object], drain: Sequence[str], add: Sequence[str]) -> dict[str, Any]:
+    drain = [_as_selector(each, objects) for each in drain]
+    question = Question(admit((), objects), source.files, drain, [*map(parse_copies, add)], source.leaders)
     try:
-        scenario = settle(
-            source.new_engine, Question(admit((), objects), source.files, drain, changes.add_nodes, source.leaders)
-        )
+        scenario = settle(source.new_engine, question)
     except InputError as error:
         raise InputError(re.sub(r"^--[a-z-]+: ", "", str(error))) from error  # The page has no flags.
     engine, outcome = scenario.engine, scenario.outcome
     affected = {*outcome.placed, *outcome.unschedulable, *scenario.blocked, *(pod.key for pod in outcome.preempted)}
-    before, existing = {}, set()
-    for obj in objects:
-        metadata = obj["metadata"]
-        if obj["kind"] == "Node":
-            existing.add(metadata["name"])
-        elif (
-            obj["kind"] == "Pod"
-            and is_active(obj)
-            and (key := f"{metadata['namespace']}/{metadata['name']}") in affected
-        ):
-            before[key] = obj["spec"].get("nodeName") or ""
+    existing = {obj["metadata"]["name"] for obj in objects if obj["kind"] == "Node"}
+    pods = (obj for obj in objects if obj["kind"] == "Pod" and is_active(obj))
+    before = {name_of(pod): pod["spec"].get("nodeName") or "" for pod in pods if name_of(pod) in affected}
     return scenario.as_json() | {
         "before": before,  # Empty for a pod that is pending already. One that does not exist yet is left out.
         "causes": _causes(scenario),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from scheduler.manifests.control_plane import ControlPlane
 from tests.builders import HOSTNAME, claim, node, obj, pod, pod_spec, replica, storage_class, workload
 from tests.cli.releases import budget, changed, quota, results, running, stored
 
@@ -126,6 +127,15 @@ def test_a_release_can_unblock_a_drain(berth):
     assert berth("simulate", state, [changed("Deployment", "web", 2)], "--drain=n", "--fail-on-pending").status == 0
 
 
+def test_a_drain_that_takes_the_room_of_a_rollouts_surge_is_named_as_the_cause(berth):
+    web, api = workload("Deployment", "web", 1, cpu=2), running("StatefulSet", "api", 1, cpu=2)
+    revision = workload("ReplicaSet", "web-old", 1, owner=web) | {"spec": web["spec"]}
+    state = [*map(stored, [node("n"), node("m"), web, revision, replica(revision, 0, on="m"), *api])]
+    release = [changed("Deployment", "web", 1, cpu=2, memory="1Gi", priority=-1)]
+    result = berth("simulate", state, release, "--drain=n", "--fail-on-pending")
+    assert (result.status, "if the drain is the quicker" in result.out) == (1, True)
+
+
 @pytest.mark.parametrize(("cpu", "failures"), [(3, ["Down"]), (4, [])])
 def test_a_release_and_a_drain_must_pass_in_either_order(berth, cpu, failures):
     """If the release frees its CPU first, `api` takes that and preempts nothing, which leaves `db` no room."""
@@ -140,7 +150,7 @@ def test_a_release_and_a_drain_must_pass_in_either_order(berth, cpu, failures):
     state = [*map(stored, nodes + drained + staying)]
     result = berth("simulate", state, [changed("StatefulSet", "web", 0, cpu=1)], "--drain=n", "-o=json")
     assert [each["reason"] for each in result.json["failures"]] == failures
-    assert ("if the release is quicker than the drain" in result.err) == bool(failures)
+    assert ("if the release is the quicker" in result.err) == bool(failures)
 
 
 def local_disks(*hosts, capacity="10Gi", **fields):
@@ -243,3 +253,12 @@ def test_a_quorum_that_has_started_can_spare_a_member_for_a_hook(berth):
 def test_a_hooks_pods_take_turns_for_room(berth):
     result = berth("simulate", [node("n")], [hook("load", "pre-install", 3, parallelism=3)], "-o=json")
     assert (len(result.json["placed"]), result.json["unschedulable"]) == (3, {})
+
+
+def test_an_ordered_statefulset_is_looked_through_once_in_a_drain(berth, monkeypatch):
+    looks, is_starting = [], ControlPlane._is_starting
+    monkeypatch.setattr(ControlPlane, "_is_starting", lambda *given: looks.append(1) or is_starting(*given))
+    members = running("StatefulSet", "db", 100, spec={"podManagementPolicy": "OrderedReady"})
+    result = berth("simulate", [node("n"), node("m"), *members], "--drain=n", "-o=json").json
+    assert list(result["placed"]) == [f"default/db-{ordinal}" for ordinal in range(100)]
+    assert len(looks) < 500

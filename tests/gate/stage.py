@@ -55,7 +55,7 @@ class Result:
 
 
 def simulate(*arguments):
-    """The gate's reasons, and whether it would have none were the drain quicker than the release."""
+    """The gate's reasons, and whether it would have none with the release and the drain in the other order."""
     with redirect_stdout(out := io.StringIO()), redirect_stderr(err := io.StringIO()):
         status = main(["simulate", "--fail-on-pending", "-o=json", *map(str, arguments)])
     assert status in (0, 1), err.getvalue()

@@ -1,6 +1,14 @@
 """A StatefulSet's rollout, after upstream's `updateStatefulSet`."""
 
-from scheduler.manifests.controllers import REVISION, OwnerIndex, Shortfall, member, revision_template
+from scheduler.manifests.controllers import (
+    REVISION,
+    OwnerIndex,
+    Shortfall,
+    member,
+    ordinals_of,
+    revision_template,
+    starts_in_order,
+)
 from scheduler.manifests.objects import Object, labels_of, scaled, uid_of, with_fields
 from scheduler.manifests.rollouts.base import Rollout, Server
 
@@ -14,11 +22,11 @@ class StatefulSetRollout(Rollout):
 
     def begin(self, owners: OwnerIndex, server: Server) -> None:
         self.replicas = self._spec["replicas"]
-        start = self._spec.get("ordinals", {}).get("start", 0)
-        self._ordinals = range(start, start + self.replicas)
+        self._ordinals = ordinals_of(self.workload)
+        start = self._ordinals.start
         strategy = self._spec.get("updateStrategy", {})
         limits = strategy.get("rollingUpdate", {})
-        self._is_ordered = self._spec.get("podManagementPolicy") != "Parallel"
+        self._is_ordered = starts_in_order(self.workload)
         self._most_unavailable = limits.get("maxUnavailable")
         self._lowest = start + limits.get("partition", 0)
         self._updates = strategy.get("type") != "OnDelete"
