@@ -1,6 +1,7 @@
 """The entry point: choose a command, and turn its failure into one line and an exit status."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -80,4 +81,7 @@ def _dispatch(argv: list[str]) -> int:
 @collector_paused()
 def _import_command(name: str) -> ModuleType:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and use none.
-    return import_module(f"scheduler.cli.{name}")
+    module = import_module(f"scheduler.cli.{name}")
+    gc.freeze()
+    gc.unfreeze()  # The pair moves what was imported to the oldest generation, which spares it the next collection.
+    return module
