@@ -5,9 +5,11 @@ The native PodGroups are left out, since the sandbox's API server has none and t
 """
 
 from collections import deque
+from functools import partial
 from itertools import count
 
 from predicates.kinds import KINDS
+from scheduler.sandbox import wait_until
 from scheduler.sandbox.api import ignoring
 from tests import builders as build
 from tests.devices import builders as dra
@@ -233,8 +235,13 @@ class Churn:
             if each["kind"] == "PodGroup":
                 self._api.request("POST", _groups_path(each), each)
             else:
-                self._api.create(each)
+                wait_until(partial(self._try_create, each), f"{each['metadata']['name']} to be admitted")
         return objects
+
+    def _try_create(self, obj):
+        with ignoring(409):  # Admission gives up after a few conflicts with the controller of the ResourceQuota.
+            return self._api.create(obj)
+        return None
 
     def _delete(self, objects):
         for each in reversed(objects):
