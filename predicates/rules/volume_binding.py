@@ -15,7 +15,7 @@ from predicates.rule import Reason, Refusals, Rule, Sees
 from predicates.rules.claims import Reach, reaches, usable_claim
 from predicates.rules.free_volumes import free_volumes, needs_of, suits
 from predicates.rules.shape import shape_table
-from predicates.rules.volume_capacity import EMPTIEST_FIRST, capacity_scores, pools_for
+from predicates.rules.volume_capacity import EMPTIEST_FIRST, capacity_for, capacity_scores
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_array, row_count, row_list
 from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
@@ -211,8 +211,6 @@ def _unsatisfied(claims: tuple[Claim, ...], cluster: Snapshot, rows: Rows) -> tu
             continue
         if storage_class.topologies:
             no_volume |= needy & ~nodes.matching_any(storage_class.topologies, rows)
-        if (pools := pools_for(claim, storage)) is not None:
-            roomy = np.zeros(len(nodes), bool)
-            roomy[nodes.rows_matching(tuple(pool.nodes for pool in pools))] = True
-            no_space |= needy & ~no_volume & ~roomy[rows]
+        if (sizes := capacity_for(claim, cluster)) is not None:
+            no_space |= needy & ~no_volume & (sizes[rows] < 0)
     return no_volume, no_space

@@ -11,7 +11,7 @@ from predicates.model.pods import Pod
 from predicates.model.selectors import NodeSelector
 from predicates.model.storage import Capacity, Claim, parse_volume
 from predicates.rules.volume_binding import VolumeReservation
-from predicates.rules.volume_capacity import pools_for
+from predicates.rules.volume_capacity import needs_capacity
 from predicates.snapshot.stores import Key
 from scheduler.core.actions import Placement
 from scheduler.core.engine import Engine
@@ -57,7 +57,7 @@ class Provisioner:
     def _make(self, reserved: VolumeReservation) -> bool:
         claim = self._storage.claims.get(reserved.claim.name, reserved.claim.namespace)
         # A claim that names its node already was under way when the capacity was published.
-        if not claim or claim.bound or claim.selected_node or pools_for(claim, self._storage) is None:
+        if not claim or claim.bound or claim.selected_node or not needs_capacity(claim, self._storage):
             return True
         for key, pool in self._pools_at(reserved.node_name, claim).items():
             if pool.largest_bytes >= claim.size_bytes:
