@@ -20,6 +20,7 @@ from scheduler.analysis.changes import ADMITTING, Change, Kind, lift_gates, mend
 from scheduler.analysis.explanation import Explanation, explain_each
 from scheduler.analysis.gang_causes import gang_changes
 from scheduler.analysis.misses import Misses, kind_of_taint
+from scheduler.analysis.queues import quota_status
 from scheduler.core.actions import OVER_QUOTA, SCHEDULER_ERROR, UNSCHEDULABLE, Refuse
 from scheduler.core.engine import Engine
 from scheduler.core.gangs.membership import Gang, Gangs
@@ -135,7 +136,7 @@ class Causes:
             return [Change(Kind.SIZE, "", "There are no nodes", "Give nodes with -f, or read a cluster's with --live.")]
         # An admission asks no node, and so gives neither the nodes' reasons nor a gang's headline.
         is_denied = refusal.refusals is None and not refusal.headline and refusal.reason != UNSCHEDULABLE
-        changes = [_meet_denial(refusal)] if is_denied else []
+        changes = [self._meet_denial(refusal)] if is_denied else []
         gang = self._gangs.of(pod.uid) if self._gangs and not is_bound and self._engine.unit_key(pod) else None
         try:
             if gang and gang not in self._of_gangs:
@@ -149,6 +150,16 @@ class Causes:
         if is_denied and changes[-1].kind is Kind.ROOM and self._has_lower(pod, changes[-1].nodes[0]):
             changes[-1] = evolve(changes[-1], text=f"{changes[-1].text} Once it is admitted, it may preempt there.")
         return changes or [mend(refusal.summary, "it")]
+
+    def _meet_denial(self, refusal: Refuse) -> Change:
+        title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", refusal.reason).capitalize()
+        kind = Kind.QUOTA if refusal.reason.endswith("Quota") else Kind.POD
+        advice = "Mend this"
+        if refusal.reason == OVER_QUOTA:
+            advice = "Raise the quota, or let the queue's other work end"
+            if (status := quota_status(self._engine)) and status.is_too_large(refusal.pod):
+                title, advice = "It needs more than its whole quota", "Raise the quota, or ask for less"
+        return Change(kind, refusal.reason, title, f"{advice}: {as_clause(refusal.summary)}.")
 
     def _behind_gates(self, pod: Pod) -> list[Change]:
         """What would stop a lone pod next. A gated pod is in no gang yet, so a member cannot be tried."""
@@ -223,10 +234,3 @@ def _after(change: Change, pod: Pod, node: Node) -> Pod:
         emptied: dict[str, Any] = {field: ()}
         return evolve(pod, template=evolve(template, **emptied))
     return pod
-
-
-def _meet_denial(refusal: Refuse) -> Change:
-    title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", refusal.reason).capitalize()
-    advice = "Raise the quota, or let the queue's other work end" if refusal.reason == OVER_QUOTA else "Mend this"
-    kind = Kind.QUOTA if refusal.reason.endswith("Quota") else Kind.POD
-    return Change(kind, refusal.reason, title, f"{advice}: {as_clause(refusal.summary)}.")

@@ -178,6 +178,30 @@ def test_a_quota_is_given_with_its_figures(berth):
     assert f"uses 2 {GPU} of its max of 4, and this gang's 3 pods need 3" in lines[1]
 
 
+PROTECTED = {"annotations": {"berth/preemptible": "false"}}
+LESS, WAIT = "Raise the quota, or ask for less", "Raise the quota, or let the queue's other work end"
+
+
+@pytest.mark.parametrize(
+    ("objects", "advice"),
+    [
+        pytest.param([quota("default", 1, 3), with_gpus("p", 3)], WAIT, id="just its max"),
+        pytest.param([quota("default", 1, 3), with_gpus("p", 4)], LESS, id="above its max"),
+        pytest.param([quota("default", 1, 3), with_gpus("p", 4, **GATED)], LESS, id="behind a gate"),
+        pytest.param([quota("default", 1, 3), *gang(3)], WAIT, id="a gang of just its max"),
+        pytest.param([quota("default", 1, 3), *gang(4)], LESS, id="a gang above its max"),
+        pytest.param([quota("default", 1, 3), *gang(4, last={"on": "gpu2"})], LESS, id="with a running member"),
+        pytest.param([quota("default", 0, 9, parent="up"), quota("up", 0, 3), *gang(4)], LESS, id="a parent's max"),
+        pytest.param([quota("default", 1, 9), with_gpus("p", 2, **PROTECTED)], LESS, id="protected, above its min"),
+        pytest.param([on_node("gpu1", 3), on_node("gpu2", 0), with_gpus("p", 2, **TOLERANT)], WAIT, id="one of two"),
+    ],
+)
+def test_waiting_is_advised_only_for_what_the_quota_could_hold(berth, objects, advice):
+    (answer,) = berth("explain", cluster() + objects, "p", "-o=json").json["pods"]
+    texts = [each["text"] for each in answer["cause"]["changes"] if each["kind"] == "quota"]
+    assert [text.partition(":")[0] for text in texts] == [advice]
+
+
 def test_a_gang_is_told_of_its_queues_rights_only_if_it_lacks_room(berth):
     def told(members):
         return berth("explain", [*cluster(), quota("default", 1), *members], "p").out

@@ -15,7 +15,7 @@ from scheduler.core.quotas.asking import Asking
 from scheduler.core.quotas.charges import Amounts, Charge, Tally, add
 from scheduler.core.quotas.ledger import Ledger
 from scheduler.core.quotas.order import Rank, rank_of
-from scheduler.core.quotas.requests import Requests
+from scheduler.core.quotas.requests import Requests, over_max
 from scheduler.core.quotas.teams import Request, Team
 
 
@@ -96,6 +96,22 @@ class QuotaStatus:
             [self._status(team, (), ()) for team in path[len(path) > 1 and path[0].name == path[1].name :]]
             for path in paths
         ]
+
+    def is_too_large(self, pod: Pod) -> bool:
+        """Return whether the pod's unit would pass a limit even if its queue had no other work."""
+        self._ledger.refresh()
+        request, gang = self._requests.starting(pod)[1], self._parts.gangs.gang_of(pod)
+        members = self._ledger.members.get(gang.key, {}).values() if gang else ()
+
+        def alone(team: Team, charges: list[Charge]) -> Amounts:
+            own = (charge for each in members if team in each.team.path for charge in each.charges)
+            return Tally().after([*charges, *own])
+
+        return bool(over_max(request, alone)) or any(
+            alone(part.team, part.charges).get(name, 0) > limit
+            for part in (request, *request.others)
+            for name, limit in self._requests.protected_over_min(part).items()
+        )
 
     def in_order(self) -> dict[str, list[list[Pod]]]:
         """Return the pods of each queue's waiting units, in the order in which that queue tries them."""
