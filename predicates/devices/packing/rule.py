@@ -22,7 +22,7 @@ from predicates.snapshot.changes import Change
 from predicates.snapshot.cluster import Snapshot
 from predicates.snapshot.devices import DeviceReservation
 
-_LEARN_SECONDS = 60.0
+_LEARN_SECONDS = 60.0  # So that the shapes also follow a cluster that changes slowly.
 _LEARN_SHARE = 8  # Also after as many decisions or arrivals as this part of the pods, so each costs the same.
 _UNITS_PER_GPU = 10**9
 _NO_FIT = -(2**55)

@@ -15,7 +15,7 @@ from predicates.model.sharing import remembered
 from predicates.snapshot.cluster import Snapshot
 
 _RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
-_MAX_SHAPES = 128
+_MAX_SHAPES = 128  # A node is scored against every shape, so only the commonest are kept.
 _MAX_SELECTIONS = 16  # Each costs a pass over every device.
 _ENOUGH = 0.9  # Of the pods, for the shapes that are kept to stand for all.
 _ALIKE = 0.02

@@ -42,6 +42,7 @@ _FULLNESS_WEIGHT = 2e-4  # Of equal losses, take the one on the node with less f
 _UNSEEN_JOBS, _UNSEEN_WEIGHT = (2, 4, 8), 0.1  # In GPUs.
 _SHORTAGE = 0.05  # The part of the free GPUs that may lack CPU or memory while there still counts as being enough.
 _MAX_STATES = 50_000
+_FEW_NODES = 16
 _ALL_DEVICES, _NODE = int(Change.ALL_DEVICES), int(Change.NODE)
 
 
@@ -101,10 +102,16 @@ class Usable:
 
     def losses(self, ask: Ask, cluster: Snapshot, rows: Rows) -> Floats:
         """For each node, the least that the pod would cost there, in GPUs. Infinite where it does not seem to fit."""
-        places, _, losses = self._weigh(ask, cluster, row_array(rows))
-        least = np.full(len(row_array(rows)), np.inf)
+        self._refresh(cluster)
+        distinct = row_array(rows)
+        like: Rows = slice(0, len(distinct))
+        if len(distinct) > _FEW_NODES:  # Most nodes of a packed pool are empty or full, and one can stand for its like.
+            _, first, like = np.unique(self._by_row["likeness"][rows], return_index=True, return_inverse=True)
+            distinct = distinct[first]
+        places, _, losses = self._weigh(ask, cluster, distinct)
+        least = np.full(len(distinct), np.inf)
         np.minimum.at(least, places, losses)
-        return least
+        return least[like]
 
     def best_move(self, ask: Ask, cluster: Snapshot, row: int) -> Move | None:
         _, moves, losses = self._weigh(ask, cluster, np.array([row]))
@@ -130,7 +137,10 @@ class Usable:
         self._refresh(cluster)
         needs = tuple(filter(self.layouts.has_any, ask.needs))
         cpu, memory = cluster.free("cpu", rows) - ask.cpu_millis, cluster.free("memory", rows) - ask.memory_bytes
-        (roomy,) = (((cpu >= 0) | (not ask.cpu_millis)) & ((memory >= 0) | (not ask.memory_bytes))).nonzero()
+        has_room = ((cpu >= 0) | (not ask.cpu_millis)) & ((memory >= 0) | (not ask.memory_bytes))
+        if any(need.request.count for need in needs):
+            has_room &= self._free[self._by_row["state"][rows]] > 0
+        (roomy,) = has_room.nonzero()
         known = self._moves.get(needs) or keep(self._moves, needs, {})
         by_node = [
             known[state] if state in known else known.setdefault(state, self._list_moves(needs, state))
@@ -154,7 +164,10 @@ class Usable:
         if nodes_changed:
             self._weigh_shapes(cluster.nodes)
         self._by_row["state"][rows] = states
-        self._value[rows] = self._values(rows, states, cluster.free("cpu", rows), cluster.free("memory", rows))
+        cpu, memory = cluster.free("cpu", rows), cluster.free("memory", rows)
+        self._value[rows] = self._values(rows, states, cpu, memory)
+        traits = zip(states.tolist(), cpu.tolist(), memory.tolist(), map(bytes, self._may_run[rows]), strict=True)
+        self._by_row["likeness"][rows] = list(map(hash, traits))
 
     def _values(self, rows: Ints, states: Ints, cpu: Ints, memory: Ints) -> Floats:
         """The worth of nodes with these GPUs and this much else free."""
