@@ -15,7 +15,7 @@ from predicates.rule import Reason, RuleError
 from predicates.snapshot.changes import OBJECTS
 from predicates.snapshot.cluster import Snapshot
 
-DEFAULT_MAX_BYTES = 64 * 2**20
+DEFAULT_MAX_BYTES = 64 * 2**20  # Pods that all differ would otherwise grow the cache without end.
 
 _ENTRY_BYTES = 600  # A class or a result without its arrays, roughly.
 _GRACE_PERIOD = 4

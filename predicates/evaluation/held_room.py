@@ -19,6 +19,8 @@ def held_room(
 ) -> dict[Stage, dict[Reason, Mask]]:
     """Requests are judged in columns. `ask` runs a what-if, on the nodes where a nominee matters in another way."""
     nodes, nominees = cluster.nodes, cluster.nominees
+    if refused is not None and refused.all():  # As is usual on a full pool.
+        return {}
     passes_hold = nominees.passes_hold(pod)
     amounts = nominees.held_against(pod, passes_hold=passes_hold)
 

@@ -47,7 +47,7 @@ class NodeResourcesFit(Rule[Requests]):
         self._shape = shape_table(strategy["requestedToCapacityRatio"]["shape"]) if shaped else None
         self._ignored = frozenset(args.get("ignoredResources") or ())
         self._ignored_groups = frozenset(args.get("ignoredResourceGroups") or ())
-        self._needs = lru_cache(maxsize=16)(self._list_needs)
+        self.needs = lru_cache(maxsize=16)(self._list_needs)
 
     def want(self, pod: Pod, cluster: Snapshot) -> Requests | Reason:
         return self.NOT_READ if UNREADABLE in pod.requests else pod.template.requests
@@ -57,7 +57,7 @@ class NodeResourcesFit(Rule[Requests]):
 
     def filter_amounts(self, want: Requests, cluster: Snapshot, rows: Rows, requested: Requested) -> Refusals:
         refusals: dict[Reason, Mask] = {}
-        for resource, needed in self._needs(want):
+        for resource, needed in self.needs(want):
             allocatable = cluster.nodes.allocatable(resource, rows)
             free = allocatable - requested(resource, rows)
             if not any_below(free, needed):
@@ -106,7 +106,7 @@ class NodeResourcesFit(Rule[Requests]):
 
     def copies(self, want: Requests, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints:
         free = []
-        for name, needed in self._needs(want):
+        for name, needed in self.needs(want):
             allocatable = cluster.nodes.allocatable(name, rows)
             free.append((allocatable - requested(name, rows)) // needed)
             if name in cluster.devices.classes.served:  # Where a node has none, DynamicResources decides.
@@ -118,13 +118,13 @@ class NodeResourcesFit(Rule[Requests]):
 
     def shortfall(self, want: Requests, cluster: Snapshot, rows: Rows) -> NDArray[np.float64]:
         lacking = np.zeros(row_count(rows))
-        for resource, needed in self._needs(want):
+        for resource, needed in self.needs(want):
             lacking += np.maximum(needed - cluster.free(resource, rows), 0) / needed
         return lacking
 
     def detail(self, want: Requests, cluster: Snapshot, row: int) -> str:
         rows, parts = slice(row, row + 1), []
-        for resource, needed in self._needs(want):
+        for resource, needed in self.needs(want):
             free = max(0, int(cluster.free(resource, rows)[0]))
             by_class = resource in cluster.devices.classes.served and not cluster.nodes[row].allocatable.get(resource)
             if free < needed and not by_class:

@@ -7,7 +7,7 @@ import numpy as np
 from predicates.snapshot.arrays import Ints, Mask
 from predicates.snapshot.nodes import Column, NodeTable
 
-_MAX_DENSE = 128
+_MAX_DENSE = 128  # Each dense array is as long as the cluster is large.
 _MAX_VIEWS = 8
 
 

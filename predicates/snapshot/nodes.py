@@ -77,12 +77,20 @@ class NodeTable:
     def row_of(self, name: str) -> int | None:
         return self._rows.get(name)
 
+    @property
+    def names(self) -> list[str]:
+        """By row. The list is replaced, and not changed, when a node changes."""
+        return self.memo("names", lambda: [node.name for node in self._nodes])
+
     def allocatable(self, resource: str, rows: Rows) -> Ints:
         return self._allocatable[resource][rows]
 
     def all_have(self, resource: str) -> bool:
         """Whether every node has some, so that dividing by it needs no care."""
         return self._holders[resource] == len(self._nodes)
+
+    def some_have(self, resource: str) -> bool:
+        return resource in self._holders
 
     def label(self, key: str) -> Column[str]:
         if column := self._columns.get(key):

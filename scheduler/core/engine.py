@@ -34,6 +34,7 @@ from scheduler.core.placement import occupy, preview
 from scheduler.core.planning.plan import UnitPlan
 from scheduler.core.profiles import MakePipeline, Profile, RuleTypes, build_profile
 from scheduler.core.queue import units
+from scheduler.core.queue.backlog import REVIEW_SECONDS
 from scheduler.core.queue.pending import SchedulingQueue
 from scheduler.core.queue.units import ACTIVE, BACKOFF, TAKEN, Unit, UnschedulableGroup
 from scheduler.core.settings import ProfileSettings
@@ -89,7 +90,7 @@ class Engine:
         self.profiles = {
             each.name: build_profile(each, cache, user_rules, pool, supervisor, pipeline) for each in profiles
         }
-        self._queue = SchedulingQueue(*backoff_seconds)
+        self._queue = SchedulingQueue(*backoff_seconds, REVIEW_SECONDS if clock else 0.0)
         self._state = ClusterState(
             self._queue,
             serves or (lambda pod: pod.scheduler_name in self.profiles),
@@ -154,7 +155,8 @@ class Engine:
         due = now if self._state.changes else self._state.changes_due
         checks = max(self._checks_from, now, due) if due < math.inf and queue.groups else None
         wake = max(now, self._state.wakes_at) if self._state.wakes_at < math.inf else None
-        return min((moment for moment in (turn, checks, wake, queue.next_timer()) if moment is not None), default=None)
+        moments = turn, checks, wake, queue.backlog.next_at(now), queue.next_timer()
+        return min((moment for moment in moments if moment is not None), default=None)
 
     def step(self, now: float) -> Work[Decision | None]:
         """Decide one unit, or go some way towards that, or check whether one group should be tried again."""
@@ -177,7 +179,7 @@ class Engine:
             if queue.note_changes(changes):
                 # A simulation's clock stands still, and would otherwise check every group after every bind.
                 self._checks_from = math.nextafter(now, math.inf)
-        if (turn := queue.pop(now)) is None:
+        if (turn := queue.pop(now, self.cluster.versions.now)) is None:
             return None
         self._placed_before_work = len(self.cluster.placed)
         try:
@@ -389,7 +391,7 @@ class Engine:
         )
         if not isinstance(plan, UnitPlan):
             return plan
-        self._queue.set_unschedulable(unit, _Denied(denial.key), denial.reads)
+        self._queue.set_unschedulable(unit, _Denied(denial.key), denial.reads, wait=denial.wait)
         self._parts.hold_room(unit.pods, plan.nodes, plan.evictions)
         for feature in self._features[Feature.denied]:
             feature.denied(unit, denial)
@@ -417,7 +419,7 @@ class Engine:
         elif not isinstance(group.key, _Denied):
             yield from decider.check(group)
         elif (denial := (yield from in_one_go(self._parts.denial(unit, decider)))) and denial.key == group.key.key:
-            self._queue.settle(group, denial.reads)
+            self._queue.settle(group, denial.reads, denial.wait)
         else:  # What lifted it may do for only one, so the next is checked once this one has had its turn.
             self._queue.activate(unit, "ClusterChanged")
             if group.units:

@@ -14,7 +14,7 @@ from scheduler.core.findings import Evidence, NodeRefusals
 
 def gather(verdict: Verdict) -> Evidence:
     """Collect each node's refusals and scores for one pod, for `explain` to show."""
-    names = [node.name for node in verdict.cluster.nodes]
+    names = verdict.cluster.nodes.names
 
     def named(rows: Rows) -> tuple[str, ...]:
         return tuple([names[row] for row in row_list(rows)])

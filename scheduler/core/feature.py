@@ -16,6 +16,7 @@ from scheduler.core.eviction.policy import VictimPolicy
 from scheduler.core.gang_index import GangIndex
 from scheduler.core.inputs import Answer, Nodes
 from scheduler.core.planning.plan import UnitPlan
+from scheduler.core.queue.backlog import Wait
 from scheduler.core.queue.turns import Order
 from scheduler.core.queue.units import Unit, UnschedulableGroup
 from scheduler.core.work import T, Work
@@ -40,6 +41,7 @@ class Denial:
     remedy: Remedy | None = None
     grounds: Hashable = None  # A remedy that was set aside goes on only if these are still the same.
     keeps_room: bool = False  # It will be lifted by itself, so the unit keeps its nominations.
+    wait: Wait | None = None  # If only room under a limit would lift it.
 
 
 class Decider:

@@ -12,21 +12,23 @@ from predicates.model.pods import Pod
 from predicates.model.sharing import NONE
 from predicates.rule import Passing, RuleError, Withdrawal
 from predicates.snapshot.arrays import row_count
-from predicates.snapshot.changes import NODE_CHANGED
+from predicates.snapshot.changes import NODE_CHANGED, POD_CHANGED
 from scheduler.core.actions import UNSCHEDULABLE, Bind, Decision, Evict, Refuse
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
 from scheduler.core.feature import Decider
 from scheduler.core.findings import Candidate, NoCandidate, NodeRefusals
+from scheduler.core.gaps import counted_requests, need_on
 from scheduler.core.nominations import is_lost
 from scheduler.core.parts import Parts
 from scheduler.core.placement import changes_at, choose, helpful_changes, occupy, own_rule, reason_of, relevant_changes
 from scheduler.core.planning.plan import UnitPlan
+from scheduler.core.queue.backlog import Wait
 from scheduler.core.queue.units import Unit, UnschedulableGroup
 from scheduler.core.work import Work, noting_change, watched
 
 _Found = Candidate | NoCandidate | None  # By preemption, if it was tried.
 
-_QUIET_SECONDS = 5.0
+_QUIET_SECONDS = 5.0  # For a controller to make the pod's claims.
 _PIECES_PER_CHECK = 4  # Of a long filter's work. The check then goes on in its next turn.
 
 
@@ -99,7 +101,7 @@ class LonePods(Decider):
         elif queue.changes_since(group.checked_at) & openings and diagnosis.resolvable().any():
             unit.outdated = group.failure  # It searches again for all, and the others go by the last search meanwhile.
             queue.hasten(unit, queue.backoff_end(unit))
-        queue.settle(group, helpful_changes(diagnosis) | openings)
+        queue.settle(group, helpful_changes(diagnosis) | openings, self._wait_for_room(verdict, diagnosis, openings))
 
     def plan(self, pods: list[Pod], *, may_preempt: bool = True) -> Work[UnitPlan]:
         """Work out the pod's node and victims, or why it has none, and change nothing."""
@@ -182,10 +184,11 @@ class LonePods(Decider):
             plan = self._withdrawing(withdrawal, diagnosis)
         else:
             plan = self._refuse(verdict, diagnosis, found)
-            reads = helpful_changes(diagnosis) | self._opens_preemption(verdict) | NODE_CHANGED
-            reads |= VICTIMS_CHANGED if plan.nodes else 0
+            openings = self._opens_preemption(verdict)
+            reads = helpful_changes(diagnosis) | openings | NODE_CHANGED | (VICTIMS_CHANGED if plan.nodes else 0)
+            wait = None if plan.nodes else self._wait_for_room(verdict, diagnosis, openings)
             key = _group_key(verdict, is_nominated=bool(plan.nodes))
-            group = self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until)
+            group = self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until, wait)
             self._parts.hold_room([pod], plan.nodes, plan.evictions)
             if isinstance(found, NoCandidate) and not plan.nodes:
                 group.failure = found
@@ -224,6 +227,17 @@ class LonePods(Decider):
         if self._preemption.is_possible(verdict.pod):
             return VICTIMS_CHANGED | NODE_CHANGED | relevant_changes(verdict)
         return 0
+
+    def _wait_for_room(self, verdict: Verdict, diagnosis: Diagnosis, openings: int) -> Wait | None:
+        """Describe the room that a refused pod needs, unless a change to one node's pods could open another to it."""
+        pod, policy, helpful = verdict.pod, self._preemption.policy, helpful_changes(diagnosis)
+        if diagnosis.rejection or not helpful & POD_CHANGED or self._cluster.nominees.node_of(pod.uid):
+            return None
+        if any(stage.spans_nodes or stage.sees_pod for stage, _, _ in diagnosis.entries):
+            return None
+        need = need_on(diagnosis.resolvable(), counted_requests(verdict), pod, reach := policy.reach(pod))
+        needs = need._replace(evicts_below=reach) if openings else need, *policy.needs(pod)
+        return Wait(needs, helpful & ~POD_CHANGED)
 
 
 def _group_key(verdict: Verdict, *, is_nominated: bool) -> Hashable:

@@ -9,7 +9,7 @@ from scheduler.core.queue.turns import QueueItem, account_of
 from scheduler.core.queue.units import ACTIVE, Unit
 from scheduler.core.work import Clock, SetAside, Work
 
-_SLICE_SECONDS = 0.02
+_SLICE_SECONDS = 0.02  # A longer attempt is set aside, so that other pods are decided and the watches catch up.
 _MAY_MAKE_ROOM = ~(int(Change.ALL_PODS) | POD_ARRIVED)
 _REMEMBERED = 8
 _ORDINARY_SECONDS = 0.005  # Placing a pod is free up to this much, which also covers the clock's noise.

@@ -10,7 +10,7 @@ from predicates.evaluation.pipeline import Verdict
 from predicates.evaluation.results import Stage
 from predicates.model.pods import SYSTEM_PRIORITY, Pod
 from predicates.rule import Reason, blaming
-from predicates.snapshot.changes import POD_CHANGED, Change
+from predicates.snapshot.changes import Change
 from predicates.snapshot.nominees import Nominees
 from scheduler.core.findings import Protection
 
@@ -32,9 +32,11 @@ class _Nomination(NamedTuple):
 class Nominations:
     """Keeps every pod's nominations by purpose, and shows the first of them in the snapshot."""
 
-    def __init__(self, nominees: Nominees, on_change: Callable[[str, int], None]) -> None:
-        """`on_change` is given the pod's UID, and the kinds of change that other pods see."""
-        self._nominees, self._on_change = nominees, on_change
+    def __init__(
+        self, nominees: Nominees, on_change: Callable[[str, int], None], on_freed: Callable[[str], None]
+    ) -> None:
+        """`on_change` is given the pod's UID, and the kinds of change that other pods see. `on_freed` gets a node."""
+        self._nominees, self._on_change, self._on_freed = nominees, on_change, on_freed
         self._by_uid: dict[str, dict[Purpose, _Nomination]] = {}
 
     def node_of(self, uid: str, purpose: Purpose) -> str:
@@ -79,8 +81,9 @@ class Nominations:
             self._nominees.put(pod, node_name, is_protected=protection is Protection.FROM_OTHERS)
         else:
             self.drop(pod.uid)
-        changes = POD_CHANGED if before else int(Change.ALL_PODS)
-        self._on_change(pod.uid, changes if node_name != before else 0)
+        if before not in ("", node_name):
+            self._on_freed(before)
+        self._on_change(pod.uid, int(Change.ALL_PODS) if node_name != before else 0)
 
     def drop(self, uid: str) -> str:
         """Forget every nomination of a pod that no longer waits, and return the node that it had."""

@@ -7,6 +7,7 @@ deletion, or a call to `forget` by whoever knows that no bind can still land.
 import logging
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import assert_never
 
@@ -21,6 +22,7 @@ from predicates.snapshot.stores import Key
 from scheduler.core.actions import Evict, Placement
 from scheduler.core.eviction.policy import Marks
 from scheduler.core.feature import PENDING, PLACED, SUCCEEDED, Feature, Features, PodState
+from scheduler.core.gaps import met_on
 from scheduler.core.inputs import Delete, Observation, Put, Relisted, Unreadable
 from scheduler.core.nominations import Nominations, Purpose
 from scheduler.core.queue.pending import SchedulingQueue
@@ -39,7 +41,7 @@ class ClusterState:
         self.cluster = Snapshot()
         self.queue, self.cluster.unbound = queue, queue.entries
         self.features = Features()
-        self.nominations = Nominations(self.cluster.nominees, self.nomination_changed)
+        self.nominations = Nominations(self.cluster.nominees, self.nomination_changed, self.room_freed)
         self.assumed: dict[str, Placement] = {}
         self.gated: dict[str, Pod] = {}
         self.marks = Marks()
@@ -91,7 +93,7 @@ class ClusterState:
         self.marks.being_evicted.discard(uid)
         if pod := self.cluster.placed.get(uid):
             self.cluster.remove_pod(uid)
-            self.changes |= POD_CHANGED
+            self.room_freed(pod.node_name)
             self._wake_nominees(pod.node_name)
 
     def assume(self, placement: Placement, verdict: Verdict) -> None:
@@ -99,8 +101,8 @@ class ClusterState:
         pod, nominees = placement.pod, self.cluster.nominees
         self.assumed[pod.uid], self._verdicts[pod.uid] = placement, verdict
         self.queue.leave(self.queue.entries[pod.uid])
-        if self.nominations.drop(pod.uid) not in ("", placement.node_name):
-            self.changes |= POD_CHANGED  # The room that was held for it is free again.
+        if (nominated := self.nominations.drop(pod.uid)) not in ("", placement.node_name):
+            self.room_freed(nominated)
         if nominees.by_node:
             self.disturb(each for each in nominees.on(placement.node_name) if not nominees.bars(each, pod))
         self._tell_of_pod(pod, PLACED)
@@ -116,7 +118,7 @@ class ClusterState:
             uid = placement.pod.uid
             self._unreserve(uid)
             self.cluster.remove_pod(uid)
-            self.changes |= POD_CHANGED
+            self.room_freed(placement.node_name)
             self._tell_of_pod(self.queue.entries[uid].pod, PENDING)
         for placement in released:
             entry = self.queue.entries[placement.pod.uid]
@@ -152,6 +154,11 @@ class ClusterState:
     def wake_at(self, moment: float) -> None:
         """Have the engine take a step by then."""
         self.wakes_at = min(self.wakes_at, moment)
+
+    def room_freed(self, node_name: str) -> None:
+        """Have the waiting pods checked that this node may now have room for."""
+        self.changes |= POD_CHANGED
+        self.queue.backlog.open(node_name, partial(met_on, self.cluster, node_name))
 
     def is_leaving(self, pod: Pod) -> bool:
         """Return whether the pod is terminating, or has been chosen as a victim."""
@@ -243,6 +250,8 @@ class ClusterState:
             self.changes |= POD_CHANGED if pod.ready else _POD_ADDED
         elif old.ready != pod.ready or not same_wants(old, pod):
             self.changes |= POD_CHANGED
+            if (old.node_name, old.requests) != (pod.node_name, pod.requests):
+                self.room_freed(old.node_name)
 
     def _put_pending(self, pod: Pod) -> None:
         """Queue a pending pod of ours, or update its copy and retry it if it now wants something else."""
@@ -285,8 +294,8 @@ class ClusterState:
             self._unreserve(uid)
         self.queue.remove(uid)
         self.gated.pop(uid, None)
-        if self.nominations.drop(uid):
-            self.changes |= POD_CHANGED
+        if nominated := self.nominations.drop(uid):
+            self.room_freed(nominated)
 
     def _unreserve(self, uid: str) -> None:
         """Release the volumes and devices that were reserved for an assumed pod."""

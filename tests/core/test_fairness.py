@@ -229,6 +229,7 @@ def test_a_limited_namespace_still_gets_contested_room_by_priority(monkeypatch):
     def stuck(index):
         return pod(f"high-{index}", namespace="noisy", cpu=f"{600 + index}m", priority=9, preemptionPolicy="Never")
 
+    monkeypatch.setattr("scheduler.core.engine.REVIEW_SECONDS", 0.0)  # So that its checks use up its share.
     world = Timed(monkeypatch, *nodes(1), *fillers(1), *map(stuck, range(400)), pod("low", namespace="quiet", cpu=1))
     world.until(lambda: False, 1.1)
     assert ("noisy", "checks") in world.engine.status().limited

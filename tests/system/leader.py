@@ -49,6 +49,9 @@ def simulated(clock, seed):
         stack.enter_context(patch.object(os, "urandom", random.Random(seed).randbytes))  # For uuid4.
         stack.enter_context(patch.object(watches, "_EPOCH", EPOCH))
         stack.enter_context(patch.object(watches, "Reflector", _Reflector))
+        if seed % 2:  # A small backlog is then reviewed as slowly as a large one, and its needs must wake it.
+            stack.enter_context(patch("scheduler.core.queue.backlog._REVIEWS_AT_ONCE", 0))
+            stack.enter_context(patch("scheduler.core.engine.REVIEW_SECONDS", 0.25))
         stack.callback(random.setstate, random.getstate())
         stack.callback(logging.disable, logging.root.manager.disable)
         random.seed(seed)

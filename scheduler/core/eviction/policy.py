@@ -10,6 +10,7 @@ from predicates.model.pods import Pod
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.findings import Cause, Protection
 from scheduler.core.messages import by_priority
+from scheduler.core.queue.needs import Need
 
 if TYPE_CHECKING:
     from scheduler.core.eviction.victims import VictimJudge
@@ -31,8 +32,16 @@ class VictimPolicy:
     """kube-scheduler's: a victim has a lower priority. Nothing else in the core ranks victims."""
 
     def key(self, claimant: Pod) -> Hashable:
-        """Return a value that is equal for claimants that may evict the same pods."""
+        """Return a value that is equal for claimants that may evict the same pods, at the same cost."""
         return claimant.priority
+
+    def victims_key(self, claimant: Pod) -> Hashable:
+        """Return a value that is equal for claimants to which `may_evict` gives the same answers, whatever the cost."""
+        return self.key(claimant)
+
+    def price_key(self, claimant: Pod) -> Hashable:
+        """Return a value that changes once the costs of the same victims may have moved by much."""
+        return None
 
     def has_victims(self, claimant: Pod, cluster: Snapshot) -> bool:
         """Return False only if no pod anywhere may be the claimant's victim."""
@@ -86,6 +95,14 @@ class VictimPolicy:
     def outranks(self, pod: Pod, waiting: Pod) -> bool:
         """Return whether the pod may use the nodes that are held for one that has waited long."""
         return pod.priority > waiting.priority
+
+    def reach(self, claimant: Pod) -> int:
+        """Return a priority below which lies every pod that the claimant may evict, or whose held room it may use."""
+        return claimant.priority
+
+    def needs(self, claimant: Pod) -> tuple[Need, ...]:
+        """Return the room, besides that on nodes, with which the claimant would have further rights."""
+        return ()
 
 
 LOWER_PRIORITY = VictimPolicy()

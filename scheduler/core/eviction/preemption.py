@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
+from heapq import nsmallest
 from random import Random
 
 import numpy as np
@@ -17,7 +18,7 @@ from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict
 from scheduler.core.eviction.guards import BUILT_IN_GUARDS, VictimSearch
 from scheduler.core.eviction.policy import LOWER_PRIORITY, Marks, gives_way
-from scheduler.core.eviction.victims import NodeAnswers, VictimJudge, may_evict
+from scheduler.core.eviction.victims import NodeAnswers, Reasons, VictimJudge, may_evict
 from scheduler.core.findings import Candidate, EvictionRule, NoCandidate
 from scheduler.core.messages import NO_VICTIMS, NOT_HELPFUL, by_rule
 from scheduler.core.planning.bounds import Sums, refusals_without
@@ -27,6 +28,7 @@ from scheduler.core.work import MAY_SET_ASIDE, Work, in_one_go
 VICTIMS_CHANGED = int(Change.NODE_PODS | Change.WORKLOADS)  # After these, a search may find what it did not.
 
 _MAX_SUMS = 16
+_MOST_ASKED_AGAIN = 4
 
 
 class Preemption:
@@ -122,25 +124,18 @@ class Preemption:
         rows = yield from self._rule_out(verdict, resolvable, counts)
         profile = self._profile_of(pod)
         enough = max(potential * profile.min_candidates_percent // 100, profile.min_candidates)
-        candidates = [] if candidates is None else candidates
-        judge = self.judge(pod)
-        changed = has_unpenalised = False
-        names = [cluster.nodes[row].name for row in np.roll(rows, random.randrange(len(rows) or 1)).tolist()]
+        names = list(map(cluster.nodes.names.__getitem__, np.roll(rows, random.randrange(len(rows) or 1)).tolist()))
         if broken := {cluster.placed[uid].node_name for uid in self._marks.broken if uid in cluster.placed}:
             names.sort(key=lambda name: name not in broken)
-        for name in names:
-            if (row := cluster.nodes.row_of(name)) is None:
-                continue
-            searched = judge.nodes_searched
-            if isinstance(answer := judge.cheapest_on(verdict, row), Candidate):
-                candidates.append(answer)
-                has_unpenalised |= not answer.is_penalised
-            else:
-                counts.update(answer)
-            if judge.nodes_searched > searched and (yield MAY_SET_ASIDE):
-                changed = True
-            if len(candidates) >= enough and has_unpenalised:
-                break
+        # Where only a sample of the nodes is compared anyway, what they lately cost may stand in for asking them.
+        recalled = set[str]() if candidates is None and len(names) > enough else None
+        candidates, judge = [] if candidates is None else candidates, self.judge(pod)
+        changed = yield from self._sample(verdict, judge, names, enough, candidates, counts, recalled)
+        if recalled:
+            if found := self._best_of_recalled(pod, candidates, None if changed else recalled):
+                return found
+            judge.forget_recalled()
+            return (yield from self._search_again(pod, random))
         for candidate in sorted(candidates, key=lambda each: each.cost):
             if confirmed := self._ask_again(pod, candidate.node_name) if changed else candidate:
                 return confirmed
@@ -151,15 +146,72 @@ class Preemption:
         """Return what the pods that the claimant may evict request on each node, or None if it cannot preempt."""
         if not self.is_possible(claimant):
             return None
-        key = self.policy.key(claimant), claimant.priority
+        key = self.policy.victims_key(claimant), claimant.priority
         is_victim = partial(self.may_evict, claimant)
-        if (sums := self._sums.get(key)) is None:
-            if len(self._sums) >= _MAX_SUMS:
-                del self._sums[next(iter(self._sums))]
-            sums = self._sums[key] = Sums(is_victim, self._cluster)
+        sums = self._sums[key] = self._sums.pop(key) if key in self._sums else Sums(is_victim, self._cluster)
+        if len(self._sums) > _MAX_SUMS:  # The one that has been unused longest makes room.
+            del self._sums[next(iter(self._sums))]
         sums.test = is_victim  # The claimant that it was made for may have gone.
         yield from in_one_go(sums.refresh())
         return sums
+
+    def _sample(
+        self,
+        verdict: Verdict,
+        judge: VictimJudge,
+        names: list[str],
+        enough: int,
+        candidates: list[Candidate],
+        counts: Counter[str],
+        recalled: set[str] | None,
+    ) -> Work[bool]:
+        """Gather candidates until there are enough, and count the refusals. Return whether the cluster has changed.
+
+        With a set for `recalled`, a node need not be asked, and its name is then added.
+        """
+        changed = has_unpenalised = False
+        for name in names:
+            if (row := self._cluster.nodes.row_of(name)) is None:
+                continue
+            searched = judge.nodes_searched
+            if recalled is not None and (known := judge.recall(verdict, row)):
+                recalled.add(name)
+                answer: Candidate | Reasons = known
+            else:
+                answer = judge.cheapest_on(verdict, row)
+            if isinstance(answer, Candidate):
+                candidates.append(answer)
+                has_unpenalised |= not answer.is_penalised
+            else:
+                counts.update(answer)
+            if judge.nodes_searched > searched and (yield MAY_SET_ASIDE):
+                changed = True
+            if len(candidates) >= enough and has_unpenalised:
+                break
+        return changed
+
+    def _best_of_recalled(self, pod: Pod, candidates: list[Candidate], unsure: set[str] | None) -> Candidate | None:
+        """Ask the nodes that seem cheapest until one proves so, or return None if they are not as they seemed.
+
+        Only the nodes that are `unsure` need be asked, if it is known which those are.
+        """
+        best = None
+        for candidate in nsmallest(_MOST_ASKED_AGAIN, candidates, key=lambda each: each.cost):
+            if best and best.cost <= candidate.cost:
+                break
+            is_sure = unsure is not None and candidate.node_name not in unsure
+            found = candidate if is_sure else self._ask_again(pod, candidate.node_name)
+            if found and not (found.is_penalised or found.together):
+                best = found if best is None or found.cost < best.cost else best
+                if found.victims == candidate.victims:  # Only time has moved its cost, as it has the others'.
+                    break
+        return best
+
+    def _search_again(self, pod: Pod, random: Random) -> Work[Candidate | NoCandidate]:
+        """Search afresh, and ask every node of the sample."""
+        verdict = self._profile_of(pod).pipeline.judge(pod, self._cluster)
+        verdict.feasible()
+        return self.search(verdict, verdict.diagnose(), random, [])
 
     def _ask_again(self, pod: Pod, node_name: str) -> Candidate | None:
         """Find one node's victims afresh, because the search was set aside and the cluster has changed."""

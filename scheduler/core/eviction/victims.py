@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 
 from attrs import evolve
@@ -20,7 +20,7 @@ from scheduler.core.placement import active_filters
 from scheduler.core.planning.bounds import companion_keys
 
 Reasons = tuple[str, ...]  # Why evictions on a node would not do.
-_MOST_REMEMBERED = 16
+_MOST_REMEMBERED = 32
 
 
 class NodeAnswers:
@@ -51,8 +51,15 @@ class VictimJudge:
         self._further: dict[Hashable, list[Pod] | None] = {}
         self._filters: list[Result] | None = None
         self._lasting: dict[int, tuple[Hashable, Candidate | Reasons]] = {}  # Shared with later judges.
+        self._priced_lately: dict[int, tuple[Hashable, Candidate | Reasons]] = {}  # Likewise, but only as a guide.
         self._own: dict[int, tuple[Hashable, Candidate | Reasons]] = {}
         self._assessed: dict[Hashable, Candidate | None] = {}  # Each node of a whole gang asks about the same set.
+
+    @cached_property
+    def sort(self) -> Hashable:
+        """Equal for claimants that may evict the same pods, for as long as no object but a pod or node changes."""
+        guarded = [guard.key for guard in self._guards]
+        return self._policy.key(self._claimant), self._claimant.priority, *guarded, self._cluster.versions.of(OBJECTS)
 
     def assess(self, pods: Iterable[Pod]) -> Candidate | None:
         """Return all who would go with these pods, and at what cost, or None if they may not go."""
@@ -71,10 +78,7 @@ class VictimJudge:
 
     def cheapest_on(self, verdict: Verdict, row: int) -> Candidate | Reasons:
         """Return the cheapest victims with which one node would take the claimant, or why there are none."""
-        if self._filters is None:
-            self._filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
-            self._lasting = self._lasting_answers(self._filters)
-        state = (self._cluster.versions.of_row(row), tuple([other.uid for other in verdict.nominated_pods(row)]))
+        state = self._state_of(verdict, row)
         known = self._own.get(row) or self._lasting.get(row)
         if known and known[0] == state:
             answer = known[1]
@@ -85,13 +89,29 @@ class VictimJudge:
             )
             answer = self._search_node(verdict, row, pods)
             is_guarded = any(guard.concerns(pod) for pod in pods for guard in self._guards)
-            (self._own if is_guarded or state[1] else self._lasting)[row] = state, answer
+            (self._own if is_guarded or verdict.nominated_pods(row) else self._lasting)[row] = state, answer
+            if is_guarded and isinstance(answer, Candidate) and not (answer.is_penalised or answer.together):
+                self._priced_lately[row] = state, answer
+            else:
+                self._priced_lately.pop(row, None)
             self.met_guards |= is_guarded
             self.nodes_searched += 1
         if isinstance(answer, Candidate) and not self._allows(answer.victims):
             found = self.assess(answer.victims)
             return evolve(found, node_name=answer.node_name) if found else (NO_VICTIMS,)
         return answer
+
+    def recall(self, verdict: Verdict, row: int) -> Candidate | None:
+        """Return what a like claimant found on a node that has not changed, although its guards may now say otherwise.
+
+        It serves to choose which nodes to ask. Nobody is evicted on it.
+        """
+        state, known = self._state_of(verdict, row), self._priced_lately.get(row)
+        return known[1] if known and known[0] == state and isinstance(known[1], Candidate) else None
+
+    def forget_recalled(self) -> None:
+        """Drop what `recall` would give, since it has proved wrong."""
+        self._priced_lately.clear()
 
     def guards_allow(self, victims: list[Pod]) -> bool:
         """Return whether no guard forbids these victims, given most important first, whatever the policy says."""
@@ -122,21 +142,18 @@ class VictimJudge:
         pods = self.most_important_first(pods)
         return self._costly_first(pods, [guard.costly(pods) for guard in self._guards])
 
-    def _lasting_answers(self, filters: list[Result]) -> dict[int, tuple[Hashable, Candidate | Reasons]]:
-        """Return the answers that like claimants got. None last if a rule looks beyond the node."""
-        if any(result.stage.spans_nodes for result in filters):
-            return {}
-        wants = tuple([(result.stage, result.want) for result in filters])
-        guarded = [guard.key for guard in self._guards]
-        return self._answers.of(
-            (
-                wants,
-                self._policy.key(self._claimant),
-                self._claimant.priority,
-                *guarded,
-                self._cluster.versions.of(OBJECTS),
-            )
-        )
+    def _state_of(self, verdict: Verdict, row: int) -> Hashable:
+        """Return what a remembered answer for this node depends on. The first call finds like claimants' answers."""
+        cluster = self._cluster
+        if self._filters is None:
+            self._filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
+            if not any(result.stage.spans_nodes for result in self._filters):  # Or no answer would last.
+                wants = tuple([(result.stage, result.want) for result in self._filters])
+                self._lasting = self._answers.of((wants, self.sort))
+                self._priced_lately = self._answers.of((wants, self.sort, self._policy.price_key(self._claimant)))
+        if not cluster.nominees.by_node:
+            return cluster.versions.of_row(row), ()
+        return cluster.versions.of_row(row), tuple([other.uid for other in verdict.nominated_pods(row)])
 
     def _evictable(self, pods: list[Pod]) -> list[Pod]:
         """Return those of these pods, given most important first, that the guards let go all together."""

@@ -39,6 +39,8 @@ from scheduler.core.gangs.incomplete import why_incomplete
 from scheduler.core.gangs.index import IndexOfGangs, goal_of, goes_alone, has_started
 from scheduler.core.gangs.membership import Gang, Gangs, Seen
 from scheduler.core.gangs.needs import Needs
+from scheduler.core.gangs.prices import DomainPrices
+from scheduler.core.gangs.room import wait_for_room
 from scheduler.core.gangs.shortfall import unknown_preferences
 from scheduler.core.gangs.trial import GangPlan, arrange
 from scheduler.core.inputs import Nodes
@@ -47,14 +49,15 @@ from scheduler.core.parts import Parts
 from scheduler.core.placement import choose
 from scheduler.core.planning.bounds import most_that_fit
 from scheduler.core.planning.plan import UnitPlan
+from scheduler.core.queue.backlog import Wait
 from scheduler.core.queue.pending import MAX_UNSCHEDULABLE_SECONDS
 from scheduler.core.queue.units import ACTIVE, Unit, UnschedulableGroup
 from scheduler.core.work import Work
 
 _AWAITS_VICTIMS = "It starts once its victims have stopped."
 _MOST_WITHOUT_SEARCH = 32  # Placing them cannot be set aside.
-_QUIET_SECONDS = 3.0
-_ASK_AGAIN_SECONDS = 30.0
+_QUIET_SECONDS = 3.0  # A new gang's members or claims may still be being created.
+_ASK_AGAIN_SECONDS = 30.0  # No watch shows when an extender's answer would change.
 _COOL_DOWN_PER_STEP_SECONDS = 0.002
 _MAX_COOL_DOWN_SECONDS = 30.0
 _STALE_MESSAGE_SECONDS = 60.0
@@ -77,6 +80,7 @@ class GangDecisions(Feature, Decider):
         self._cluster, self._queue = parts.state.cluster, parts.state.queue
         self.gangs = parts.add(lambda _: Gangs(parts.state, self._members_changed))
         self._broken = parts.add(BrokenGangs)
+        self._prices = DomainPrices(self._cluster)
         self.decider = self
         self.gang_index = IndexOfGangs(self.gangs, parts.state)
 
@@ -169,7 +173,7 @@ class GangDecisions(Feature, Decider):
             self._queue.activate(unit, "ClusterChanged", is_retry=True)
         else:
             self._queue.hasten(unit, turn)
-            self._queue.settle(group)
+            self._queue.settle(group, wait=self._wait_for_room(gang, unit, group.reads))
 
     def plan(self, pods: list[Pod], *, may_preempt: bool = True, said: Mapping[str, Nodes] = NONE) -> Work[UnitPlan]:
         """Work out the members' nodes and victims, or why the gang cannot start, and change nothing."""
@@ -228,7 +232,7 @@ class GangDecisions(Feature, Decider):
             task, count = min(missing.items())
             headline = f"{headline}, but minTaskMember asks for {count} more of task {task}"
             return None, _Status(headline, f"{headline}.")
-        plan = yield from arrange(self._parts, goal, random, may_preempt=may_preempt)
+        plan = yield from arrange(self._parts, goal, random, self._prices, may_preempt=may_preempt)
         headline = f"{headline} and {gang.started + plan.fitting} fit"
         if has_started(gang, needs):
             headline = f"gang {gang.key.name} has started, and its other members join it"
@@ -292,7 +296,8 @@ class GangDecisions(Feature, Decider):
         reads = (plan.reads | NODE_CHANGED | VICTIMS_CHANGED) if plan else int(Change.WORKLOADS)
         until = plan.changes_at if plan and plan.changes_at and plan.changes_at > now else None
         self._broken.gang_changed(gang)
-        self._queue.set_unschedulable(unit, gang.key, reads, until=until)
+        wait = None if nodes else self._wait_for_room(gang, unit, reads)
+        self._queue.set_unschedulable(unit, gang.key, reads, until=until, wait=wait)
         quiet_until = _quiet_until(gang, unit) if plan and plan.is_passing and not plan.complete else now
         for pod in unit.pods:
             nominated, reported = nodes.get(pod.uid, ""), gang.reported.get(pod.uid)
@@ -306,6 +311,13 @@ class GangDecisions(Feature, Decider):
                 gang.reported_at = now
                 refusals.append(self._refuse(gang, pod.uid, nominated))
         return refusals
+
+    def _wait_for_room(self, gang: Gang, unit: Unit, reads: int) -> Wait | None:
+        """Describe the room that a gang needs, if that is all that its latest trial lacked."""
+        size = gang.size(self._cluster)
+        if not (reads & Change.NODE_PODS and isinstance(size, int) and gang.tried_with):
+            return None
+        return wait_for_room(self._parts, unit.pods, max(size - gang.started, 1), reads)
 
     def _refuse(self, gang: Gang, uid: str, nominated: str) -> Refuse:
         """Make one member's refusal, and record that it has been given the gang's message."""

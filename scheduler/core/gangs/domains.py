@@ -21,7 +21,7 @@ class Roster:
     def __init__(self, cluster: Snapshot) -> None:
         self._cluster, self._checked_at = cluster, cluster.versions.now
         nodes = cluster.nodes
-        self.names = nodes.memo("names", lambda: [node.name for node in nodes])
+        self.names = nodes.names
         self.index_of = nodes.memo("rows by name", lambda: {name: row for row, name in enumerate(self.names)})
         self._rows: Ints | None = None  # By index, and -1 for a node that has gone. None while no row has moved.
 

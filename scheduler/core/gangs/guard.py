@@ -6,6 +6,7 @@ A pod that owns others, as a Spark driver does, takes them with it. That counts 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
+from itertools import filterfalse
 
 from predicates.model.pods import Pod
 from scheduler.core.eviction.guards import Guard, VictimSearch
@@ -18,7 +19,7 @@ class GangGuard(Guard):
     def __init__(self, gangs: Gangs, search: VictimSearch) -> None:
         self._gangs, self._cluster = gangs, search.cluster
         self._own = gangs.of(search.claimant.uid)
-        self._members_of = cache(self._count)
+        self._members_of, self._running = cache(self._count), cache(self._find_running)
         self._owned_by = cache(self._with_owned)
 
     def concerns(self, pod: Pod) -> bool:
@@ -41,7 +42,7 @@ class GangGuard(Guard):
 
     def whole_gangs(self, victims: list[Pod]) -> list[Mapping[str, Pod]]:
         """Return each gang that these victims would take whole, and the pods that each victim owns."""
-        gangs = [self._members_of(gang)[1] for gang, goes_whole in self._broken_by(victims).items() if goes_whole]
+        gangs = [self._running(gang) for gang, goes_whole in self._broken_by(victims).items() if goes_whole]
         return [*gangs, *(self._owned_by(pod.uid) for pod in victims if self._is_owner(pod))]
 
     def _is_owner(self, pod: Pod) -> bool:
@@ -62,14 +63,18 @@ class GangGuard(Guard):
             if gang := self._gangs.of(pod.uid):
                 losses[gang][task_of(pod)] += 1
         for gang, lost in losses.items():
-            needs, _, members = self._members_of(gang)
+            needs, members = self._members_of(gang)
             if needs and not needs.are_met_by(members - lost) and (needs.goes_whole or needs.are_met_by(members)):
                 broken[gang] = needs.goes_whole
         return broken
 
-    def _count(self, gang: Gang) -> tuple[Needs | None, dict[str, Pod], Counter[str]]:
-        """Return the gang's needs, its members that run, and how many of each task run or have succeeded."""
-        running = {uid: pod for uid in gang.members[PLACED] if (pod := self._cluster.placed.get(uid))}
-        needs = gang.needs(self._cluster)
-        members = Counter(map(task_of, running.values())) + gang.succeeded()
-        return needs if isinstance(needs, Needs) else None, running, members
+    def _count(self, gang: Gang) -> tuple[Needs | None, Counter[str]]:
+        """Return the gang's needs, and how many members of each task run or have succeeded."""
+        tasks, needs = gang.members[PLACED], gang.needs(self._cluster)
+        members = Counter(tasks.values()) + gang.succeeded()
+        members -= Counter(map(tasks.__getitem__, filterfalse(self._cluster.placed.__contains__, tasks)))  # In a trial.
+        return needs if isinstance(needs, Needs) else None, members
+
+    def _find_running(self, gang: Gang) -> dict[str, Pod]:
+        """Return by UID the gang's members that run."""
+        return {uid: pod for uid in gang.members[PLACED] if (pod := self._cluster.placed.get(uid))}

@@ -1,5 +1,6 @@
 """Upper bounds on how many members each node can take. They rule out and shortlist, and never place anything."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -9,10 +10,13 @@ import numpy as np
 from predicates.model.pods import Pod
 from predicates.rule import Requested
 from predicates.snapshot.arrays import Ints, Mask
+from predicates.snapshot.changes import POD_CHANGED, Change
 from scheduler.core.gangs.classes import MemberClass
 from scheduler.core.gangs.domains import Roster
+from scheduler.core.gaps import counted_requests, need_on
 from scheduler.core.parts import Parts
 from scheduler.core.planning.bounds import room, room_by_requests
+from scheduler.core.queue.backlog import Wait
 from scheduler.core.work import Work
 
 Rooms = Mapping[MemberClass, Ints]
@@ -104,3 +108,22 @@ def main_class(rooms: Rooms) -> tuple[MemberClass, int]:
         if (shared := (places > 0) & (rooms[main] > 0)).any():
             size += len(members.pods) * min(1.0, int(rooms[main][shared].sum()) / int(places[shared].sum()))
     return main, max(1, round(size))
+
+
+def wait_for_room(parts: Parts, pods: list[Pod], needed: int, reads: int) -> Wait | None:
+    """Describe the free room that so many of these members need, unless a rule looks beyond one node.
+
+    Whether there are victims for them all is left to the gang's reviews.
+    """
+    if reads & Change.ALL_PODS or any(parts.state.cluster.nominees.node_of(pod.uid) for pod in pods):
+        return None
+    examples = {(pod.template, pod.scheduler_name): pod for pod in pods}
+    asked = {sort: counted_requests(parts.judge(pod)) for sort, pod in examples.items()}
+    least, totals, policy = {}, {}, parts.preemption.policy
+    for name in {name for each in asked.values() for name in each}:
+        smallest = sorted(asked[pod.template, pod.scheduler_name].get(name, 0) for pod in pods)[:needed]
+        least[name], totals[name] = smallest[0], sum(smallest)
+    first = max(pods, key=lambda pod: pod.priority)
+    soonest = min(pods, key=lambda pod: pod.max_seconds or math.inf)
+    need = need_on(None, least, soonest, policy.reach(first))._replace(totals=totals)
+    return Wait((need, *policy.needs(first)), reads & ~(POD_CHANGED | int(Change.WORKLOADS)))

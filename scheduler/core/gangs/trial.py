@@ -9,7 +9,7 @@ The search may be set aside between any two steps, so a plan is only believed on
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from functools import partial
 from random import Random
 from typing import NamedTuple
@@ -20,11 +20,13 @@ from attrs import define, evolve, field
 from predicates.model.pods import Pod
 from predicates.rule import Passing, Withdrawal
 from predicates.snapshot.arrays import Ints, Mask, row_count
+from predicates.snapshot.changes import NODE_CHANGED
 from scheduler.core.actions import UNSCHEDULABLE, Evict
 from scheduler.core.findings import Candidate
 from scheduler.core.gangs.classes import MemberClass, classes_of
 from scheduler.core.gangs.domains import Domains, Roster, Routes
 from scheduler.core.gangs.needs import Goal, Topology
+from scheduler.core.gangs.prices import DomainPrices, Price
 from scheduler.core.gangs.room import Counts, main_class
 from scheduler.core.gangs.search import Move, Problem, Search
 from scheduler.core.gangs.shortfall import obstacle_and_shortfall
@@ -40,6 +42,7 @@ _STEPS_PER_MEMBER = 8
 _STEPS_TO_COMPARE = 1000  # Once some domain will do, so many may go into finding one with cheaper victims.
 _MOST_OPTIONAL_DOMAINS = 8  # At each level that is only preferred.
 _MOST_EVICTIONS_TO_REVISE = 64
+_FEW_NODES = 100  # Among so few, every domain is searched afresh.
 
 
 class _Scope(NamedTuple):
@@ -75,16 +78,16 @@ class GangPlan:
     changes_at: float | None = None
 
 
-def arrange(parts: Parts, goal: Goal, random: Random, *, may_preempt: bool) -> Work[GangPlan]:
+def arrange(parts: Parts, goal: Goal, random: Random, prices: DomainPrices, *, may_preempt: bool) -> Work[GangPlan]:
     """Find nodes, and victims if need be, for a whole gang. Or say what stopped the best attempt."""
-    arrangement = _Arrangement(parts, goal, random)
+    arrangement = _Arrangement(parts, goal, random, prices)
     return (yield from watched(arrangement.plan(may_preempt), arrangement.note_resumed))
 
 
 class _Arrangement:
-    def __init__(self, parts: Parts, goal: Goal, random: Random) -> None:
+    def __init__(self, parts: Parts, goal: Goal, random: Random, prices: DomainPrices) -> None:
         self._parts, self._cluster, self._goal, self._random = parts, parts.state.cluster, goal, random
-        self._roster = Roster(self._cluster)
+        self._roster, self._prices = Roster(self._cluster), prices
         self._domains = Domains(self._roster, goal.topology, goal.anchors)
         self._failed = GangPlan(fitting=-1)
         self._was_set_aside = False
@@ -178,18 +181,8 @@ class _Arrangement:
         return (yield from self._search(problem, _Scope(domains.nodes(domains.depth, roomiest), None), 0))
 
     def _with_victims(self, problem: Problem, free: Problem) -> Work[_Found | None]:
-        """Search the domains for the arrangement whose victims cost least, those with most free room first."""
-        domains, routes = self._domains, self._routes(problem, self._domains)
-        level, free_room = domains.depth, self._routes(free, domains).room[domains.depth]
-        shortlist = routes.best_first(level, (yield from self._shortlist(problem, domains, level)))
-        priced, until = list[tuple[tuple[float, ...], _Found]](), self._budget(problem)
-        for domain in sorted(shortlist, key=lambda each: -free_room[each]):
-            scope = _Scope(domains.nodes(level, domain), routes.rank(level, domain))
-            if found := (yield from self._search(problem, scope, until)):
-                priced.append((self._price(found), found))
-            if priced and problem.cost > _STEPS_TO_COMPARE:
-                break
-        if not priced:
+        """Return the arrangement whose victims cost least."""
+        if not (priced := (yield from self._price_domains(problem, free))):
             return None
         price, best = min(priced, key=lambda each: each[0])
         # The last victims may have left more room than was lacking. With them gone first, others may be spared.
@@ -200,6 +193,40 @@ class _Arrangement:
             if other and self._price(other) < price:
                 return other
         return best
+
+    def _price_domains(self, problem: Problem, free: Problem) -> Work[list[tuple[Price, _Found]]]:
+        """Search the domains, those with most free room first. Of those that a like gang priced, try the cheapest."""
+        domains, routes = self._domains, self._routes(problem, self._domains)
+        level, free_room = domains.depth, self._routes(free, domains).room[domains.depth]
+        shortlist = routes.best_first(level, (yield from self._shortlist(problem, domains, level)))
+        sort = self._sort(problem) if len(shortlist) > 1 and len(self._roster) > _FEW_NODES else None
+        known = self._prices.recall(sort, domains.ids[level]) if sort else {}
+        priced, until = list[tuple[Price, _Found]](), self._budget(problem)
+        for domain in sorted(shortlist, key=lambda each: (each in known, known.get(each, ()), -free_room[each])):
+            recalled = known.get(domain)
+            if recalled and any(price <= recalled for price, _ in priced):
+                break
+            scope = _Scope(domains.nodes(level, domain), routes.rank(level, domain))
+            known.pop(domain, None)
+            if found := (yield from self._search(problem, scope, until)):
+                priced.append((known.setdefault(domain, self._price(found)), found))
+            if priced and problem.cost > _STEPS_TO_COMPARE:
+                break
+        if sort and not self._was_set_aside:
+            self._prices.keep(sort, known)
+        return priced
+
+    def _sort(self, problem: Problem) -> Hashable:
+        """Return a value that is equal for gangs whose victims in one domain would cost about the same."""
+        goal, preemption, versions = self._goal, self._parts.preemption, self._cluster.versions
+        if self._was_set_aside or any(members.is_coupled for members in problem.rooms):
+            return None
+        members = [
+            (each.example.template, each.task, len(each.pods), preemption.judge(each.example).sort)
+            for each in problem.rooms
+        ]
+        prices = preemption.policy.price_key(goal.pods[0])
+        return *members, prices, goal.needed, goal.topology, goal.anchors, versions.of(NODE_CHANGED)
 
     def _routes(self, problem: Problem, domains: Domains) -> Routes:
         """Make what ranks the domains, by their room for the gang's main class of member."""
@@ -282,7 +309,7 @@ class _Arrangement:
             failed.changes_at = min(filter(None, (failed.changes_at, changes_at(verdict))), default=None)
             yield MAY_SET_ASIDE
 
-    def _price(self, found: _Found) -> tuple[float, ...]:
+    def _price(self, found: _Found) -> Price:
         """Return what all the victims of an arrangement cost together. Lower is better."""
         if not (evictions := [move.eviction for move in found.moves if move.eviction]):
             return ()

@@ -8,6 +8,7 @@ from random import Random
 import numpy as np
 from attrs import evolve
 
+from predicates.evaluation.pipeline import Verdict
 from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Ints, Mask
 from predicates.snapshot.cluster import Snapshot
@@ -29,7 +30,8 @@ class Victims:
     def __init__(self, parts: Parts, roster: Roster, random: Random) -> None:
         self._parts, self._roster, self._random = parts, roster, random
         self._last_found = defaultdict[MemberClass, dict[int, Candidate | None]](dict)  # Perhaps out of date.
-        self._judge: tuple[Hashable, VictimJudge] | None = None
+        self._judge: tuple[Hashable, VictimJudge, Verdict] | None = None
+        self._recalled: dict[tuple[MemberClass, int], Candidate] = {}  # Those in a sample that are yet to be asked.
         self.asked = 0
         self.met_guards = False
 
@@ -56,11 +58,18 @@ class Victims:
         for is_last in (False, True):
             while shortlist:
                 _, index = heappop(shortlist)
-                if not among[index] or not (found := self._ask(members, pod, index, earlier)):
+                if not among[index]:
                     continue
-                heappush(shortlist, entry := (_price(found, rank, index), index))
-                if shortlist[0] is entry:
-                    return found
+                recalled, found = self._recalled.pop((members, index), None), self._ask(members, pod, index, earlier)
+                if recalled and (found is None or found.is_penalised):  # The rest of the sample may be as wrong.
+                    self._judges(pod, earlier)[0].forget_recalled()
+                    self._recalled.clear()
+                    shortlist.clear()
+                elif found:
+                    heappush(shortlist, entry := (_price(found, rank, index), index))
+                    # If the victims are those recalled, only time has moved their cost, as it has the others'.
+                    if shortlist[0] is entry or (recalled and recalled.victims == found.victims):
+                        return found
                 yield MAY_SET_ASIDE
             if not is_last:
                 yield from self._sample(members, pod, among, rank, earlier, shortlist, wanted, enough)
@@ -85,8 +94,12 @@ class Victims:
         """Add nodes to the shortlist, with their victims' cost, until it has enough to which no guard objects."""
         indexes = np.flatnonzero(among)
         indexes = np.roll(indexes, self._random.randrange(len(indexes) or 1))
+        may_recall = len(indexes) > enough  # Only a sample is compared anyway.
         for index in (indexes if rank is None else indexes[np.argsort(rank[indexes], kind="stable")]).tolist():
-            if not (found := self._last_found[members].get(index)):
+            if not (
+                found := self._last_found[members].get(index)
+                or (self._recall(members, pod, index, earlier) if may_recall else None)
+            ):
                 found = self._ask(members, pod, index, earlier)
                 yield MAY_SET_ASIDE
             if found:
@@ -99,16 +112,28 @@ class Victims:
         """Return the cheapest victims on one node as things are now, if it has any."""
         if (row := self._roster.row(index)) is None:
             return None
-        subject = pod.uid, self._parts.state.cluster.versions.now
-        if self._judge is None or self._judge[0] != subject:
-            self._judge = subject, self._parts.preemption.judge(pod, earlier)
-        judge = self._judge[1]
+        judge, verdict = self._judges(pod, earlier)
         searched = judge.nodes_searched
-        answer = judge.cheapest_on(self._parts.judge(pod), row)
+        answer = judge.cheapest_on(verdict, row)
         self.asked += judge.nodes_searched - searched
         self.met_guards |= judge.met_guards
         found = self._last_found[members][index] = answer if isinstance(answer, Candidate) else None
         return found
+
+    def _recall(self, members: MemberClass, pod: Pod, index: int, earlier: list[Pod]) -> Candidate | None:
+        """Return the victims that an earlier search found on one node, as a guide to what it costs."""
+        judge, verdict = self._judges(pod, earlier)
+        if (row := self._roster.row(index)) is None or not (found := judge.recall(verdict, row)):
+            return None
+        self._recalled[members, index] = found
+        return found
+
+    def _judges(self, pod: Pod, earlier: list[Pod]) -> tuple[VictimJudge, Verdict]:
+        """Return the member's judge of victims and its verdict, which last until the snapshot changes."""
+        subject = pod.uid, self._parts.state.cluster.versions.now
+        if self._judge is None or self._judge[0] != subject:
+            self._judge = subject, self._parts.preemption.judge(pod, earlier), self._parts.judge(pod)
+        return self._judge[1:]
 
 
 def with_fewer_victims(cluster: Snapshot, assignments: list[tuple[Pod, str]], evictions: list[Evict]) -> list[Evict]:

@@ -31,8 +31,8 @@ from scheduler.core.work import Work
 REVIEW_SECONDS = 60.0  # Longer than a gang's longest cool-down.
 PATIENCE = 10  # For how many times --hold-after a hold may make no progress.
 
-_MAX_DOUBLINGS = 3
-_BACKOFF_PER_STEP_SECONDS = 0.0005
+_MAX_DOUBLINGS = 3  # A unit that lost its hold gets longer the next time, but must not keep nodes idle for ever.
+_BACKOFF_PER_STEP_SECONDS = 0.0005  # So that a costly plan is made less often.
 _HOPELESS_SECONDS = 30.0
 _INHERITED_SECONDS = 10.0  # Longer than a slow attempt, or its retries would keep the nominees from being tried.
 _IDLE = (units.UNSCHEDULABLE, units.BACKOFF)

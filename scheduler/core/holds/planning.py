@@ -181,8 +181,11 @@ def replace_hold(state: ClusterState, new: NodeHold | None) -> list[str]:
     old = state.cluster.nominees.hold
     before, after = (old.nodes if old else {}), (new.nodes if new else {})
     state.cluster.nominees.put_hold(new)
-    if before != after or (old and new and new.until > old.until):
+    if before != after:
         state.changes |= POD_CHANGED
+    if old and new and new.until > old.until:
+        for node_name in after.values():
+            state.room_freed(node_name)
     changed = []
     for uid in {**before, **after}:
         entry = state.queue.entries.get(uid)

@@ -5,7 +5,7 @@
                '-- back-off <-' an error
 
 An attempt that is set aside leaves its unit active. A group's requeue check falls due after a change that could help
-it, and takes its turn among the active units.
+it, and takes its turn among the active units. The backlog says when that is for the groups that lack only room.
 """
 
 from collections import Counter
@@ -14,6 +14,7 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 
 from predicates.model.pods import Pod
+from scheduler.core.queue.backlog import Backlog, Wait
 from scheduler.core.queue.turns import QueueItem, Turns
 from scheduler.core.queue.units import ACTIVE, BACKOFF, TAKEN, UNSCHEDULABLE, Entry, Unit, UnschedulableGroup
 
@@ -21,16 +22,16 @@ MAX_UNSCHEDULABLE_SECONDS = 300.0  # The backstop, should a helpful change ever 
 
 
 class SchedulingQueue:
-    def __init__(self, initial_backoff: float, max_backoff: float) -> None:
+    def __init__(self, initial_backoff: float, max_backoff: float, review_seconds: float = 0.0) -> None:
         self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
-        self.turns = Turns()
+        self.turns, self.backlog = Turns(), Backlog(review_seconds)
         self.entries: dict[str, Entry] = {}
         self.units: dict[Hashable, Unit] = {}
         self.groups: dict[Hashable, UnschedulableGroup] = {}
         self.sizes: Counter[str] = Counter()  # Pods by state.
         self.arrivals: Counter[tuple[str, str]] = Counter()  # By state and cause.
         self._timers: list[tuple[float, int, Unit]] = []
-        self._settled: dict[int, dict[UnschedulableGroup, None]] = {}  # With no check due, by what they read.
+        self._settled: dict[int, dict[UnschedulableGroup, None]] = {}  # With no check due, by what wakes them.
         self._changed_at: dict[int, int] = {}  # When each combination of changes last happened.
         self._tickets = count(1)
         self._pushes = 0  # Since the heaps were last cleared of dead items.
@@ -41,6 +42,13 @@ class SchedulingQueue:
         self.activate(self.join(entry, key), "UnscheduledPodAdd")
         self.turns.share.busy_at = now
         return entry
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no unit is active, and no group's check is due."""
+        return not (
+            self.sizes[ACTIVE] or self.backlog.is_open or len(self.groups) > sum(map(len, self._settled.values()))
+        )
 
     def remove(self, uid: str) -> None:
         """Forget a pod."""
@@ -85,10 +93,10 @@ class SchedulingQueue:
             unit.set_aside = None
             attempt.close()
 
-    def pop(self, now: float) -> QueueItem | None:
+    def pop(self, now: float, version: int) -> QueueItem | None:
         """Return the next unit to decide, or the next group to check, after waking the units whose timers are due.
 
-        A unit is then taken. A group must then be woken, settled or checked later.
+        A unit is then taken. A group must then be woken, settled or checked later. `version` is the snapshot's.
         """
         while self._timers and self._timers[0][0] <= now:
             _, ticket, unit = heappop(self._timers)
@@ -97,9 +105,21 @@ class SchedulingQueue:
                     "BackoffComplete" if now < unit.failed_at + MAX_UNSCHEDULABLE_SECONDS else "UnschedulableTimeout"
                 )
                 self.activate(unit, cause, is_retry=True)
-        turn = self.turns.pop(now)
+        backlog = self.backlog
+        if backlog.is_open:
+            for group in backlog.withdrawn(version):
+                group.ticket = 0
+        for group in backlog.offers():
+            group.ticket = next(self._tickets)
+            self._push(group)
+        if not (turn := self.turns.pop(now) if backlog.is_open else None):  # No review delays the filling of a gap.
+            for group in backlog.reviews(now):
+                self.check_again(group)
+            turn = self.turns.pop(now)
         if isinstance(turn, Unit):
             self._move(turn, TAKEN)
+        elif turn:
+            self._unsettle(turn)
         return turn
 
     def activate(self, unit: Unit, cause: str | None, *, is_retry: bool = False) -> None:
@@ -119,20 +139,25 @@ class SchedulingQueue:
         return unit.failed_at + min(self._initial_backoff * 2.0**doublings, self._max_backoff)
 
     def set_unschedulable(
-        self, unit: Unit, key: Hashable, reads: int, reasons: frozenset[str] = frozenset(), until: float | None = None
+        self,
+        unit: Unit,
+        key: Hashable,
+        reads: int,
+        reasons: frozenset[str] = frozenset(),
+        until: float | None = None,
+        wait: Wait | None = None,
     ) -> UnschedulableGroup:
         """Have the unit wait, with the others of this key, for one of these kinds of change or for that time."""
         self._move(unit, UNSCHEDULABLE, "ScheduleAttemptFailure")
-        group = unit.group = self.groups.get(key) or self.groups.setdefault(
-            key, UnschedulableGroup(key, reads, reasons, 0)
-        )
+        group = unit.group = self.groups.get(key) or self.groups.setdefault(key, UnschedulableGroup(key, reasons))
         group.units[unit.key] = unit
         if unit.rank < group.head.rank:
             group.units.move_to_end(unit.key, last=False)
         if group.ticket:
             group.reads |= reads
+            self.check_again(group)
         else:
-            self.settle(group, reads)
+            self.settle(group, reads, wait)
         if self.changes_since(unit.attempted_at) & reads:  # While its attempt was set aside.
             group.checked_at = min(group.checked_at, unit.attempted_at)
             self.check_again(group)
@@ -142,16 +167,16 @@ class SchedulingQueue:
 
     def note_changes(self, changes: int) -> bool:
         """Make due the checks of the groups that these changes may have helped, and return whether there are any."""
-        self._changed_at[changes] = next(self._tickets)
-        helped = [group for reads, groups in self._settled.items() if reads & changes for group in groups]
+        moment = self._changed_at[changes] = next(self._tickets)
+        helped = [group for wakes, groups in self._settled.items() if wakes & changes for group in groups]
         for group in helped:
             self.check_again(group)
-        return bool(helped)
+        return self.backlog.note_changes(changes, moment) or bool(helped)
 
     def check_again(self, group: UnschedulableGroup) -> None:
         """Queue the group's requeue check, unless it is queued already."""
+        self._unsettle(group)
         if not group.ticket:
-            self._unsettle(group)
             group.ticket = next(self._tickets)
             self._push(group)
 
@@ -170,11 +195,14 @@ class SchedulingQueue:
             changes |= kinds if tick > moment else 0
         return changes
 
-    def settle(self, group: UnschedulableGroup, reads: int = 0) -> None:
-        """Leave the group waiting until a change of a kind that it read before, or reads now."""
+    def settle(self, group: UnschedulableGroup, reads: int = 0, wait: Wait | None = None) -> None:
+        """Leave the group waiting until a change of a kind that it read before, or reads now, or else for room."""
         self._unsettle(group)
         group.reads, group.ticket, group.checked_at = group.reads | reads, 0, next(self._tickets)
-        self._settled.setdefault(group.reads, {})[group] = None
+        group.wakes = wait.wakes if wait else group.reads
+        self._settled.setdefault(group.wakes, {})[group] = None
+        if wait:
+            self.backlog.add(group, wait.needs)
 
     def wake(self, group: UnschedulableGroup, cause: str) -> None:
         """Make every unit of the group active."""
@@ -221,10 +249,11 @@ class SchedulingQueue:
 
     def _unsettle(self, group: UnschedulableGroup) -> None:
         """Take the group out of those that wait for a change."""
-        if group in self._settled.get(group.reads, ()):
-            del self._settled[group.reads][group]
-            if not self._settled[group.reads]:
-                del self._settled[group.reads]
+        if group in self._settled.get(group.wakes, ()):
+            self.backlog.discard(group)
+            del self._settled[group.wakes][group]
+            if not self._settled[group.wakes]:
+                del self._settled[group.wakes]
 
     def _count_push(self) -> None:
         """Clear dead items from the heaps now and then. A standby never pops, so nothing else would."""

@@ -17,7 +17,7 @@ _BURST_SECONDS = 0.1  # How much debt the accounts may have between them before 
 # Each new debtor has had one turn for nothing. Once so much has been spent lately, all retries wait for their turn.
 _CROWDED_SECONDS = 0.2
 _LARGEST_PART_SECONDS = 0.05  # Of that, from one turn, so that one long turn does not stop everybody's retries.
-_CONTEST_SHARE = 0.1
+_CONTEST_SHARE = 0.1  # For asking whether deferred work of a higher priority could start now.
 _CONTEST_BURST_SECONDS = 0.15
 
 

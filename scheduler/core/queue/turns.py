@@ -19,7 +19,7 @@ Contests = Callable[[Unit, int, Unit], bool]
 
 _Item = tuple[bool, int, float, int, int, QueueItem]  # Flat, since nested tuples compare slowly.
 
-_CONTESTANTS = 2
+_CONTESTANTS = 2  # Each costs a check, so only the highest accounts are asked.
 _SHORTEST_WAIT_SECONDS = 0.001
 
 

@@ -65,9 +65,10 @@ class UnschedulableGroup:
     """Unschedulable units that would get the same answer, so that one requeue check serves them all."""
 
     key: Hashable
-    reads: int  # The kinds of change that could help.
     reasons: frozenset[str]
-    checked_at: int  # By the queue's count of changes.
+    checked_at: int = 0  # By the queue's count of changes.
+    reads: int = 0  # The kinds of change that could help.
+    wakes: int = 0  # Those of them after which it is checked at once, while it is settled.
     units: OrderedDict[Hashable, Unit] = field(factory=OrderedDict)
     failure: NoCandidate | None = None  # Of the latest search for victims, which its other units need not repeat.
     ticket: int = 0  # Not 0 while its check is due.

@@ -1,5 +1,6 @@
 """Keep each team within its `max`, and its protected pods within its `min`."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import partial
 
@@ -19,6 +20,7 @@ from scheduler.core.quotas.ledger import PREEMPTIBLE, Ledger
 from scheduler.core.quotas.requests import Lacks, Requests, over_max
 from scheduler.core.quotas.rights import LatestRights
 from scheduler.core.quotas.teams import RUNNING, ChargedPod, Request, Team
+from scheduler.core.quotas.waiting import for_any_departure, under_max
 from scheduler.core.quotas.within_team import make_way
 
 INVALID_QUOTA = "InvalidQuota"
@@ -45,16 +47,34 @@ class Limits(Feature):
             if (said := pod.annotations.get(PREEMPTIBLE, "true")) not in ("true", "false"):
                 wrong = wrong_annotation(PREEMPTIBLE, said, "true or false").text
                 return Denial(INVALID_ANNOTATION, f"{wrong}.", _QUOTAS, (queue.name, wrong))
-        pods, request = self._requests.starting(first)
-        denial = self._denial(request, pods)
+        starting, request = self._requests.starting(first)
+        denial = self._denial(request, starting)
         if denial and len(queue.teams) > 1:  # Units that are denied alike here may differ in where else they could go.
-            return evolve(denial, key=(denial.key, first.template))
-        return denial or pods
+            return evolve(denial, key=(denial.key, first.template), wait=denial.wait and for_any_departure(queue.teams))
+        return denial or self._with_more_extras(starting, request, pods)
 
     def has_room(self, request: Request) -> bool:
-        """Return whether a lone pod is within its limits as things stand."""
+        """Return whether a unit is within its limits as things stand."""
         is_over = over_max(request) or self._requests.protected_over_min(request)
         return not (is_over or self._held.denial(request, request.pods, 0))
+
+    def _with_more_extras(self, starting: list[Pod], request: Request, pods: list[Pod]) -> list[Pod]:
+        """Add to a running gang's next extra the like ones that would follow it anyway, as nobody waits for a turn."""
+        if len(starting) > 1 or len(pods) == 1 or not self._queue.is_idle:
+            return starting
+        first, gang = starting[0], self._parts.gangs.gang_of(starting[0])
+        if not gang or len(self._ledger.members.get(gang.key, ())) < gang.size:
+            return starting
+        alike = [pod for pod in pods if (pod.template, pod.priority) == (first.template, first.priority)]
+        alike.sort(key=lambda pod: (pod is not first, pod.created or 0))
+
+        def is_too_many(count: int) -> bool:
+            more = self._requests.under(alike[:count], request.team)
+            return more.level != request.level or not self.has_room(more)
+
+        if is_too_many(len(alike)):
+            return alike[: 1 + bisect_left(range(2, len(alike)), True, key=is_too_many)]
+        return alike
 
     def _denial(self, request: Request, pods: list[Pod]) -> Denial | None:
         """Return why these pods may not have what they ask, if they may not."""
@@ -114,7 +134,10 @@ class Limits(Feature):
             return Denial(
                 OVER_QUOTA, message, USE_CHANGED, (key, ledger.departures), remedy, (key, ledger.rules_version)
             )
-        return Denial(OVER_QUOTA, message, USE_CHANGED, key)
+        full = next(iter(lacks))[0]
+        # With pods to evict or to pass, less room than it asks may be enough.
+        wait = for_any_departure([full]) if found or given_up[full] else under_max(request, full)
+        return Denial(OVER_QUOTA, message, USE_CHANGED, key, wait=wait)
 
     def _potential_victims(self, claimant: Pod, full: Iterable[Team]) -> list[ChargedPod]:
         """Return the running pods below these ceilings that the claimant may evict."""

@@ -16,6 +16,7 @@ from scheduler.core.quotas.charges import Amounts, Charge, Tally
 from scheduler.core.quotas.ledger import Ledger
 from scheduler.core.quotas.requests import Requests, over_max
 from scheduler.core.quotas.teams import RUNNING, Request, Team
+from scheduler.core.quotas.waiting import quota_freed, under_max
 from scheduler.core.work import Work
 
 
@@ -61,6 +62,7 @@ class HeldQuota(Feature):
             messages.held(team),
             reads,
             (request.team, frozenset(Tally().after(request.charges).items()), held[team], first.priority),
+            wait=under_max(request, team),
         )
 
     def denied(self, unit: Unit, denial: Denial) -> None:
@@ -130,6 +132,7 @@ class HeldQuota(Feature):
         teams = [team for team, hold in self._holds.items() if hold.unit is unit]
         for team in teams:
             del self._holds[team]
+            quota_freed(self._state.queue.backlog, team)
             self._state.changes |= POD_CHANGED
         return bool(teams)
 

@@ -25,6 +25,7 @@ from scheduler.core.quotas.queues import Queue, Queues
 from scheduler.core.quotas.teams import LEAVING, NOMINATED, RUNNING, ChargedPod, ChargeState, Request, Team
 from scheduler.core.quotas.tree import Shape
 from scheduler.core.quotas.usage import Usage
+from scheduler.core.quotas.waiting import quota_freed
 
 PREEMPTIBLE = "berth/preemptible"
 
@@ -300,6 +301,7 @@ class Ledger(Feature):
         uid, team = charged.pod.uid, charged.team
         del self.charged_pods[uid]
         team.count(charged, -1)
+        quota_freed(self._state.queue.backlog, team)
         if charged.state != NOMINATED:
             self.usage.count(charged.pod.namespace, charged.held, -1, self._cluster.now)
         if not team.charged_pods:

@@ -13,17 +13,20 @@ from scheduler.core.eviction.victims import VictimJudge
 from scheduler.core.feature import Feature
 from scheduler.core.findings import Cause, Protection
 from scheduler.core.parts import Parts
+from scheduler.core.queue.needs import HIGHEST, Need
 from scheduler.core.quotas import messages
 from scheduler.core.quotas.ledger import Ledger
 from scheduler.core.quotas.order import FairOrder
 from scheduler.core.quotas.requests import Lacks, Requests
 from scheduler.core.quotas.rights import LatestRights, Losses, Rights
 from scheduler.core.quotas.teams import LEAVING, NOMINATED, RUNNING, ChargedPod
+from scheduler.core.quotas.waiting import under_min
 from scheduler.core.quotas.within_team import own_victims
 from scheduler.core.work import finish
 
 # Nodes whose victims' shares are this near count as equal, so that a small difference does not cost a long run.
 _SHARE_STEP = 0.1
+_PRICED_SECONDS = 30.0  # For so long, what victims lately cost may guide a search.
 
 
 class Sharing(Feature):
@@ -54,6 +57,22 @@ class Reclaim(VictimPolicy):
         takes = (rights.best_level, frozenset(rights.request.resources)) if rights.by_guarantee else None
         others = frozenset(rights.borrowers), frozenset(rights.lenders)
         return self._ledger, self._ledger.rules_version, claimant.priority, home, rights.overrides, takes, others
+
+    def victims_key(self, claimant: Pod) -> Hashable:
+        """Leave the claimant's team out where it makes no difference, since many teams may take from the same."""
+        rights, ledger = self.rights(claimant), self._ledger
+        team, queue = rights.team, ledger.queues.by_name.get(rights.team.name)
+        if ledger.store.problem or team.ancestors or not (queue and queue.teams == [team]):
+            return self.key(claimant)
+        has_lower = team in ledger.borrowers() or any(priority < claimant.priority for priority in team.priorities)
+        by_priority = frozenset([*rights.borrowers, *([team] if has_lower else [])])
+        takes = frozenset(rights.request.resources) if rights.by_guarantee else None
+        return ledger, ledger.rules_version, rights.overrides, by_priority, takes, frozenset(rights.lenders)
+
+    def price_key(self, claimant: Pod) -> Hashable:
+        """Return the lenders' shares and the time, each in steps."""
+        shares = self.rights(claimant).borrowers.values()
+        return self._latest.priced_at // _PRICED_SECONDS, *(int(share / _SHARE_STEP) for share in shares)
 
     def has_victims(self, claimant: Pod, cluster: Snapshot) -> bool:
         """Return False only if neither priority nor its quota gives the claimant any victim."""
@@ -174,6 +193,16 @@ class Reclaim(VictimPolicy):
         if rights.level <= level and charged.held and (team.quota or pod.priority == waiting.priority):
             return True
         return pod.priority > waiting.priority
+
+    def reach(self, claimant: Pod) -> int:
+        """Return no limit for a unit that has a guarantee, and take in its own priority if it may take by share."""
+        rights = self.rights(claimant)
+        return HIGHEST if rights.by_guarantee else claimant.priority + bool(rights.lenders)
+
+    def needs(self, claimant: Pod) -> tuple[Need, ...]:
+        """Return the room under a `min` with which the claimant would be guaranteed, if it is not yet."""
+        rights = self.rights(claimant)
+        return under_min(rights.request) if rights.level else ()
 
     def _is_in_a_queue(self, charged: ChargedPod) -> bool:
         """Return whether the pod is guaranteed or borrowing, and not outside."""

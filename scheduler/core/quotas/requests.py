@@ -29,12 +29,13 @@ class Requests:
         Extras that would borrow, or wait for quota, come after, each in its turn.
         """
         pods = self._parts.gangs.unit_of(pod)
-        request = self.of(pods)
-        if len(pods) > 1 and request.resources and (request.level == NOWHERE or over_max(request)):
-            essential = self._parts.gangs.essential(pods)
-            if 0 < len(essential) < len(pods):
-                return essential, self.of(essential)
-        return pods, request
+        if len(pods) == 1 or not 0 < len(essential := self._parts.gangs.essential(pods)) < len(pods):
+            return pods, self.of(pods)
+        least = self.of(essential)
+        # What holds for a few like members holds for more, and a large gang is costly to price.
+        if _must_wait_its_turn(least) and len({pod.requests for pod in pods}) == 1:
+            return essential, least
+        return (essential, least) if _must_wait_its_turn(request := self.of(pods)) else (pods, request)
 
     def of(self, pods: list[Pod]) -> Request:
         """Return what these pods ask of the team that is being tried, or else of the best that has room for them."""
@@ -168,3 +169,8 @@ def _may_ask_for(preference: NodePreference, selector: Selector) -> bool:
         )
         for term in terms
     )
+
+
+def _must_wait_its_turn(request: Request) -> bool:
+    """Return whether the unit would borrow, or pass a ceiling."""
+    return bool(request.resources and (request.level == NOWHERE or over_max(request)))

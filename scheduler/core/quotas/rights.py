@@ -31,7 +31,8 @@ class Loss(NamedTuple):
 
     level: int
     left: Mapping[Team, Amounts]  # What each then runs.
-    covered: frozenset[tuple[Team, frozenset[str]]] = frozenset()  # The resources that each guaranteed victim holds.
+    # The UIDs of the victims that may be guaranteed, by team and by the resources that they hold.
+    unsure: Mapping[tuple[Team, frozenset[str]], tuple[str, ...]]
     needs_right: bool = False  # Priority alone would not evict them.
 
 
@@ -130,24 +131,27 @@ class Rights:
         if self.is_own(charged.team):
             return self.best_level <= self._level_that_keeps(charged)
         level, theirs = self.parting(charged.team)
-        loss = losses.get(theirs[-1]) or Loss(level, {})
-        left, covered, by_guarantee = dict(loss.left), loss.covered, self.best_level <= level
+        loss = losses.get(theirs[-1]) or Loss(level, {}, {})
+        left, unsure = dict(loss.left), dict(loss.unsure)
         for team in theirs:
             add(amounts := dict(left.get(team, team.running.amounts)), charged.held, -1)
             left[team] = amounts
-        if self.is_covered(charged) and not (self.overrides and pod.priority < self.priority):
-            if charged.is_protected or not (by_guarantee and self.is_reclaimable(charged)):
+        if not (self.overrides and pod.priority < self.priority):
+            if self.best_level <= level and self.is_reclaimable(charged) and not charged.is_protected:
+                for key in ((team, frozenset(charged.held)) for team in theirs if not team.is_mixed):
+                    unsure[key] = *unsure.get(key, ()), pod.uid
+            elif self.is_covered(charged):
                 return False
-            covered |= {
-                (team, frozenset(charged.held)) for team in theirs if pod.uid in team.covered() and not team.is_mixed
-            }
-        # A guaranteed pod may stand in for a borrower of its team, as long as that keeps its guarantee.
-        if not all(any(0 < team.min.get(name, 0) <= left[team][name] for name in held) for team, held in covered):
-            return False
+        # A guaranteed pod may stand in for a borrower of its team, as long as that keeps its guarantee. Which pods are
+        # guaranteed is costly to find, so it is only asked once that is in doubt.
+        for team, held in list(unsure):
+            keeps_min = any(0 < team.min.get(name, 0) <= left[team][name] for name in held)
+            if not (keeps_min or team.covered().isdisjoint(unsure.pop((team, held)))):
+                return False
         needs_right = loss.needs_right or self.needs_right(charged)
         if needs_right and self._may_reclaim and self.shares[level] > theirs[-1].share(left[theirs[-1]]):
             return False
-        losses[theirs[-1]] = Loss(level, left, covered, needs_right)
+        losses[theirs[-1]] = Loss(level, left, unsure, needs_right)
         return True
 
     def allow(self, victims: Collection[Pod]) -> bool:
@@ -174,10 +178,10 @@ class Rights:
         """Find the teams that borrow at every level up to where they part from the unit, and those that must lend."""
         shares = self._ledger.borrowers()
         for team in shares:
-            if team.has_children or self.is_own(team):
+            if team.has_children or team.name == self.team.name:
                 continue
-            level, theirs = self.parting(team)
-            if all(each in shares or each.is_mixed for each in theirs):
+            level, theirs = self.parting(team) if self.team.ancestors else (0, team.path)
+            if len(theirs) == 1 or all(each in shares or each.is_mixed for each in theirs):
                 share = self.borrowers[team] = shares.get(theirs[-1], 0.0)
                 is_rival = self._may_reclaim and self.best_level > level and share > self.shares[level]
                 self.has_rivals |= is_rival

@@ -33,7 +33,7 @@ _MAX_MOVES = 16  # From one node.
 _MAX_NODES = 100  # The nearest to having room.
 _MAX_SETS = 256  # Of one size on one node.
 _MAX_PROOFS = 100
-_MAX_DOMAINS = 4
+_MAX_DOMAINS = 4  # For a gang that must share one. Each costs a whole search.
 
 _NO_ROOM = "moving the pods that may move, and that fit elsewhere, would leave no node with room for it"
 

@@ -43,13 +43,13 @@ from scheduler.core.work import finish
 
 AGREED, WOULD_REFUSE, WOULD_PLACE = "agreed", "would_refuse", "would_place"
 
-BIND_SECONDS = 3.0
+BIND_SECONDS = 3.0  # How far concurrent binds are taken to land out of order.
 LATE_BIND_SECONDS = 30.0  # How long a bind in doubt waits for that of a pod which it may have counted.
 REFUSAL_SECONDS = 15.0  # Longer than kube-scheduler's back-off, after which it would have used any new room.
 VOLUME_SECONDS = 600.0  # How long kube-scheduler counts a pod on its node, unseen, while its volumes are bound.
 
 _REFUSAL_PERIOD_SECONDS = 1.0
-_MAX_UNDONE = 128
+_MAX_UNDONE = 128  # On either side of a bind, which bounds the search for an order.
 _MAX_GUESSES = 4  # Of the domain of a pod whose bind never landed.
 
 

@@ -1,0 +1,157 @@
+"""On a full pool an ending costs the same for any backlog, and no waiting pod that could use its room is missed."""
+
+from functools import partial
+from itertools import count
+from random import Random
+
+import pytest
+
+from predicates.evaluation.pipeline import Verdict
+from scheduler.core.actions import Bind
+from scheduler.core.eviction.victims import VictimJudge
+from scheduler.core.features import FEATURES
+from scheduler.core.holds.feature import Holds
+from scheduler.core.queue.backlog import REVIEW_SECONDS, Backlog
+from scheduler.core.work import finish
+from tests.groups.support import GROUP
+from tests.quotas.support import Pool, gang, gpu_node, job, jobs, model_node, quota
+
+
+def calls(monkeypatch, owner, name):
+    made, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: made.append(1) or original(*arguments))
+    return made
+
+
+def without_reviews(monkeypatch):
+    monkeypatch.setattr(Backlog, "reviews", lambda backlog, now: ())
+    monkeypatch.setattr(Backlog, "next_at", lambda backlog, now: now if backlog._must_offer else None)
+
+
+def different(number, teams):
+    return [job(teams[index % len(teams)], name=f"waits-{index}", cpu=f"{100 + index}m") for index in range(number)]
+
+
+@pytest.mark.parametrize("has_quotas", [False, True])
+def test_an_ending_is_filled_by_the_first_in_line_without_judging_the_others(monkeypatch, has_quotas):
+    without_reviews(monkeypatch)
+    teams = [f"team-{index}" for index in range(10)]
+    running = [job(teams[index % 10], name=f"runs-{index}", on=f"n{index // 8}") for index in range(80)]
+    quotas = [quota(team, 4) for team in teams] if has_quotas else []
+    pool = Pool(*(gpu_node(f"n{index}") for index in range(10)), *quotas, *running, *different(300, teams))
+    assert pool.run() == {}
+    judged = calls(monkeypatch, Verdict, "__init__")
+    pool.delete("runs-3")
+    assert pool.run(after=1) == {"waits-3" if has_quotas else "waits-0": "n0"}
+    assert len(judged) <= 3
+
+
+def test_reviews_keep_to_their_pace_and_reach_a_small_namespace_behind_a_large_one(monkeypatch):
+    lone = job("small", name="lone", cpu=1)
+    pool = Pool(gpu_node("n"), job("a", 8, on="n"), job("a", 0, name="other", on="n"), clock=lambda: 0.0)
+    pool.apply(*different(400, ["large"]), lone)
+    pool.run()
+    judged = calls(monkeypatch, Verdict, "__init__")
+    pool.apply(job("a", 0, cpu=64, on="n"))
+    pool.delete("other")
+    pool.run(after=2)
+    assert len(judged) < 100
+    assert "Insufficient cpu" in pool.refusals["lone"].message
+    for _ in range(400):
+        pool.run(after=REVIEW_SECONDS)
+    assert all("Insufficient cpu" in each.message for each in pool.refusals.values())
+
+
+def test_a_team_that_falls_below_its_guarantee_reclaims_for_its_first_pod_without_a_review(monkeypatch):
+    without_reviews(monkeypatch)
+    own = [job("a", name=f"own-{index}", on=f"n{index}") for index in range(2)]
+    borrowed = [each for index in range(2) for each in jobs("b", 7, on=f"n{index}")]
+    waiting = [job("a", 2, name="low", cpu=1), job("a", 2, name="high", cpu=2, priority=1)]
+    pool = Pool(gpu_node("n0"), gpu_node("n1"), quota("a", 2), quota("b", 2), *own, *borrowed)
+    for each in (*own, *borrowed):
+        pool.apply(each | {"spec": each["spec"] | {"priority": 5}})
+    pool.apply(*waiting)
+    assert pool.step() == []
+    pool.delete("own-0")
+    pool.delete("own-1")
+    assert len(pool.step(after=11)) == 1
+    assert list(pool.nominations()) == ["high"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_with_no_reviews_nothing_is_left_waiting_that_a_dry_run_would_start(monkeypatch, seed):
+    without_reviews(monkeypatch)
+    random, names = Random(seed), count()
+    quotas = [quota(team, random.choice((0, 4, 8)), random.choice((10, 16, 99))) for team in "abc"] if seed % 2 else []
+    nodes = [model_node(f"{model}-{index}") for model in "xy" for index in range(2)]
+    pool = Pool(*nodes, *quotas, features=(*FEATURES, *([partial(Holds, 20)] if seed % 3 == 0 else [])))
+    for _ in range(25):
+        for _ in range(random.choice((1, 3))):
+            fields = {"cpu": random.randrange(1, 30), "priority": random.choice((0, 0, 5)), "restartPolicy": "Never"}
+            fields |= {"preemptionPolicy": "Never"} if seed % 4 < 2 else {}
+            fields |= {"nodeSelector": {"model": random.choice("xy")}} if random.random() < 0.3 else {}
+            team, gpus = random.choice("abc"), random.choice((1, 2, 4, 8))
+            is_gang = random.random() < 0.2
+            pool.apply(
+                *gang(team, 2, gpus, name=f"g{next(names)}", **fields) if is_gang else jobs(team, 1, gpus, **fields)
+            )
+        placed = list(pool.engine.cluster.placed.values())
+        for pod in random.sample(placed, min(len(placed), random.choice((0, 1, 2)))):
+            for each in placed:
+                is_with_it = each is pod or each.labels.get(GROUP, "") == pod.labels.get(GROUP)
+                if is_with_it and each.uid in pool.engine.cluster.placed:
+                    pool.delete(each.name)
+        for _ in range(4):
+            for victim in pool.step(after=1):
+                pool.delete(victim)
+        pool.step(after=1)
+        for pod in pool.engine.pending():
+            assert not isinstance(finish(pool.engine.dry_run(pod)).actions[0], Bind), pod.name
+
+
+def lending_pool(nodes):
+    running = [job("lender", name=f"old-{index}", on=f"n{index // 2}", gpus=4) for index in range(2 * nodes)]
+    return Pool(*(gpu_node(f"n{index}") for index in range(nodes)), *running)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_like_claimants_do_not_ask_every_node_again_and_stop_at_the_lenders_guarantee(monkeypatch, size):
+    pool = lending_pool(200)
+    pool.apply(quota("lender", 8 * 200 - 4 * 40), quota("claimant", 8 * 200))
+    searched = calls(monkeypatch, VictimJudge, "_search_node")
+    pool.apply(
+        *(
+            each
+            for _ in range(40 // size)
+            for each in (gang("claimant", size, 4) if size > 1 else jobs("claimant", 1, 4))
+        )
+    )
+    assert len(pool.step()) == 40
+    assert len(searched) < 800  # It would be 100 for each claimant.
+    pool.apply(*gang("claimant", size, 4) if size > 1 else jobs("claimant", 1, 4))
+    assert pool.step(after=1) == []
+
+
+def test_a_recalled_victim_is_spared_once_its_gang_has_no_extra_left():
+    members = gang("lender", 148, 8, number=150, name="elastic")
+    running = [each | {"spec": each["spec"] | {"nodeName": f"n{index}"}} for index, each in enumerate(members)]
+    running += [job("lender", 8, name=f"lone-{index}", on=f"n{index}", priority=1) for index in range(150, 152)]
+    pool = Pool(*(gpu_node(f"n{index}") for index in range(152)), *running)
+    for _ in range(2):
+        pool.apply(job("claimant", 8, priority=10))
+        (victim,) = pool.step(after=1)
+        pool.delete(victim)
+    pool.apply(job("claimant", 8, priority=10))
+    victims = pool.step(after=1)
+    assert len(victims) in (1, 148)
+    assert len(victims) == 148 or victims[0].startswith("lone")
+
+
+def test_the_extras_of_an_elastic_gang_start_together_up_to_the_ceiling_when_nobody_else_waits(monkeypatch):
+    members = gang("a", 2, number=200)
+    for each in members:
+        each["metadata"]["annotations"] = each["metadata"]["annotations"] | {"berth/topology-preferred": "model"}
+    pool = Pool(*(model_node(f"x-{index}") for index in range(30)), quota("a", 50, 150), *members)
+    steps = calls(monkeypatch, type(pool.engine), "step")
+    assert len(pool.run()) == 150
+    assert len(steps) < 12
