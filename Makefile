@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo lint test image node alerts programs slow simulation differential gate faults soak benchmark gangs packing queues rebalance neighbours manifest dist lock
+.PHONY: install demo lint test image node alerts programs slow simulation differential gate faults soak benchmark endings reclaim gangs packing queues rebalance neighbours manifest dist lock
 
 install: $(READY)
 
@@ -45,6 +45,12 @@ soak: $(READY)
 
 benchmark: $(READY)
 	BERTH_PROGRAMS="$(PROGRAMS)" $(BIN)/python -m benchmarks $(ARGS)
+
+endings: $(READY)
+	$(BIN)/python -m benchmarks.endings $(ARGS)
+
+reclaim: $(READY)
+	$(BIN)/python -m benchmarks.reclaim $(ARGS)
 
 gangs: $(READY)
 	$(BIN)/python -m benchmarks.gangs $(ARGS)

@@ -1,29 +1,23 @@
 """How long the engine takes to decide one gang, with no API server. Parsing is not timed; building indexes is."""
 
 import argparse
-import gc
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from statistics import median
 
 from attrs import frozen
 
-from benchmarks import clusters
-from predicates.kinds import NODE, POD
+from benchmarks import clusters, gpu_pool
+from benchmarks.clusters import GPUS_PER_NODE
 from predicates.model.pod_groups import GROUP_LABEL
 from scheduler.core.actions import Bind, Evict, Refuse
 from scheduler.core.engine import Engine
 from scheduler.core.gangs.needs import DISRUPTION, PREFERRED, REQUIRED, SIZE
 from scheduler.core.work import finish
 from scheduler.errors import BerthError
-from scheduler.kube.parsing import put_of
 from scheduler.sandbox import Object
 
-GPU = "nvidia.com/gpu"
-NODE_GPUS = 8
-RACK_NODES = 20
 FREE_SECONDS, PREEMPTING_SECONDS = 1.0, 5.0
 MOST_GROWTH = 12.0  # For ten times the members.
 
@@ -32,7 +26,7 @@ _CLOSE = {REQUIRED: clusters.ZONE, PREFERRED: "rack"}
 
 @frozen
 class Case:
-    member_gpus: tuple[int, ...] = (NODE_GPUS,)  # The members take these in turn.
+    member_gpus: tuple[int, ...] = (GPUS_PER_NODE,)  # The members take these in turn.
     annotations: Mapping[str, str] = {}
     repels: bool = False
     residents_per_node: int = 0  # They take all its GPUs, at a lower priority.
@@ -56,26 +50,13 @@ CASES = {
 }
 
 
-def _node(index: int) -> Object:
-    node = clusters.node(index)
-    node["metadata"]["labels"]["rack"] = f"rack-{index // (RACK_NODES * clusters.ZONES)}"
-    node["status"]["allocatable"][GPU] = str(NODE_GPUS)
-    return node
-
-
-def _pod(name: str, gpus: int, **spec: object) -> Object:
-    pod = clusters.pod(name)
-    pod["spec"] |= spec
-    pod["spec"]["containers"][0]["resources"]["requests"][GPU] = str(gpus)
-    return pod
-
-
 def _residents(case: Case, nodes: int) -> Iterator[Object]:
     for index in range(nodes * case.residents_per_node):
-        pod = _pod(f"old-{index}", NODE_GPUS // case.residents_per_node, nodeName=clusters.node_name(index % nodes))
+        pod = clusters.pod(
+            f"old-{index}", gpus=GPUS_PER_NODE // case.residents_per_node, nodeName=clusters.node_name(index % nodes)
+        )
         if size := case.resident_gang_size:
-            pod["metadata"]["labels"] = {GROUP_LABEL: f"old-{index // size}"}
-            pod["metadata"]["annotations"] = {SIZE: str(size), DISRUPTION: case.resident_disruption}
+            gpu_pool.in_gang(pod, f"old-{index // size}", size, {DISRUPTION: case.resident_disruption})
         yield pod
 
 
@@ -83,7 +64,7 @@ def _members(case: Case, size: int) -> Iterator[Object]:
     """As an indexed Job makes them, each with a label of its own."""
     rules = clusters.anti_affinity({"matchLabels": {GROUP_LABEL: "train"}}) if case.repels else {}
     for index in range(size):
-        pod = _pod(f"train-{index}", case.member_gpus[index % len(case.member_gpus)], priority=10, **rules)
+        pod = clusters.pod(f"train-{index}", gpus=case.member_gpus[index % len(case.member_gpus)], priority=10, **rules)
         pod["metadata"]["labels"] = {GROUP_LABEL: "train", "batch.kubernetes.io/job-completion-index": str(index)}
         pod["metadata"]["annotations"] = {SIZE: str(size), **case.annotations}
         yield pod
@@ -91,28 +72,22 @@ def _members(case: Case, size: int) -> Iterator[Object]:
 
 def load(case: Case, nodes: int, members: int) -> Engine:
     engine = Engine(seed=0)
-    for obj in chain(map(_node, range(nodes)), _residents(case, nodes), _members(case, members)):
-        obj["metadata"].setdefault("uid", obj["metadata"]["name"])
-        engine.observe(put_of(NODE if obj["kind"] == "Node" else POD, obj))
+    gpu_pool.observe(engine, chain(map(gpu_pool.node, range(nodes)), _residents(case, nodes), _members(case, members)))
     return engine
 
 
 def seconds_to_decide(engine: Engine) -> float:
     """Until every member is assumed, or has a node on which its victims are chosen."""
     members = len(engine.pending())
-    gc.collect()
-    gc.freeze()  # As the daemon does with a large snapshot.
-    started = time.process_time()
-    decision = finish(engine.step(0))
-    seconds = time.process_time() - started
-    gc.unfreeze()
+    with gpu_pool.timed() as seconds:
+        decision = finish(engine.step(0))
     actions = decision.actions if decision else ()
     placed = sum(len(each.placements) for each in actions if isinstance(each, Bind))
     if any(isinstance(each, Evict) for each in actions):
         placed = sum(bool(each.nominated_node) for each in actions if isinstance(each, Refuse))
     if placed != members:
         raise BerthError(f"only {placed} of {members} members were given a node")
-    return seconds
+    return seconds[0]
 
 
 def main() -> int:
