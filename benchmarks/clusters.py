@@ -53,7 +53,7 @@ def pod(
 ) -> Object:
     resources = {"requests": {"cpu": f"{cpu_millis}m", "memory": f"{memory_mib}Mi"}}
     if gpus:
-        resources["limits"] = {GPU: str(gpus)}
+        resources["requests"] |= resources.setdefault("limits", {GPU: str(gpus)})
     container = {"name": "app", "image": "example.com/app:1", "resources": resources}
     return {
         "kind": "Pod",

@@ -57,7 +57,7 @@ class GpuPacking(Rule[Packed]):
         self._gpus = Gpus.of(args)
         self._all_pods = bool(args.get("allPods"))
         self._usable: Usable | None = None
-        self._learnt_at, self._unbound_then, self._asked = 0.0, 0, 0
+        self._learnt_at, self._unbound_then, self._placed_then, self._asked = 0.0, 0, 0, 0
 
     def want(self, pod: Pod, cluster: Snapshot) -> Packed | None:
         template = pod.template
@@ -115,8 +115,10 @@ class GpuPacking(Rule[Packed]):
         return self._all_pods or bool(want.ask.needs)
 
     def _learnt(self, cluster: Snapshot) -> Usable:
-        self._asked += 1
         usable, unbound = self._usable, len(cluster.unbound)
+        # Checking a backlog against the same pods teaches nothing.
+        self._asked += self._placed_then != len(cluster.placed)
+        self._placed_then = len(cluster.placed)
         drift = self._asked + abs(unbound - self._unbound_then)
         if (
             usable is None
