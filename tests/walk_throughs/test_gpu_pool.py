@@ -23,6 +23,12 @@ def test_the_walk_through_does_what_it_says(tmp_path):
         said = re.search(r"at about (.+) UTC", wait_until(told, "the estimate in the pods' conditions"))[1]
         began = datetime.fromisoformat(terminal.pods("-n vision")[0]["status"]["startTime"])
         assert 7200 <= (datetime.fromisoformat(said).replace(tzinfo=UTC) - began).total_seconds() <= 7200 * 1.05
+        events = "kubectl get events -n notebooks --field-selector reason=Preempted,involvedObject.kind=Deployment"
+
+        def reported():
+            return sum(int(count or 1) for count in re.findall(r"Evicted (?:pod|(\d+) pods)", terminal.run(events)))
+
+        wait_until(lambda: reported() == 4, "the Deployment's events to add up to its victims")
         metrics = terminal.metrics()
     assert total(metrics, "berth_queue_used", namespace="research", selector="gpu=h100", resource=GPU) == 16
     assert total(metrics, "berth_queue_parent", namespace="vision", parent="research") == 1
