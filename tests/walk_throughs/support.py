@@ -1,7 +1,7 @@
 """Follows a walk-through as its reader would: the sandbox in one terminal, and every later command in another.
 
-The `console` blocks are run, up to the heading about real clusters. A `text` block is a part of the output of the
-command before it, which is repeated until it says that.
+The `console` blocks are run, up to the heading about real clusters. A `text` block has lines of the output of the
+command before it, with `...` for what is left out. That command is repeated until it says them all.
 """
 
 import json
@@ -44,10 +44,12 @@ class Terminal:
         return output
 
     def repeat(self, command, shown):
+        def says_it():
+            output = self.attempt(command)[1]
+            return all(part.strip() in output for part in re.split(r"\n|\.\.\.", shown))
+
         try:
-            wait_until(
-                lambda: shown in self.attempt(command)[1], f"{command} to say {shown!r}", timeout=120, interval=0.5
-            )
+            wait_until(says_it, f"{command} to say {shown!r}", timeout=120, interval=0.5)
         except SandboxError:
             print(self.attempt(command)[1])
             raise
