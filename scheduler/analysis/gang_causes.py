@@ -121,10 +121,11 @@ def _seat(
                 break
     if rooms := made.get((Kind.ROOM, "")):
         rooms[0] = _room_for_all(rooms[0], seated_on[rooms[0].nodes[0]], cluster)
-    for each in () if is_enough else unmet:
+    if not is_enough:
         rest = goal.needed - len(seated)
-        remark = f" {rest:,} members need a place." if each.kind is Kind.SIZE and rest > 1 else ""
-        made[each.kind, each.subject].append(evolve(each, text=each.text + remark))
+        for each in unmet:
+            remark = f" {rest:,} members need a place." if each.kind is Kind.SIZE and rest > 1 else ""
+            made[each.kind, each.subject].append(evolve(each, text=each.text + remark))
     return [_on_every_node(alike) for alike in made.values()], is_enough
 
 

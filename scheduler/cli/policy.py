@@ -41,7 +41,7 @@ def _rule_timeout(text: str) -> float:
 
 def load_policy(args: Namespace, *, calls_extenders: bool = False) -> Policy:
     """For a command that does not follow a leader. One that does gets its policy from `load_state`."""
-    policy = _read(args, calls_extenders=calls_extenders)
+    policy = evolve(_read(args), calls_extenders=calls_extenders)
     warn_of_unused(policy)
     return policy
 
@@ -51,13 +51,6 @@ def policy_of_flags(args: Namespace) -> Policy:
     return evolve(_read(args), hold_after_seconds=HOLD_AFTER_SECONDS)
 
 
-def _read(args: Namespace, *, calls_extenders: bool = False) -> Policy:
-    return read_policy(
-        args.config,
-        args.scheduler_name,
-        args.plugins_dir,
-        args.node_selector,
-        cache=args.equivalence_cache,
-        calls_extenders=calls_extenders,
-        rule_seconds=args.rule_timeout,
-    )
+def _read(args: Namespace) -> Policy:
+    given = args.config, args.scheduler_name, args.plugins_dir, args.node_selector
+    return read_policy(*given, cache=args.equivalence_cache, rule_seconds=args.rule_timeout)

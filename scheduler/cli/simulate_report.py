@@ -141,9 +141,8 @@ def _pending(page: Page, cluster: Snapshot, pods: list[Pod], outcome: Simulation
     for pod in pods:
         # What preemption found is in the JSON and in `berth explain`; here it would double every message.
         message = outcome.unschedulable[pod.key].summary
-        groups[workload_of(pod, cluster) if pod.owner else f"Namespace {pod.namespace}, no controller", message].append(
-            pod.name
-        )
+        workload = workload_of(pod, cluster) if pod.owner else f"Namespace {pod.namespace}, no controller"
+        groups[workload, message].append(pod.name)
     if groups:
         page.line()
         page.line("PENDING", "dim")

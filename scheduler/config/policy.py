@@ -89,7 +89,6 @@ def read_policy(
     pool: Selector | None,
     *,
     cache: bool,
-    calls_extenders: bool = False,
     rule_seconds: float = OFFLINE_RULE_SECONDS,
 ) -> Policy:
     rules = load_rules(rule_folders)
@@ -101,7 +100,7 @@ def read_policy(
     for notice in config.notices:
         log.info("%s", notice)
     profiles = named(config.profiles or (ProfileSettings(),), names)
-    return Policy(config, profiles, rules, pool, cache, rule_seconds, calls_extenders)
+    return Policy(config, profiles, rules, pool, cache, rule_seconds)
 
 
 def warn_of_unused(policy: Policy) -> None:

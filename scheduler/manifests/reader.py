@@ -13,7 +13,7 @@ from scheduler.documents.checks import Invalid, check_as_newer, fail, near_miss,
 from scheduler.documents.reading import SUFFIXES, StrPath, file_error, path_name, read_documents
 from scheduler.documents.text import printable
 from scheduler.errors import InputError
-from scheduler.manifests import devices
+from scheduler.manifests import device_checks
 from scheduler.manifests.collector import collector_paused
 from scheduler.manifests.controllers import CONTROLLERS
 from scheduler.manifests.jobs import job_run_again
@@ -228,8 +228,8 @@ def _check(entry: Object) -> Object | None:
         fail(f"must be a kind such as Pod, not {show(name)}", "kind")
     if not isinstance(api_version, str) or not _API_VERSION.fullmatch(api_version):
         fail(f"must be a version such as apps/v1, not {show(api_version)}", "apiVersion")
-    if api_version in devices.OLDER_VERSIONS and name != "DeviceTaintRule":
-        devices.warn_of_older(api_version)
+    if api_version in device_checks.OLDER_VERSIONS and name != "DeviceTaintRule":
+        device_checks.warn_of_older(api_version)
         return None
     group = api_group(api_version)
     if name not in USUAL_KINDS:
@@ -246,7 +246,7 @@ def _check(entry: Object) -> Object | None:
     obj: Object = kind.check(entry)
     obj["apiVersion"] = api_version or kind.api_version
     if group == "resource.k8s.io":
-        devices.check_selectors(obj)
+        device_checks.check_selectors(obj)
     metadata = obj.get("metadata", {})
     if not metadata.get("name") and not metadata.get("generateName"):
         fail("is required", "metadata.name")

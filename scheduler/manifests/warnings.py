@@ -9,7 +9,7 @@ from predicates.model.pod_groups import GROUP_LABEL, VOLCANO_ANNOTATION
 from scheduler.core.gangs.needs import DISRUPTION, PREFERRED, SIZE
 from scheduler.documents.annotations import meant_by
 from scheduler.manifests.controllers import CONTROLLERS, OwnerIndex
-from scheduler.manifests.devices import slice_doubts
+from scheduler.manifests.device_checks import slice_doubts
 from scheduler.manifests.objects import (
     Key,
     Object,
