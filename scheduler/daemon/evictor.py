@@ -142,10 +142,11 @@ class Evictor:
                 subject = Subject(owner.api_version, owner.kind, pod.namespace, owner.name, owner.uid)
                 losses[subject, eviction.causes[pod.uid].why].append(pod)
         for (subject, why), pods in losses.items():
-            # It names a pod, or the events of two like evictions would be merged and show half the loss.
-            which = f"pod {pods[0].name}" if len(pods) == 1 else f"{len(pods)} pods, such as {pods[0].name},"
+            which = f"pod {pods[0].name}" if len(pods) == 1 else f"{len(pods)} pods"
             note = f"Evicted {which} by the rule {eviction.causes[pods[0].uid].rule}. {why}"
             if len(pods) > 1:  # Equal events are merged, which would hide the victims of a gang's other members.
                 note += f" Among them was pod {pods[0].name}."
             controller = (eviction.claimant or pods[0]).scheduler_name
-            self._events.emit(Event(subject, "Warning", "Preempted", "Preempting", note, controller))
+            # Without a related pod, the events of two like evictions would be merged, and show half the loss.
+            related = Subject.of(pods[0])
+            self._events.emit(Event(subject, "Warning", "Preempted", "Preempting", note, controller, related))

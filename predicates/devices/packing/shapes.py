@@ -1,8 +1,7 @@
 """What pods ask of GPUs, and which shapes of pod are common."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from attrs import evolve
@@ -80,14 +79,18 @@ def learn(gpus: Gpus, cluster: Snapshot) -> tuple[Mix, Counter[Need]]:
     waiting = (each.pod for uid, each in cluster.unbound.items() if uid not in cluster.placed)
     counts: Counter[Shape] = Counter()  # A pod with several needs counts for each.
     unmet: Counter[Need] = Counter()
-    for pod in chain(cluster.placed.values(), waiting):
-        if pod.device_claims or pod.template.extended_requests:
+    for pods in (cluster.placed.values(), waiting):
+        alike = defaultdict[Hashable, list[Pod]](list)
+        for pod in pods:
+            if pod.device_claims or pod.template.extended_requests:
+                alike[pod.uid if pod.device_claims else pod.template].append(pod)
+        for pod, *others in alike.values():
             claims = (cluster.devices.claims.get(use.name, pod.namespace) for use in pod.device_claims)
             rest = pod.requests.get("cpu", 0), pod.requests.get("memory", 0)
             for need in gpus.needs(pod, [claim.spec for claim in claims if claim], cluster):
-                counts[Shape(need, *rest, pod.template.node_preference, pod.template.tolerations)] += 1
-                if pod.uid not in cluster.placed:
-                    unmet[need] += 1
+                counts[Shape(need, *rest, pod.template.node_preference, pod.template.tolerations)] += 1 + len(others)
+                if pods is waiting:
+                    unmet[need] += 1 + len(others)
     selections: Counter[Selection] = Counter()
     for shape, count in counts.items():
         selections[shape.need.selection] += count
