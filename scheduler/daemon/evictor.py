@@ -144,8 +144,6 @@ class Evictor:
         for (subject, why), pods in losses.items():
             which = f"pod {pods[0].name}" if len(pods) == 1 else f"{len(pods)} pods"
             note = f"Evicted {which} by the rule {eviction.causes[pods[0].uid].rule}. {why}"
-            if len(pods) > 1:  # Equal events are merged, which would hide the victims of a gang's other members.
-                note += f" Among them was pod {pods[0].name}."
             controller = (eviction.claimant or pods[0]).scheduler_name
             # Without a related pod, the events of two like evictions would be merged, and show half the loss.
             related = Subject.of(pods[0])
