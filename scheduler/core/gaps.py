@@ -31,7 +31,7 @@ def need_on(nodes: Mask | None, amounts: dict[str, int], pod: Pod, passes_below:
     """Describe a need for so much on one of these nodes, or on any."""
     source = _ANY_NODE if nodes is None else np.packbits(nodes).tobytes()
     seconds = HIGHEST if pod.max_seconds is None else int(pod.max_seconds)
-    return Need(source, amounts, passes_below=passes_below, seconds=seconds)
+    return Need(source, amounts, priority=pod.priority, passes_below=passes_below, seconds=seconds)
 
 
 def met_on(cluster: Snapshot, node_name: str, table: NeedTable, rows: Rows) -> Mask:
@@ -51,9 +51,10 @@ def met_on(cluster: Snapshot, node_name: str, table: NeedTable, rows: Rows) -> M
 
     for priority, pods in _by_priority(cluster.load.pods_on(row)).items():
         count(pods, 1, fields["evicts_below"][rows] > priority)
-    for priority, pods in _by_priority(nominees.on(node_name)).items():
-        is_held = any(nominees.held_for(pod.uid) for pod in pods)
-        count(pods, -1, _barred_by_hold(cluster, table, rows) if is_held else fields["passes_below"][rows] <= priority)
+    if held := [pod for pod in nominees.on(node_name) if nominees.held_for(pod.uid)]:
+        count(held, -1, _barred_by_hold(cluster, table, rows))
+    for priority, pods in _by_priority(pod for pod in nominees.on(node_name) if not nominees.held_for(pod.uid)).items():
+        count(pods, -1, fields["priority"][rows] <= priority)
     for name, free in room.items():
         met &= table.amounts[name][rows] <= np.maximum(free, 0)
     for resource, totals in table.totals.items():

@@ -94,14 +94,17 @@ class LonePods(Decider):
                 queue.check_again(group)
             return
         diagnosis = verdict.diagnose()
-        if self._cluster.nominees.node_of(unit.first.pod.uid) or diagnosis.counts.keys() != group.reasons:
+        if (
+            is_nominated := self._cluster.nominees.node_of(unit.first.pod.uid)
+        ) or diagnosis.counts.keys() != group.reasons:
             group.failure, group.reasons = None, frozenset(diagnosis.counts)
             for each in group.units.values():
                 queue.hasten(each, queue.backoff_end(each))
         elif queue.changes_since(group.checked_at) & openings and diagnosis.resolvable().any():
             unit.outdated = group.failure  # It searches again for all, and the others go by the last search meanwhile.
             queue.hasten(unit, queue.backoff_end(unit))
-        queue.settle(group, helpful_changes(diagnosis) | openings, self._wait_for_room(verdict, diagnosis, openings))
+        wait = self._wait_for_room(verdict, diagnosis, 0 if is_nominated else openings)
+        queue.settle(group, helpful_changes(diagnosis) | openings, wait)
 
     def plan(self, pods: list[Pod], *, may_preempt: bool = True) -> Work[UnitPlan]:
         """Work out the pod's node and victims, or why it has none, and change nothing."""
@@ -186,7 +189,7 @@ class LonePods(Decider):
             plan = self._refuse(verdict, diagnosis, found)
             openings = self._opens_preemption(verdict)
             reads = helpful_changes(diagnosis) | openings | NODE_CHANGED | (VICTIMS_CHANGED if plan.nodes else 0)
-            wait = None if plan.nodes else self._wait_for_room(verdict, diagnosis, openings)
+            wait = self._wait_for_room(verdict, diagnosis, 0 if plan.nodes else openings)
             key = _group_key(verdict, is_nominated=bool(plan.nodes))
             group = self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until, wait)
             self._parts.hold_room([pod], plan.nodes, plan.evictions)
@@ -231,7 +234,7 @@ class LonePods(Decider):
     def _wait_for_room(self, verdict: Verdict, diagnosis: Diagnosis, openings: int) -> Wait | None:
         """Describe the room that a refused pod needs, unless a change to one node's pods could open another to it."""
         pod, policy, helpful = verdict.pod, self._preemption.policy, helpful_changes(diagnosis)
-        if diagnosis.rejection or not helpful & POD_CHANGED or self._cluster.nominees.node_of(pod.uid):
+        if diagnosis.rejection or not helpful & POD_CHANGED or self._cluster.nominees.held_for(pod.uid):
             return None
         if any(stage.spans_nodes or stage.sees_pod for stage, _, _ in diagnosis.entries):
             return None

@@ -155,3 +155,19 @@ def test_the_extras_of_an_elastic_gang_start_together_up_to_the_ceiling_when_nob
     steps = calls(monkeypatch, type(pool.engine), "step")
     assert len(pool.run()) == 150
     assert len(steps) < 12
+
+
+def test_gangs_that_await_victims_are_not_planned_again_as_other_gangs_victims_leave(monkeypatch):
+    pool = lending_pool(20)
+    pool.apply(
+        quota("lender", 0), quota("claimant", 160), *(each for _ in range(20) for each in gang("claimant", 2, 4))
+    )
+    victims = pool.step()
+    pool.apply(*(each for _ in range(20) for each in gang("lender", 2, 4)))
+    pool.step()
+    attempts = calls(monkeypatch, type(pool.queue), "attempt")
+    for victim in victims:
+        pool.delete(victim)
+        pool.step(after=0.1)
+    assert pool.use() == {"claimant": 160}
+    assert len(attempts) <= 40

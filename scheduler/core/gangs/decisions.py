@@ -60,6 +60,7 @@ _QUIET_SECONDS = 3.0  # A new gang's members or claims may still be being create
 _ASK_AGAIN_SECONDS = 30.0  # No watch shows when an extender's answer would change.
 _COOL_DOWN_PER_STEP_SECONDS = 0.002
 _MAX_COOL_DOWN_SECONDS = 30.0
+_LOOK_ELSEWHERE_SECONDS = 5.0  # While victims stop, since room may come sooner on other nodes.
 _STALE_MESSAGE_SECONDS = 60.0
 _STALE_NODES_SECONDS = 2.0  # For a message that nodes have made stale, which somebody is likely to be watching.
 _SILENCE_PER_MEMBER_SECONDS = 0.05  # A new message is a write to every member.
@@ -169,6 +170,8 @@ class GangDecisions(Feature, Decider):
             if most < max(size - gang.started, 1):  # A trial would only bring its message up to date.
                 stale_for = _STALE_NODES_SECONDS if self._has_other_nodes(gang, most) else _STALE_MESSAGE_SECONDS
                 turn = max(turn, unit.failed_at + stale_for)
+        elif turn <= now and self._only_awaits_victims(gang, group):
+            turn = unit.failed_at + _LOOK_ELSEWHERE_SECONDS
         if turn <= now:
             self._queue.activate(unit, "ClusterChanged", is_retry=True)
         else:
@@ -201,6 +204,13 @@ class GangDecisions(Feature, Decider):
         return len(cluster.nodes) != seen.nodes or (
             cluster.versions.of(NODE_CHANGED) > seen.version and most > seen.fitting
         )
+
+    def _only_awaits_victims(self, gang: Gang, group: UnschedulableGroup) -> bool:
+        """Return whether every member has a node, and victims are leaving one, whose departure will wake the gang."""
+        if not gang.awaits_victims or self._queue.changes_since(group.checked_at) & NODE_CHANGED:
+            return False
+        pods, nominees = group.head.pods, self._cluster.nominees
+        return all(nominees.node_of(pod.uid) for pod in pods) and any(map(self._parts.preemption.is_waiting, pods))
 
     def _gang(self, unit: Unit) -> Gang:
         """Return the gang whose pending members are this unit."""
@@ -296,7 +306,7 @@ class GangDecisions(Feature, Decider):
         reads = (plan.reads | NODE_CHANGED | VICTIMS_CHANGED) if plan else int(Change.WORKLOADS)
         until = plan.changes_at if plan and plan.changes_at and plan.changes_at > now else None
         self._broken.gang_changed(gang)
-        wait = None if nodes else self._wait_for_room(gang, unit, reads)
+        wait = self._wait_for_room(gang, unit, reads)
         self._queue.set_unschedulable(unit, gang.key, reads, until=until, wait=wait)
         quiet_until = _quiet_until(gang, unit) if plan and plan.is_passing and not plan.complete else now
         for pod in unit.pods:
@@ -315,7 +325,7 @@ class GangDecisions(Feature, Decider):
     def _wait_for_room(self, gang: Gang, unit: Unit, reads: int) -> Wait | None:
         """Describe the room that a gang needs, if that is all that its latest trial lacked."""
         size = gang.size(self._cluster)
-        if not (reads & Change.NODE_PODS and isinstance(size, int) and gang.tried_with):
+        if not (reads & Change.NODE_PODS and isinstance(size, int) and (gang.tried_with or gang.awaits_victims)):
             return None
         return wait_for_room(self._parts, unit.pods, max(size - gang.started, 1), reads)
 

@@ -113,9 +113,9 @@ def main_class(rooms: Rooms) -> tuple[MemberClass, int]:
 def wait_for_room(parts: Parts, pods: list[Pod], needed: int, reads: int) -> Wait | None:
     """Describe the free room that so many of these members need, unless a rule looks beyond one node.
 
-    Whether there are victims for them all is left to the gang's reviews.
+    Whether there are victims for them all is left to the gang's reviews. A nominee is woken by its own node.
     """
-    if reads & Change.ALL_PODS or any(parts.state.cluster.nominees.node_of(pod.uid) for pod in pods):
+    if reads & Change.ALL_PODS or any(parts.state.cluster.nominees.held_for(pod.uid) for pod in pods):
         return None
     examples = {(pod.template, pod.scheduler_name): pod for pod in pods}
     asked = {sort: counted_requests(parts.judge(pod)) for sort, pod in examples.items()}
@@ -125,5 +125,5 @@ def wait_for_room(parts: Parts, pods: list[Pod], needed: int, reads: int) -> Wai
         least[name], totals[name] = smallest[0], sum(smallest)
     first = max(pods, key=lambda pod: pod.priority)
     soonest = min(pods, key=lambda pod: pod.max_seconds or math.inf)
-    need = need_on(None, least, soonest, policy.reach(first))._replace(totals=totals)
+    need = need_on(None, least, soonest, policy.reach(first))._replace(totals=totals, priority=first.priority)
     return Wait((need, *policy.needs(first)), reads & ~(POD_CHANGED | int(Change.WORKLOADS)))

@@ -160,6 +160,15 @@ def room_by_requests(verdict: Verdict, remaining: Requested | None) -> Ints | No
     return None
 
 
+def _room_beside_nominees(verdict: Verdict, gone: Sums | None) -> Ints | int:
+    """Return the room by requests once the nominees have arrived, but for those of a hold, which some pods may pass."""
+    cluster = verdict.cluster
+    held = cluster.nominees.held_against(verdict.pod, passes_hold=True)
+    remaining = gone.remaining if gone else cluster.load.requested
+    bound = room_by_requests(verdict, lambda name, rows: remaining(name, rows) + held[name][rows])
+    return UNLIMITED if bound is None else bound
+
+
 def refusals_without(verdict: Verdict, gone: Sums) -> Iterator[Refusals]:
     """Yield, filter by filter, the refusals that would surely stand with these pods gone. Call `feasible` first."""
     cluster = verdict.cluster
@@ -202,6 +211,9 @@ def most_that_fit(
         verdict = judge(some[0])
         yield from verdict.work_ahead(everywhere=gone is not None)
         bound = room(verdict, gone.remaining if gone else None, counts_devices=not share_claims(some), any_labels=True)
+        nominees = verdict.cluster.nominees
+        if nominees.by_node and not any(nominees.node_of(pod.uid) for pod in pods):
+            bound = np.minimum(bound, _room_beside_nominees(verdict, gone))
         total += min(len(some), int(bound.sum()))
         yield None
     return total

@@ -19,7 +19,8 @@ class Need(NamedTuple):
     source: Hashable  # Where the room must come free: on a set of nodes, or under one limit of a quota.
     amounts: Mapping[str, int]
     totals: Mapping[str, int] = NONE  # What all nodes must have free between them.
-    passes_below: int = LOWEST  # It may use the room that is kept for nominees of a lower priority than this.
+    priority: int = LOWEST  # It may use the room of the nominees of a lower one.
+    passes_below: int = LOWEST  # It may use the room that is held for a long-waiting unit of a priority below this.
     evicts_below: int = LOWEST
     seconds: int = HIGHEST  # By when it is sure to have ended.
 
@@ -71,7 +72,7 @@ class NeedTable:
             self._entries[row] = group, (namespace := unit.first.pod.namespace), need
             fields["source"][row] = self._sources.take(need.source)
             fields["namespace"][row] = self._namespaces.take(namespace)
-            for name in ("passes_below", "evicts_below", "seconds"):
+            for name in ("priority", "passes_below", "evicts_below", "seconds"):
                 fields[name][row] = getattr(need, name)
             for place, value in enumerate(unit.rank):
                 fields[place][row] = value
