@@ -80,6 +80,8 @@ def value(part: Part, what: str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
+        if "depth" in error.msg:  # From Python 3.14 the stack is deep enough for `_split` to have let it through.
+            raise MalformedRequest(f"{what} is nested too many levels deep") from error
         raise MalformedRequest(f"{what} is not JSON: {error}") from error
 
 

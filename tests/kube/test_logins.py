@@ -8,6 +8,7 @@ import pty
 import subprocess
 import time
 
+import psutil
 import pytest
 import yaml
 from aiohttp import web
@@ -55,8 +56,8 @@ def test_a_service_stops_while_a_plugin_waits_for_a_login(box, tmp_path, command
     process = box.spawn([*BERTH, command, "--kubeconfig", path, "--listen-address=127.0.0.1:0"], "berth")
     wait_until(lambda: process.check_running() or "Log in" in process.log(), "the plugin's prompt")
     assert process.stop(20) == 0
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(process.log().partition("Log in, ")[2].partition(".")[0]), 0)
+    pid = int(process.log().partition("Log in, ")[2].partition(".")[0])
+    wait_until(lambda: not psutil.pid_exists(pid), "the plugin to be gone")
 
 
 async def test_a_slow_plugin_holds_nobody_up_and_outlives_an_impatient_caller(tmp_path):
