@@ -1,4 +1,4 @@
-# Twelve replicas, one to three over nodes labelled pool=fixed and pool=spot. See docs/split.md.
+# Twelve replicas, in a ratio of 1:3 over nodes labelled pool=fixed and pool=spot. See docs/split.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

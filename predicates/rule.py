@@ -19,6 +19,7 @@ from predicates.snapshot.reservations import Reservation
 W = TypeVar("W", bound=Hashable)
 
 MAX_SCORE = 100
+ANY_NUMBER = 2**31  # Of copies, on a node for which a rule sets no limit.
 
 
 @frozen(cache_hash=True)

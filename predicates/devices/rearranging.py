@@ -24,21 +24,22 @@ def rearrange(demand: Demand, cluster: Snapshot, pod: Pod, row: int, others: Col
     for claims in _choices(_movable(cluster, pod, others)):
         if changed := _solve_with(claims, demand, cluster, row):
             for other in others:
-                new = [changed.get(each.claim.uid, each) for each in _reserved(cluster, other)]
+                new = [
+                    changed.get(each.claim.uid, each)
+                    for each in cluster.reservations.of_kind(DeviceReservation, other.uid)
+                ]
                 cluster.reserve(other.uid, DeviceReservation, new)
             return True
     return False
-
-
-def _reserved(cluster: Snapshot, pod: Pod) -> list[DeviceReservation]:
-    return [each for each in cluster.reservations.of(pod.uid) if isinstance(each, DeviceReservation)]
 
 
 def _movable(cluster: Snapshot, pod: Pod, others: Collection[Pod]) -> list[DeviceReservation]:
     """The allocations that are neither written nor being written, and on which only these other pods rely."""
     devices, uids, own = cluster.devices, {other.uid for other in others}, claims_of(pod, cluster)
     assert not isinstance(own, Reason)
-    by_claim = {each.claim.uid: each for other in others for each in _reserved(cluster, other)}
+    by_claim = {
+        each.claim.uid: each for other in others for each in cluster.reservations.of_kind(DeviceReservation, other.uid)
+    }
     for claim in own:
         by_claim.pop(claim.uid, None)
     return [

@@ -22,7 +22,7 @@ from predicates.model.quantity import amount, format_amount
 from predicates.model.releases import Since
 from predicates.model.selectors import NOTHING
 from predicates.model.sharing import NONE
-from predicates.rule import FAILS_THE_POD, Reason, Refusals, Requested, Rule, Sees, Withdrawal
+from predicates.rule import ANY_NUMBER, FAILS_THE_POD, Reason, Refusals, Requested, Rule, Sees, Withdrawal
 from predicates.rules.scaling import share_of_highest
 from predicates.snapshot.arrays import Ints, Mask, Rows, any_of, row_count, row_list
 from predicates.snapshot.changes import Change
@@ -32,7 +32,6 @@ from predicates.snapshot.devices import DeviceReservation, Use
 _MAX_ALTERNATIVES = 8
 _PIECE = 500  # Steps between two pauses.
 _FEW_NODES = 256
-_UNLIMITED = 2**31
 _NO_CLAIMS: Outcome = ()
 
 
@@ -92,7 +91,7 @@ class DynamicResources(Rule[Demand]):
 
     def copies(self, want: Demand, cluster: Snapshot, rows: Rows, requested: Requested) -> Ints:
         """By the devices that are free now, and for pods that each have claims of their own."""
-        copies, use_of = np.full(row_count(rows), _UNLIMITED), cluster.devices.uses.get
+        copies, use_of = np.full(row_count(rows), ANY_NUMBER), cluster.devices.uses.get
         known: dict[object, int] = {}
         for place, _, candidates, _ in _outcomes(want, cluster, rows):
             if candidates:
@@ -249,7 +248,7 @@ def _copies(candidates: Candidates, use_of: Callable[[str], Use]) -> int:
     for option, *alternatives in (request.options for request in candidates.problem.requests):
         if option.count_ and not (alternatives or option.admin or any(each is not None for each in option.takes)):
             needs[search.free(option)] += option.count_
-    return min((free.bit_count() // count for free, count in needs.items()), default=_UNLIMITED)
+    return min((free.bit_count() // count for free, count in needs.items()), default=ANY_NUMBER)
 
 
 def _lacking(candidates: Candidates, use_of: Callable[[str], Use]) -> float:

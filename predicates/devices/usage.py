@@ -32,8 +32,7 @@ def reserved_devices(cluster: Snapshot) -> dict[str, list[str]]:
     """By namespace/claim, the devices of the pods that are assumed. In a simulation, those are all that it placed."""
     found = {}
     for pod in cluster.placed.values():
-        for each in cluster.reservations.of(pod.uid):
-            if isinstance(each, DeviceReservation):
-                name = each.claim.name or f"{pod.name}-extended-resources"
-                found[f"{pod.namespace}/{name}"] = [allocated.device for allocated in each.allocation.devices]
+        for each in cluster.reservations.of_kind(DeviceReservation, pod.uid):
+            name = each.claim.name or f"{pod.name}-extended-resources"
+            found[f"{pod.namespace}/{name}"] = [allocated.device for allocated in each.allocation.devices]
     return found

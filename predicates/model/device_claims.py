@@ -241,7 +241,7 @@ def _spec(raw: Json) -> tuple[ClaimSpec, tuple[str, ...]]:
         if not options:
             unsupported = f", request {name}: unknown request type"
         for _, option in options:
-            if (mode := option.get("allocationMode") or "All") not in ("ExactCount", "All"):
+            if (mode := option.get("allocationMode") or "ExactCount") not in ("ExactCount", "All"):
                 unsupported = f", request {name}: unsupported count mode {mode}"
             if option.get("derivedAttributes"):
                 unsupported = f", request {name}: Berth does not support derivedAttributes"

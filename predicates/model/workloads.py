@@ -1,4 +1,4 @@
-"""The objects that say how pods belong together: controllers, Services, budgets, PodGroups and TidbClusters."""
+"""The objects that say how pods belong together: controllers, Services, budgets and TidbClusters."""
 
 import re
 

@@ -11,7 +11,7 @@ from attrs import frozen
 from predicates.model.constraints import AffinityTerm
 from predicates.model.pods import Pod
 from predicates.model.sharing import NONE, Labels, remembered
-from predicates.rule import MAX_SCORE, Reason, Refusals, Requested, Rule, Sees
+from predicates.rule import ANY_NUMBER, MAX_SCORE, Reason, Refusals, Requested, Rule, Sees
 from predicates.rules.blame import refuse
 from predicates.snapshot.arrays import Ints, Mask, Rows, row_count
 from predicates.snapshot.changes import Change
@@ -96,7 +96,7 @@ class InterPodAffinity(Rule[Affinity]):
         keys = [key for query, key in want.own.rivals if query.selects(want.namespace, want.labels)]
         if not keys:
             return None
-        return np.where(reduce(or_, [cluster.nodes.label(key).codes[rows] > 0 for key in keys]), 1, 2**31)
+        return np.where(reduce(or_, [cluster.nodes.label(key).codes[rows] > 0 for key in keys]), 1, ANY_NUMBER)
 
     def idle(self, want: Affinity, cluster: Snapshot) -> bool:
         return not (want.own.companions or want.own.rivals or _repellers(want, cluster))

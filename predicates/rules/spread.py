@@ -12,6 +12,7 @@ from predicates.model.nodes import HOSTNAME, ZONE, Tolerations
 from predicates.model.pods import Pod
 from predicates.model.selectors import EVERYTHING, Selector, equal_to
 from predicates.model.sharing import NONE, remembered
+from predicates.model.workloads import REPLACING_KINDS
 from predicates.rule import MAX_SCORE, Reason, Refusals, Rule, Sees
 from predicates.rules.blame import refuse
 from predicates.rules.node_affinity import acceptable
@@ -143,7 +144,7 @@ def _default_selector(pod: Pod, cluster: Snapshot) -> Selector:
     for service in cluster.workloads.services.selecting(pod.namespace, pod.labels):
         selector &= equal_to(service.selector)
     owner = cluster.workloads.named(pod.namespace, pod.owner)
-    if owner and owner.kind in ("ReplicationController", "ReplicaSet", "StatefulSet"):
+    if owner and owner.kind in REPLACING_KINDS:
         return owner.selector if selector is EVERYTHING else selector & owner.selector
     return selector
 

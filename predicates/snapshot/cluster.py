@@ -191,7 +191,7 @@ class Snapshot:
     def reserve(self, pod_uid: str, kind: type[R], reservations: Sequence[R]) -> None:
         """Replace a pod's reservations of one kind. With none, they are released."""
         held = self.reservations.of(pod_uid)
-        old = [each for each in held if isinstance(each, kind)]
+        old = self.reservations.of_kind(kind, pod_uid)
         if old or reservations:
             if self._undo is not None:
                 self._undo.append(partial(self.reserve, pod_uid, kind, old))

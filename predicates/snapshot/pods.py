@@ -1,7 +1,7 @@
 """Placed pods, indexed so that no decision scans them.
 
 Pods with the same namespace, labels and owner form a cohort, and selectors are matched against cohorts. A query's
-counts is built on first use, kept up as pods come and go, and dropped once nothing asks for it.
+counts are built on first use, kept up as pods come and go, and dropped once nothing asks for it.
 """
 
 from collections import Counter

@@ -27,6 +27,9 @@ class Reservations:
     def of(self, pod_uid: str) -> tuple[Reservation, ...]:
         return self._by_pod.get(pod_uid, ())
 
+    def of_kind(self, kind: type[R], pod_uid: str) -> list[R]:
+        return [each for each in self.of(pod_uid) if isinstance(each, kind)]
+
     def taking(self, kind: type[R], thing: Hashable) -> R | None:
         """The earliest reservation of this kind that takes the thing."""
         holders = self._by_thing.get((kind, thing))

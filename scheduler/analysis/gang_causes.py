@@ -88,7 +88,7 @@ def _seat(
     seated_on: dict[str, list[Pod]] = defaultdict(list)
     filled: dict[Hashable, set[int]] = defaultdict(set)  # By the members' size.
     seated, tolerated, unmet, is_enough = list[Pod](), set[Taint](), list[Change](), False
-    with Trial(cluster, []) as trial:
+    with Trial(cluster, {}) as trial:
         trial.let_go(goal.pods)
         # Small members would otherwise scatter over the only nodes that can take the large ones.
         for pod in sorted(goal.pods, key=_size, reverse=True):

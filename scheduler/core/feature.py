@@ -26,6 +26,8 @@ PENDING: Final = "pending"  # Only our own pods are followed while they are pend
 PLACED: Final = "placed"
 SUCCEEDED: Final = "succeeded"
 
+ASK_AGAIN_SECONDS = 30.0  # No watch shows when an extender's answer about a gang would change.
+
 # Given a way to plan a unit, it returns the plan after whose evictions the unit would no longer be denied.
 Remedy = Callable[[Callable[[list[Pod]], Work[UnitPlan]]], Work[UnitPlan]]
 

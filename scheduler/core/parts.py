@@ -51,7 +51,7 @@ class Parts:
         self._features = state.features
         self._pipelines = {each.pipeline: each.pipeline.stages for each in profiles}  # With their own stages.
         self._deciders: list[Decider] = []
-        self._open_trials: list[Trial] = []
+        self._open_trials: dict[Trial, None] = {}  # In order. A rebalancing plan keeps thousands open.
 
     def add(self, make: Callable[["Parts"], F]) -> F:
         """Make a feature, and have the engine call it from now on."""

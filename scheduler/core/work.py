@@ -22,7 +22,7 @@ class SetAside:
 class Resumable(Generic[T]):
     """Runs work a slice at a time. Between slices its trials are withdrawn, so that others see the real cluster."""
 
-    def __init__(self, work: Work[T], cluster: Snapshot, open_trials: list[Trial], clock: Clock) -> None:
+    def __init__(self, work: Work[T], cluster: Snapshot, open_trials: dict[Trial, None], clock: Clock) -> None:
         self.seconds = 0.0  # Of its latest run, without the time that other tasks had meanwhile.
         self._work, self._cluster, self._open_trials, self._clock = work, cluster, open_trials, clock
         self._withdrawn: list[Trial] = []

@@ -97,7 +97,7 @@ class GpuPacking(Rule[Packed]):
 
     def reserve(self, want: Packed, cluster: Snapshot, pod: Pod, row: int) -> None:
         """DynamicResources has taken the first devices that fit. Take the best instead."""
-        first = [each for each in cluster.reservations.of(pod.uid) if isinstance(each, DeviceReservation)]
+        first = cluster.reservations.of_kind(DeviceReservation, pod.uid)
         if not (first and want.ask.needs):
             return
         cluster.reserve(pod.uid, DeviceReservation, ())

@@ -88,7 +88,7 @@ class CalledExtenders(Feature):
         filters = tuple([each for each in self._extenders if each.filter_verb and not each.managed])
         if not (filters and self.decider):
             return []
-        names = tuple([node.name for node in self._parts.state.cluster.nodes])
+        names = tuple(self._parts.state.cluster.nodes.names)
         asks: list[Ask] = [AskNodes(pod, filters, (names,), scores=False) for pod in pods]
         self._asked_for |= dict.fromkeys(asks, unit)
         self._gangs.setdefault(unit, _GangAnswers()).awaited += len(asks)

@@ -32,7 +32,7 @@ from scheduler.core.actions import (
 )
 from scheduler.core.eviction.guards import Guard, VictimSearch
 from scheduler.core.eviction.preemption import VICTIMS_CHANGED
-from scheduler.core.feature import PENDING, Decider, Denial, Feature, Remedy
+from scheduler.core.feature import ASK_AGAIN_SECONDS, PENDING, Decider, Denial, Feature, Remedy
 from scheduler.core.gangs.broken import BrokenGangs
 from scheduler.core.gangs.guard import GangGuard
 from scheduler.core.gangs.incomplete import why_incomplete
@@ -57,7 +57,6 @@ from scheduler.core.work import Work
 _AWAITS_VICTIMS = "It starts once its victims have stopped."
 _MOST_WITHOUT_SEARCH = 32  # Placing them cannot be set aside.
 _QUIET_SECONDS = 3.0  # A new gang's members or claims may still be being created.
-_ASK_AGAIN_SECONDS = 30.0  # No watch shows when an extender's answer would change.
 _COOL_DOWN_PER_STEP_SECONDS = 0.002
 _MAX_COOL_DOWN_SECONDS = 30.0
 _LOOK_ELSEWHERE_SECONDS = 5.0  # While victims stop, since room may come sooner on other nodes.
@@ -155,7 +154,7 @@ class GangDecisions(Feature, Decider):
         refusals = self._wait(gang, unit, plan, NONE)
         self._parts.hold_room(unit.pods, NONE)
         if said:  # Only the extenders know what would change their answers.
-            self._queue.hasten(unit, now + _ASK_AGAIN_SECONDS)
+            self._queue.hasten(unit, now + ASK_AGAIN_SECONDS)
         if gang.existing != existing:  # The trial was set aside, and these members took no part in it.
             self._members_changed(gang)
         return Decision(tuple(refusals), gang.message, withdrawals=tuple(plan.withdrawals.values()) if plan else ())

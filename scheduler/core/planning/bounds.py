@@ -9,7 +9,7 @@ import numpy as np
 from predicates.evaluation.pipeline import Verdict
 from predicates.evaluation.results import Result
 from predicates.model.pods import Pod
-from predicates.rule import Refusals, Requested, RuleError, blaming
+from predicates.rule import ANY_NUMBER, Refusals, Requested, RuleError, blaming
 from predicates.rules.pod_affinity import InterPodAffinity
 from predicates.rules.resources import NodeResourcesFit
 from predicates.snapshot.arrays import Ints, Rows, row_count, row_list
@@ -19,7 +19,6 @@ from predicates.snapshot.resources import Resources
 from scheduler.core.work import MAY_SET_ASIDE, Work, in_one_go, noting_change
 
 Judge = Callable[[Pod], Verdict]
-UNLIMITED = 2**31
 _ROWS_PER_YIELD = 16
 _MOST_PIECES = 4
 
@@ -123,11 +122,11 @@ def room(
     """
     cluster, pod = verdict.cluster, verdict.pod
     if verdict.rejection:
-        return np.full(len(cluster.nodes), UNLIMITED if any_labels and verdict.rejection[0].sees_labels else 0)
+        return np.full(len(cluster.nodes), ANY_NUMBER if any_labels and verdict.rejection[0].sees_labels else 0)
     filters = [each for each in verdict.filters if not (any_labels and each.stage.sees_labels)]
     feasible = verdict.feasible()
     if remaining or any_labels or any(may_relent(each, pod) for each in filters):
-        bound = np.full(len(cluster.nodes), UNLIMITED)
+        bound = np.full(len(cluster.nodes), ANY_NUMBER)
         for result in (each for each in filters if not may_relent(each, pod)):
             with blaming(result.stage.rule):  # A costly rule has left out the nodes that an earlier one refuses now.
                 result.refresh_filter(cluster, bound == 0 if result.stage.works_ahead else None)
@@ -136,7 +135,7 @@ def room(
                     bound[mask] = 0
     else:
         bound = np.zeros(len(cluster.nodes), np.int64)
-        bound[feasible] = UNLIMITED
+        bound[feasible] = ANY_NUMBER
     for result in filters:
         rows: Rows = cluster.nodes.rows
         if result.stage.reads & Change.DEVICES:
@@ -166,7 +165,7 @@ def _room_beside_nominees(verdict: Verdict, gone: Sums | None) -> Ints | int:
     held = cluster.nominees.held_against(verdict.pod, passes_hold=True)
     remaining = gone.remaining if gone else cluster.load.requested
     bound = room_by_requests(verdict, lambda name, rows: remaining(name, rows) + held[name][rows])
-    return UNLIMITED if bound is None else bound
+    return ANY_NUMBER if bound is None else bound
 
 
 def refusals_without(verdict: Verdict, gone: Sums) -> Iterator[Refusals]:

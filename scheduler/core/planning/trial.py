@@ -22,13 +22,13 @@ class _Step(NamedTuple):
 class Trial:
     """A context. While the work that opened it is set aside, it is withdrawn from the snapshot."""
 
-    def __init__(self, cluster: Snapshot, open_trials: list["Trial"]) -> None:
+    def __init__(self, cluster: Snapshot, open_trials: dict["Trial", None]) -> None:
         self._cluster, self._open_trials = cluster, open_trials
         self._steps: list[_Step] = []
         self._rollback = ExitStack()
 
     def __enter__(self) -> Self:
-        self._open_trials.append(self)
+        self._open_trials[self] = None
         self._undo = self._rollback.enter_context(self._cluster.trial())
         return self
 
@@ -90,7 +90,7 @@ class Trial:
 
     def withdraw(self) -> None:
         """Undo the trial's changes to the snapshot, and remember them for `restore`."""
-        self._open_trials.remove(self)
+        del self._open_trials[self]
         with self._rollback:
             for step in self._steps:
                 if step.placed:  # A user's rule keeps its own record of what it has reserved.

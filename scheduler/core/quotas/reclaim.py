@@ -62,12 +62,13 @@ class Reclaim(VictimPolicy):
         """Leave the claimant's team out where it makes no difference, since many teams may take from the same."""
         rights, ledger = self.rights(claimant), self._ledger
         team, queue = rights.team, ledger.queues.by_name.get(rights.team.name)
-        if ledger.store.problem or team.ancestors or not (queue and queue.teams == [team]):
+        if ledger.store.problem or not (queue and queue.teams == [team]):
             return self.key(claimant)
         has_lower = team in ledger.borrowers() or any(priority < claimant.priority for priority in team.priorities)
         by_priority = frozenset([*rights.borrowers, *([team] if has_lower else [])])
         takes = frozenset(rights.request.resources) if rights.by_guarantee else None
-        return ledger, ledger.rules_version, rights.overrides, by_priority, takes, frozenset(rights.lenders)
+        lenders = frozenset([(each, rights.has_guarantee_against(each)) for each in rights.lenders])
+        return ledger, ledger.rules_version, rights.overrides, by_priority, takes, lenders
 
     def price_key(self, claimant: Pod) -> Hashable:
         """Return the lenders' shares and the time, each in steps."""

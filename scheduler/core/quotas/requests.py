@@ -93,7 +93,7 @@ class Requests:
         team = request.team
         if not (request.is_protected and team.quota):
             return {}
-        unlisted = (name for name in request.resources if name in team.quota.max or "/" in name)
+        unlisted = (name for name in request.resources if name in team.quota.max or team.is_held_to_min(name))
         limits = {**{name: 0 for name in unlisted if self._ledger.guaranteed[name]}, **team.min}
         amounts = team.protected.after(request.charges)
         return {name: limit for name, limit in limits.items() if name in request.resources and amounts[name] > limit}

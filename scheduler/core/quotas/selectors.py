@@ -14,7 +14,7 @@ from predicates.rule import Reason, Refusals, Rule
 from predicates.snapshot.arrays import Mask, Rows, row_count
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Decision
-from scheduler.core.feature import Decider, Denial, Feature
+from scheduler.core.feature import ASK_AGAIN_SECONDS, Decider, Denial, Feature
 from scheduler.core.parts import Parts
 from scheduler.core.queue.units import Unit
 from scheduler.core.quotas.admission import USE_CHANGED, Limits
@@ -25,7 +25,6 @@ from scheduler.core.quotas.teams import Team
 from scheduler.core.work import T, Work, in_one_go
 
 _Allowed = tuple[NodeSet, ...]
-_ASK_AGAIN_SECONDS = 30.0  # Only the extenders know what would change their answers about a gang.
 _ANY_WITH_ROOM: _Allowed = ()  # It is worked out afresh, since an attempt may be set aside.
 
 
@@ -137,7 +136,7 @@ class Selectors(Feature):
             self._in_vain.setdefault(unit, set()).update([chosen] if chosen else [])
             self._queue.hasten(unit, self._queue.backoff_end(unit))
         elif not chosen and self._in_vain.pop(unit, set()) and self._parts.gangs.gang_of(unit.first.pod):
-            self._queue.hasten(unit, self._parts.state.cluster.now + _ASK_AGAIN_SECONDS)
+            self._queue.hasten(unit, self._parts.state.cluster.now + ASK_AGAIN_SECONDS)
         if unit.group.ticket:
             unit.group.reads |= USE_CHANGED
         else:

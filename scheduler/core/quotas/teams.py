@@ -135,15 +135,19 @@ class Team:
                 share = max(share, borrowed * under / ((self.totals.get(name) or 1) * over))
         return share
 
-    def covers(self, resources: Iterable[str], amounts: Amounts) -> bool:
-        """Return whether the guarantee names some of these resources, and these amounts are within it.
+    def is_held_to_min(self, resource: str) -> bool:
+        """Return whether work must stay within `min` of this resource to be guaranteed, although that may be none.
 
         Every pod needs some CPU and memory, so a quota that leaves those out is not held to none of them. One that
         leaves out a device is, or a guarantee of CPU would keep other teams' GPUs.
         """
+        return resource in self.min or "/" in resource
+
+    def covers(self, resources: Iterable[str], amounts: Amounts) -> bool:
+        """Return whether the guarantee names some of these resources, and these amounts are within it."""
         is_named = False
         for name in () if self.is_mixed else resources:
-            if name in self.min or "/" in name:
+            if self.is_held_to_min(name):
                 if amounts.get(name, 0) > self.min.get(name, 0):
                     return False
                 is_named = True
@@ -163,7 +167,7 @@ class Team:
 
     def beyond_min(self, resources: Iterable[str], amounts: Amounts) -> dict[str, int]:
         """Return the minimums that these amounts pass, of those that work with these resources is held to."""
-        limits = {name: self.min.get(name, 0) for name in resources if name in self.min or "/" in name}
+        limits = {name: self.min.get(name, 0) for name in resources if self.is_held_to_min(name)}
         return {name: limit for name, limit in limits.items() if amounts.get(name, 0) > limit}
 
     def covered(self) -> frozenset[str]:

@@ -32,14 +32,14 @@ def repair_drift(goal: str, round_: Round) -> Work[None]:
     for key, pod in sorted(examples.items(), key=lambda each: each[1].key):
         if round_.is_over:
             return
-        if (goal, key) in round_.backlog.repaired:
+        if (goal, key) in round_.waiting.repaired:
             continue
         if not (measure := _measure(goal, pod, round_)) and (wrong := _wrong_declaration(goal, pod, round_)):
             if (wrong.subject, wrong.why) not in seen:
                 seen.add((wrong.subject, wrong.why))
                 round_.unrepaired.append(wrong)
         elif not (measure and measure.excess):
-            round_.backlog.repaired.add((goal, key))
+            round_.waiting.repaired.add((goal, key))
         elif (measure.peers, measure.key) not in seen:
             seen.add((measure.peers, measure.key))
             yield from _repair(goal, pod, measure, round_)

@@ -125,7 +125,7 @@ def _empty(name: str, reason: str, sums: Sums, fixed: Sums, round_: Round) -> Wo
         for pod in sorted(pods, key=lambda pod: (-size(pod, row, cluster), pod.key)):
             if why := (yield from attempt.move(pod, among=in_use, packs=True, ranks=ranks)):
                 return f"{pod.key} {why}"
-        if taker := (yield from round_.backlog.taker(name)):
+        if taker := (yield from round_.waiting.taker(name)):
             return f"{taker.key} would then start on it"
         yield from round_.accept(attempt, Repair(EMPTY, name, reason, tuple(attempt.moves)))
     return None

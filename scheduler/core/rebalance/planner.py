@@ -17,7 +17,7 @@ from scheduler.core.rebalance.drift import repair_drift
 from scheduler.core.rebalance.eligibility import Eligibility
 from scheduler.core.rebalance.emptying import empty_nodes, keeps_node, obstacle
 from scheduler.core.rebalance.plans import EMPTY, PENDING, QUORUM, SPLIT, Obstacle, Plan, Repair
-from scheduler.core.rebalance.rounds import Backlog, Round, placements
+from scheduler.core.rebalance.rounds import Round, WaitingUnits, placements
 from scheduler.core.rebalance.waiting import Waiting
 from scheduler.core.work import Work, in_one_go
 
@@ -37,26 +37,26 @@ class Planner(Feature):
         self._parts.catch_up()
         with ExitStack() as kept:
             kept.callback(cluster.keep_off, emptied)
-            backlog = Backlog(self._parts, kept)
-            yield from in_one_go(backlog.survey())
-            not_there_yet = set(backlog.started)  # They fit already, so they take their room before any move.
+            waiting = WaitingUnits(self._parts, kept)
+            yield from in_one_go(waiting.survey())
+            not_there_yet = set(waiting.started)  # They fit already, so they take their room before any move.
 
             def is_up(pod: Pod) -> bool:
-                if pod.uid in backlog.started:
+                if pod.uid in waiting.started:
                     return pod.uid not in not_there_yet
                 return pod.ready or (unready is not None and pod.uid not in unready)
 
             while True:
                 eligibility = Eligibility(self._parts, is_up, trusts_references=unready is not None)
                 left = MAX_PLAN_MOVES - sum(len(repair.moves) for repair in plan.repairs)
-                round_ = Round(self._parts, eligibility, backlog, kept, left)
+                round_ = Round(self._parts, eligibility, waiting, kept, left)
                 yield from in_one_go(self._look(goals, round_))
                 plan.repairs += round_.repairs
                 cluster.keep_off(cluster.emptied | {each.subject for each in round_.repairs if each.goal == EMPTY})
                 if round_.is_over or not round_.repairs:
                     plan.unrepaired, plan.is_complete = round_.unrepaired, not round_.is_over
                     return plan
-                yield from in_one_go(backlog.survey())
+                yield from in_one_go(waiting.survey())
 
     def next_repair(self, goals: Collection[str], backing_off: Container[Hashable]) -> Work[Repair | None]:
         """Find one repair. It may be set aside, so it is only a proposal until `prove` has passed it.
@@ -64,9 +64,9 @@ class Planner(Feature):
         `backing_off` has the workloads' keys, the waiting pods' UIDs and the nodes' names to leave alone.
         """
         eligibility = Eligibility(self._parts, _is_ready, backing_off=backing_off)
-        round_ = Round(self._parts, eligibility, Backlog(self._parts), None, 1, backing_off)
+        round_ = Round(self._parts, eligibility, WaitingUnits(self._parts), None, 1, backing_off)
         if PENDING in goals or EMPTY in goals:
-            yield from round_.backlog.survey(backing_off)
+            yield from round_.waiting.survey(backing_off)
         yield from self._look(goals, round_)
         return next(iter(round_.repairs), None)
 
@@ -88,7 +88,7 @@ class Planner(Feature):
                 return Obstacle(f"{pod.key} {why}")
         if waiting and not self._parts.preemption.judge(waiting[0]).may_move([pod for pod, _ in pods]):
             return Obstacle("it no longer has the right to those pods' room")
-        start = Backlog(self._parts).start
+        start = WaitingUnits(self._parts).start
         goal = repair.goal if repair.goal in (QUORUM, SPLIT) else None
         with Attempt(self._parts) as attempt:
             attempt.let_go({name for _, name in repair.beneficiaries})

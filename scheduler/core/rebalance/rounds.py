@@ -34,7 +34,7 @@ class Alike:
     resolvable: Mask | None = None  # Only in a plan, during which no node comes or goes.
 
 
-class Backlog:
+class WaitingUnits:
     """The waiting units that moves might help."""
 
     def __init__(self, parts: Parts, kept: ExitStack | None = None) -> None:
@@ -161,7 +161,7 @@ class Round:
 
     parts: Parts
     eligibility: Eligibility
-    backlog: Backlog
+    waiting: WaitingUnits
     kept: ExitStack | None  # Repairs stay in the snapshot until this closes. Without it the first ends the round.
     moves_left: int
     backing_off: Container[Hashable] = ()  # As for `Planner.next_repair`.
@@ -178,8 +178,8 @@ class Round:
             self.repairs.append(repair)
             self.moves_left = 0 if self.kept is None else self.moves_left - len(repair.moves)
         if self.kept is not None:
-            self.backlog.keep(attempt, repair.beneficiaries)
-            yield from self.backlog.start_on({move.pod.node_name for move in repair.moves})
+            self.waiting.keep(attempt, repair.beneficiaries)
+            yield from self.waiting.start_on({move.pod.node_name for move in repair.moves})
 
     def unemptied(self) -> Mask:
         """Return the nodes that have not been emptied. Only a quorum or a split may use the others."""

@@ -33,12 +33,12 @@ class Waiting:
     def repair(self) -> Work[None]:
         """Look for the moves that would start each waiting unit, and report those for which there are none."""
         round_ = self._round
-        for alike in round_.backlog.left:
+        for alike in round_.waiting.left:
             why = None
             for pods in list(alike.units):
                 if round_.is_over:
                     return
-                if round_.backlog.waits(pods):
+                if round_.waiting.waits(pods):
                     subject = (
                         pods[0].key if self._parts.route(pods[0])[1] == pods[0].uid else f"{pods[0].key} and its gang"
                     )
@@ -53,7 +53,7 @@ class Waiting:
         """Find the moves that start one unit, and add them to the round. Otherwise return why there are none."""
         round_, parts = self._round, self._parts
         with Attempt(parts) as attempt:
-            plan = yield from round_.backlog.start(pods, attempt)
+            plan = yield from round_.waiting.start(pods, attempt)
             if plan.unproven:
                 return f"it {UNPROVABLE.format(plan.unproven)}"
             if plan.refusal is None:
@@ -62,7 +62,7 @@ class Waiting:
         if plan.refusal.reason != UNSCHEDULABLE:
             return as_clause(plan.refusal.summary)
         found = yield from self._search(pods)
-        if not round_.backlog.waits(pods):
+        if not round_.waiting.waits(pods):
             return None
         if isinstance(found, Obstacle):
             return "; ".join(filter(None, (plan.refusal.headline, found.why)))
@@ -74,7 +74,7 @@ class Waiting:
             for move in found.moves:
                 if why := (yield from attempt.move(move.pod, among=only([move.target], self._cluster))):
                     return f"{move.pod.key} {why}"
-            if (plan := (yield from round_.backlog.start(pods, attempt))).refusal:
+            if (plan := (yield from round_.waiting.start(pods, attempt))).refusal:
                 return as_clause(plan.refusal.summary)
             repair = Repair(PENDING, subject, f"makes room for {subject}", tuple(attempt.moves), placements(pods, plan))
             yield from round_.accept(attempt, repair)
