@@ -79,3 +79,11 @@ def test_each_command_shows_the_tree(berth):
     assert said in " ".join(berth("explain", cluster).lines)
     ((own, parent),) = berth("explain", cluster, "-o", "json").json["pods"][0]["quotas"]
     assert (own["namespace"], parent["namespace"], parent["max"]) == ("a", "research", {GPU: 8})
+
+
+def test_what_a_parents_guarantee_has_left_goes_to_the_first_unit_below_it(berth):
+    names = [f"t{index}" for index in range(12)]
+    objects = [gpu_node("n"), quota("top", 3), *(quota(name, 0, parent="top") for name in names)]
+    report = berth("queues", objects + [job(name, priority=index) for index, name in enumerate(names)], "-o=json").json
+    waiting = [unit for queue in report["queues"] for unit in queue["waiting"]]
+    assert {unit["namespace"] for unit in waiting if unit["guaranteed"]} == {"t9", "t10", "t11"}

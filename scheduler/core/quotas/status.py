@@ -146,7 +146,8 @@ class QuotaStatus:
             team = (request := self._requests.starting(unit.first.pod)[1]).team
             units[team if team.name in queues.by_name else outside.setdefault(team.name, team)].append((unit, request))
         children, joined = defaultdict[Team | None, list[Team]](list), defaultdict[str, list[str]](list)
-        for team in queues.teams() | units.keys():
+        # Siblings share what their parent's guarantee has left, so the one whose unit is first counts first.
+        for team in dict.fromkeys([*units, *sorted(queues.teams(), key=str)]):
             children[team.ancestors[0] if team.ancestors else None].append(team)
         for namespace, home in sorted(queues.homes.items()):
             joined[home].append(namespace)
