@@ -34,7 +34,8 @@ _WARM_UP_SECONDS = 20.0
 
 
 class Pool:
-    def __init__(self, nodes: int, waiting: int, seed: int) -> None:
+    def __init__(self, nodes: int, waiting: int, seed: int, urgent: float) -> None:
+        self._urgent = urgent
         self._random, self._numbers, self._gpus = Random(seed), count(), nodes * GPUS_PER_NODE
         self._engine = Engine(
             seed=seed, features=(*FEATURES, partial(Holds, _HOLD_AFTER_SECONDS)), clock=time.process_time
@@ -95,11 +96,13 @@ class Pool:
             yield self._pod(f"job-{number}", gpus, number % TEAMS, self._size(), nodeName=clusters.node_name(index))
 
     def _refill(self) -> None:
-        """Add units until as many pods exist as at first. One in twenty is a gang, and one in twenty is urgent."""
+        """Add units until as many pods exist as at first. One in twenty is a gang."""
         random, cluster = self._random, self._engine.cluster
         while sum(self._engine.status().waiting.values()) + len(cluster.placed) < self._pods:
             name, team, gpus = f"job-{next(self._numbers)}", random.randrange(TEAMS), random.choice(_GPUS)
-            make = partial(self._pod, gpus=gpus, team=team, size=self._size(), priority=10 * (random.random() < 0.05))
+            make = partial(
+                self._pod, gpus=gpus, team=team, size=self._size(), priority=10 * (random.random() < self._urgent)
+            )
             size = random.choice((4, 8)) if random.random() < 0.05 else 0
             members = [gpu_pool.in_gang(make(f"{name}-{index}"), name, size) for index in range(size)]
             gpu_pool.observe(self._engine, members or [make(name)])
@@ -119,6 +122,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.endings", description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000, help="default: 5000")
     parser.add_argument("--waiting", type=int, default=10_000, help="pods in the backlog (default: 10000)")
+    parser.add_argument("--urgent", type=float, default=0, help="the share of units that may preempt (default: 0)")
     parser.add_argument("--seconds", type=float, default=30, help="of endings in each run (default: 30)")
     parser.add_argument("--runs", type=int, default=3, help="runs to take the median of (default: 3)")
     args = parser.parse_args()
@@ -126,7 +130,7 @@ def main() -> int:
         parser.error(f"give at least 1 run, {ENDINGS_PER_SECOND} nodes and some seconds")
     costs, idle = list[float](), list[float]()
     for seed in range(args.runs):
-        pool = Pool(args.nodes, args.waiting, seed)
+        pool = Pool(args.nodes, args.waiting, seed, args.urgent)
         pool.warm_up()
         cost, share = pool.run(args.seconds)
         costs.append(1000 * cost)

@@ -35,9 +35,12 @@ class VictimPolicy:
         """Return a value that is equal for claimants that may evict the same pods, at the same cost."""
         return claimant.priority
 
-    def victims_key(self, claimant: Pod) -> Hashable:
-        """Return a value that is equal for claimants to which `may_evict` gives the same answers, whatever the cost."""
-        return self.key(claimant)
+    def widened(self, claimant: Pod) -> tuple[Hashable, Callable[[Pod], bool]]:
+        """Return a key that many claimants may share, and a test for the pods to count beside this one's victims.
+
+        Those pods and its own potential victims must together be the same for every claimant with that key.
+        """
+        return self.key(claimant), lambda pod: False
 
     def price_key(self, claimant: Pod) -> Hashable:
         """Return a value that changes once the costs of the same victims may have moved by much."""

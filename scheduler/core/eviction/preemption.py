@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import partial
 from heapq import nsmallest
 from random import Random
 
@@ -143,11 +142,15 @@ class Preemption:
         return NoCandidate(None, size, counts, remark=self.policy.remark(pod))
 
     def potential_victims(self, claimant: Pod) -> Work[Sums | None]:
-        """Return what the pods that the claimant may evict request on each node, or None if it cannot preempt."""
+        """Return at least what the claimant's potential victims request on each node, or None if it cannot preempt."""
         if not self.is_possible(claimant):
             return None
-        key = self.policy.victims_key(claimant), claimant.priority
-        is_victim = partial(self.may_evict, claimant)
+        sort, counts_too = self.policy.widened(claimant)
+        key = sort, claimant.priority
+
+        def is_victim(pod: Pod) -> bool:
+            return (counts_too(pod) and pod.uid not in self._marks.overdue) or self.may_evict(claimant, pod)
+
         sums = self._sums[key] = self._sums.pop(key) if key in self._sums else Sums(is_victim, self._cluster)
         if len(self._sums) > _MAX_SUMS:  # The one that has been unused longest makes room.
             del self._sums[next(iter(self._sums))]

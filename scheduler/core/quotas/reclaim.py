@@ -58,17 +58,27 @@ class Reclaim(VictimPolicy):
         others = frozenset(rights.borrowers), frozenset(rights.lenders)
         return self._ledger, self._ledger.rules_version, claimant.priority, home, rights.overrides, takes, others
 
-    def victims_key(self, claimant: Pod) -> Hashable:
-        """Leave the claimant's team out where it makes no difference, since many teams may take from the same."""
+    def widened(self, claimant: Pod) -> tuple[Hashable, Callable[[Pod], bool]]:
+        """Leave the claimant's team out of the key where possible. One with a guarantee counts on every borrower."""
         rights, ledger = self.rights(claimant), self._ledger
-        team, queue = rights.team, ledger.queues.by_name.get(rights.team.name)
+        team, queue, borrowers = rights.team, ledger.queues.by_name.get(rights.team.name), ledger.borrowers()
         if ledger.store.problem or not (queue and queue.teams == [team]):
-            return self.key(claimant)
-        has_lower = team in ledger.borrowers() or any(priority < claimant.priority for priority in team.priorities)
-        by_priority = frozenset([*rights.borrowers, *([team] if has_lower else [])])
-        takes = frozenset(rights.request.resources) if rights.by_guarantee else None
-        lenders = frozenset([(each, rights.has_guarantee_against(each)) for each in rights.lenders])
-        return ledger, ledger.rules_version, rights.overrides, by_priority, takes, lenders
+            return super().widened(claimant)
+        has_lower = team in borrowers or any(priority < claimant.priority for priority in team.priorities)
+        key = ledger, ledger.rules_version, rights.overrides
+        if not rights.by_guarantee:
+            by_priority = frozenset([*rights.borrowers, *([team] if has_lower else [])])
+            return (key, by_priority, frozenset(rights.lenders)), lambda pod: False
+
+        def may_be_lent(pod: Pod) -> bool:
+            if (charged := ledger.charged_pods.get(pod.uid)) is None or charged.state == NOMINATED:
+                return False
+            if charged.team in borrowers:
+                return pod.priority < rights.priority or rights.is_reclaimable(charged)
+            return bool(charged.gang and not (charged.held or charged.team.quota))
+
+        teams = frozenset(borrowers), has_lower and team not in borrowers and team
+        return (key, *teams, frozenset(rights.request.resources)), may_be_lent
 
     def price_key(self, claimant: Pod) -> Hashable:
         """Return the lenders' shares and the time, each in steps."""
