@@ -65,7 +65,7 @@ def why_no_reclaim(rights: Rights, young: Sequence[str], *, spares_lower: bool) 
         names = ", ".join(sorted(team.borrowed(request.after).keys() & request.resources))
         sentences.append(
             f"Queue {team} would borrow {names}, so it takes room only from lower priorities, "
-            "or after 15 minutes from a higher share of its own priority."
+            "or after 15 minutes from pods of its own priority in a queue with a higher share."
         )
     if spares_lower and not (rights.by_guarantee or rights.overrides):
         sentences.append("Priority does not evict another queue's guaranteed work.")
