@@ -30,7 +30,7 @@ def counted_requests(verdict: Verdict) -> dict[str, int]:
 def need_on(nodes: Mask | None, amounts: dict[str, int], pod: Pod, passes_below: int) -> Need:
     """Describe a need for so much on one of these nodes, or on any."""
     source = _ANY_NODE if nodes is None else np.packbits(nodes).tobytes()
-    seconds = HIGHEST if pod.max_seconds is None else int(pod.max_seconds)
+    seconds = HIGHEST if pod.max_seconds is None else min(pod.max_seconds, HIGHEST)
     return Need(source, amounts, priority=pod.priority, passes_below=passes_below, seconds=seconds)
 
 

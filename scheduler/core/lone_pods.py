@@ -189,8 +189,8 @@ class LonePods(Decider):
             plan = self._refuse(verdict, diagnosis, found)
             openings = self._opens_preemption(verdict)
             reads = helpful_changes(diagnosis) | openings | NODE_CHANGED | (VICTIMS_CHANGED if plan.nodes else 0)
-            wait = self._wait_for_room(verdict, diagnosis, 0 if plan.nodes else openings)
             key = _group_key(verdict, is_nominated=bool(plan.nodes))
+            wait = self._wait_for_room(verdict, diagnosis, 0 if plan.nodes else openings)
             group = self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until, wait)
             self._parts.hold_room([pod], plan.nodes, plan.evictions)
             if isinstance(found, NoCandidate) and not plan.nodes:

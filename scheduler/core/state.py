@@ -317,16 +317,21 @@ class ClusterState:
                     self.queue.activate(unit, "NominatedNodeChanged", is_retry=True)
 
     def _wake_nominees(self, node_name: str) -> None:
-        """Retry the node's nominees at once, whatever their back-off, if its last victim has gone."""
-        nominees = self.cluster.nominees.on(node_name)
-        if nominees and not any(
-            pod.uid in self.marks.being_evicted and pod.uid not in self.marks.overdue for pod in self.pods_on(node_name)
-        ):
-            for nominee in nominees:
-                if self.cluster.nominees.held_for(nominee.uid):  # It had no victims.
-                    continue
-                if (entry := self.queue.entries.get(nominee.uid)) and entry.unit and entry.unit.state != TAKEN:
-                    self.queue.activate(entry.unit, "AssignedPodDelete")
+        """Retry the node's nominees at once, whatever their back-off, if its last victim has gone. Else check them."""
+        if not (nominees := self.cluster.nominees.on(node_name)):
+            return
+        marks = self.marks
+        has_victims = any(
+            pod.uid in marks.being_evicted and pod.uid not in marks.overdue for pod in self.pods_on(node_name)
+        )
+        for nominee in nominees:
+            unit = entry.unit if (entry := self.queue.entries.get(nominee.uid)) else None
+            if not unit or unit.state == TAKEN or self.cluster.nominees.held_for(nominee.uid):  # A hold has no victims.
+                continue
+            if not has_victims:
+                self.queue.activate(unit, "AssignedPodDelete")
+            elif unit.group:
+                self.queue.check_again(unit.group)
 
     def _remove(self, kind: Kind, key: Key) -> None:
         """Forget an object that is not a pod, and tell the features."""

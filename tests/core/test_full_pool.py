@@ -171,3 +171,46 @@ def test_gangs_that_await_victims_are_not_planned_again_as_other_gangs_victims_l
         pool.step(after=0.1)
     assert pool.use() == {"claimant": 160}
     assert len(attempts) <= 40
+
+
+def test_a_pod_with_the_longest_grace_period_only_waits():
+    slow = job("a", name="slow", activeDeadlineSeconds=60, terminationGracePeriodSeconds=2**63 - 1)
+    pool = Pool(gpu_node("n"), job("a", 8, name="old", on="n"), slow)
+    assert pool.run() == {}
+    pool.delete("old")
+    assert pool.run(after=1) == {"slow": "n"}
+
+
+def test_a_new_sibling_does_not_cost_its_group_the_review_that_it_was_owed(monkeypatch):
+    lender, claimant = quota("b", 0, min_runtime="100s"), quota("a", 8)
+    pool = Pool(gpu_node("n"), lender, claimant, job("b", 8, name="borrowed", on="n"), job("a", 8), clock=lambda: 0.0)
+    assert pool.step() == []
+    with monkeypatch.context() as slow:
+        without_reviews(slow)
+        assert pool.step(after=101) == []
+        pool.apply(job("a", 8))
+        pool.step(after=0.1)
+    pool.step(after=11)
+    assert pool.evicted == ["borrowed"]
+
+
+def test_a_gang_of_a_lower_priority_goes_before_any_recalled_pod():
+    running = [job("lender", 8, on=f"n{index}", priority=5) for index in range(110)]
+    pool = Pool(*(gpu_node(f"n{index}") for index in range(110)), quota("lender", 0), *running)
+    for _ in range(3):
+        pool.apply(job("claimant", 8, priority=10))
+        pool.delete(*pool.step(after=1))
+    pool.step(after=1)
+    for index in range(20):  # So many that every sample has one.
+        pool.apply(gpu_node(f"g{index}"), *gang("lender", 2, 4, name=f"low-{index}", on=f"g{index}"))
+    pool.apply(job("claimant", 8, priority=10))
+    assert len(pool.step(after=1)) == 2
+
+
+def test_a_nominee_starts_when_another_pod_leaves_room_before_its_victim_has_gone(monkeypatch):
+    without_reviews(monkeypatch)
+    running = job("a", 4, name="low", on="n"), job("a", 4, name="peer", on="n", priority=5)
+    pool = Pool(gpu_node("n"), *running, job("a", 4, name="high", priority=5))
+    assert pool.step() == ["low"]
+    pool.delete("peer")
+    assert pool.run(after=0.1) == {"high": "n"}

@@ -194,21 +194,20 @@ class Preemption:
         return changed
 
     def _best_of_recalled(self, pod: Pod, candidates: list[Candidate], unsure: set[str] | None) -> Candidate | None:
-        """Ask the nodes that seem cheapest until one proves so, or return None if they are not as they seemed.
+        """Ask the nodes that seem cheapest until one proves so, or return None if a guard has changed its mind.
 
         Only the nodes that are `unsure` need be asked, if it is known which those are.
         """
-        best = None
+        confirmed: list[Candidate] = []
         for candidate in nsmallest(_MOST_ASKED_AGAIN, candidates, key=lambda each: each.cost):
-            if best and best.cost <= candidate.cost:
-                break
             is_sure = unsure is not None and candidate.node_name not in unsure
             found = candidate if is_sure else self._ask_again(pod, candidate.node_name)
-            if found and not (found.is_penalised or found.together):
-                best = found if best is None or found.cost < best.cost else best
-                if found.victims == candidate.victims:  # Only time has moved its cost, as it has the others'.
-                    break
-        return best
+            if found is None or found.is_penalised > candidate.is_penalised:
+                return None
+            confirmed.append(found)
+            if found.victims == candidate.victims:  # Only time has moved its cost, as it has the others'.
+                break
+        return min(confirmed, key=lambda each: each.cost)
 
     def _search_again(self, pod: Pod, random: Random) -> Work[Candidate | NoCandidate]:
         """Search afresh, and ask every node of the sample."""

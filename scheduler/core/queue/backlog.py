@@ -17,7 +17,9 @@ from scheduler.core.queue.units import UnschedulableGroup
 
 Opening = Callable[[NeedTable, Rows], Mask]  # Says which needs some room meets, as things are when it is asked.
 
-REVIEW_SECONDS = 0.005  # From one review to the next. A review costs a few per cent of that.
+REVIEW_SECONDS = 0.02  # From one review to the next. A review costs about a hundredth of that.
+_ROUND_SECONDS = 15.0  # A larger backlog is reviewed faster, so as to get round it in this time,
+_MOST_HASTE = 8  # but at most so many times as fast.
 _REVIEWS_AT_ONCE = 32  # So that a small backlog is reviewed whole after each change.
 _OPENINGS_PER_CHECK = 4  # Asking so many costs as much as the needless check that it may save.
 
@@ -110,12 +112,16 @@ class Backlog:
 
     def reviews(self, now: float) -> Iterator[UnschedulableGroup]:
         """Yield the groups that are due for review, from each namespace in turn. The caller takes each out."""
-        self._review_at = max(self._review_at, now - _REVIEWS_AT_ONCE * self._review_seconds)
+        if not self._to_review:
+            return
+        pace = self._review_seconds
+        pace = max(pace / _MOST_HASTE, min(pace, _ROUND_SECONDS / (len(self._line_of) or 1)))
+        self._review_at = max(self._review_at, now - _REVIEWS_AT_ONCE * pace)
         while self._to_review and self._review_at <= now:
             changed_at = self._to_review.pop(line := next(iter(self._to_review)))
             if (group := next(iter(self._lines[line]))).checked_at < changed_at:
                 self._to_review[line] = changed_at
-                self._review_at += self._review_seconds
+                self._review_at += pace
                 yield group
 
     def next_at(self, now: float) -> float | None:

@@ -153,8 +153,8 @@ class SchedulingQueue:
         group.units[unit.key] = unit
         if unit.rank < group.head.rank:
             group.units.move_to_end(unit.key, last=False)
-        if group.ticket:
-            group.reads |= reads
+        if group.ticket or (group.checked_at and self.changes_since(group.checked_at) & group.reads):
+            group.reads |= reads  # The others are owed their check, whose outcome this unit may only have shared.
             self.check_again(group)
         else:
             self.settle(group, reads, wait)
