@@ -1,7 +1,7 @@
 """Time each turn, charge its namespace for what placed nothing, and set aside an attempt that has had its slice."""
 
 from predicates.snapshot.changes import POD_ARRIVED, Change
-from scheduler.core.actions import Bind, Decision
+from scheduler.core.actions import Bind, Decision, Evict
 from scheduler.core.parts import Parts
 from scheduler.core.planning.bounds import nodes_to_start_on
 from scheduler.core.queue.time_share import ATTEMPTS
@@ -13,6 +13,7 @@ _SLICE_SECONDS = 0.02  # A longer attempt is set aside, so that other pods are d
 _MAY_MAKE_ROOM = ~(int(Change.ALL_PODS) | POD_ARRIVED)
 _REMEMBERED = 8
 _ORDINARY_SECONDS = 0.005  # Placing a pod is free up to this much, which also covers the clock's noise.
+_SECONDS_PER_VICTIM = 0.01  # Likewise for a search that ends in an eviction, over all its slices.
 
 
 class Meter:
@@ -37,6 +38,12 @@ class Meter:
             if isinstance(outcome, Decision) and outcome.actions and isinstance(bind := outcome.actions[0], Bind):
                 share.busy_at = now
                 seconds -= _ORDINARY_SECONDS * len(bind.placements)
+            elif isinstance(outcome, Decision) and outcome.actions and isinstance(outcome.actions[-1], Evict):
+                victims = sum(
+                    len(each.victims) - len(each.leaving) for each in outcome.actions if isinstance(each, Evict)
+                )
+                seconds -= _SECONDS_PER_VICTIM * victims
+                share.refund(account, min(-seconds, attempt.earlier_seconds))
             elif not isinstance(turn, Unit) and queue.sizes[ACTIVE] > active:  # A check that woke something.
                 seconds -= _ORDINARY_SECONDS
             if seconds > 0:

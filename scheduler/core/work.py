@@ -24,6 +24,7 @@ class Resumable(Generic[T]):
 
     def __init__(self, work: Work[T], cluster: Snapshot, open_trials: dict[Trial, None], clock: Clock) -> None:
         self.seconds = 0.0  # Of its latest run, without the time that other tasks had meanwhile.
+        self.earlier_seconds = 0.0  # Of the runs before that.
         self._work, self._cluster, self._open_trials, self._clock = work, cluster, open_trials, clock
         self._withdrawn: list[Trial] = []
         self._set_aside_at: int | None = None  # By the snapshot's version.
@@ -32,7 +33,7 @@ class Resumable(Generic[T]):
         """Go on until the work ends, or has had so many seconds and may be set aside."""
         clock = self._clock
         resumed = clock()
-        self.seconds = 0.0
+        self.seconds, self.earlier_seconds = 0.0, self.earlier_seconds + self.seconds
         try:
             for trial in self._withdrawn:
                 trial.restore()

@@ -52,6 +52,9 @@ def simulated(clock, seed):
         if seed % 2:  # A small backlog is then reviewed as slowly as a large one, and its needs must wake it.
             stack.enter_context(patch("scheduler.core.queue.backlog._REVIEWS_AT_ONCE", 0))
             stack.enter_context(patch("scheduler.core.engine.REVIEW_SECONDS", 0.25))
+        if seed % 3 == 1:  # Searches on a few nodes then go by what is recalled, as on many.
+            for module in ("eviction.preemption", "gangs.victims"):
+                stack.enter_context(patch(f"scheduler.core.{module}.FEW_NODES", 1))
         stack.callback(random.setstate, random.getstate())
         stack.callback(logging.disable, logging.root.manager.disable)
         random.seed(seed)

@@ -43,8 +43,8 @@ class VictimPolicy:
         return self.key(claimant), lambda pod: False
 
     def price_key(self, claimant: Pod) -> Hashable:
-        """Return a value that changes once the costs of the same victims may have moved by much."""
-        return None
+        """Return a value that is equal for claimants to which the same victims cost about the same."""
+        return self.key(claimant)
 
     def has_victims(self, claimant: Pod, cluster: Snapshot) -> bool:
         """Return False only if no pod anywhere may be the claimant's victim."""

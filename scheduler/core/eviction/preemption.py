@@ -17,7 +17,7 @@ from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict
 from scheduler.core.eviction.guards import BUILT_IN_GUARDS, VictimSearch
 from scheduler.core.eviction.policy import LOWER_PRIORITY, Marks, gives_way
-from scheduler.core.eviction.victims import NodeAnswers, Reasons, VictimJudge, may_evict
+from scheduler.core.eviction.victims import FEW_NODES, NodeAnswers, Reasons, VictimJudge, may_evict
 from scheduler.core.findings import Candidate, EvictionRule, NoCandidate
 from scheduler.core.messages import NO_VICTIMS, NOT_HELPFUL, by_rule
 from scheduler.core.planning.bounds import Sums, refusals_without
@@ -126,8 +126,7 @@ class Preemption:
         names = list(map(cluster.nodes.names.__getitem__, np.roll(rows, random.randrange(len(rows) or 1)).tolist()))
         if broken := {cluster.placed[uid].node_name for uid in self._marks.broken if uid in cluster.placed}:
             names.sort(key=lambda name: name not in broken)
-        # Where only a sample of the nodes is compared anyway, what they lately cost may stand in for asking them.
-        recalled = set[str]() if candidates is None and len(names) > enough else None
+        recalled = set[str]() if candidates is None and len(names) > FEW_NODES else None
         candidates, judge = [] if candidates is None else candidates, self.judge(pod)
         changed = yield from self._sample(verdict, judge, names, enough, candidates, counts, recalled)
         if recalled:

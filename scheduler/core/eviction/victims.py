@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 
 from attrs import evolve
@@ -20,7 +20,9 @@ from scheduler.core.placement import active_filters
 from scheduler.core.planning.bounds import companion_keys
 
 Reasons = tuple[str, ...]  # Why evictions on a node would not do.
+FEW_NODES = 16  # Among so few, asking each costs little, and nothing is recalled.
 _MOST_REMEMBERED = 32
+_RECALL_SECONDS = 30.0
 
 
 class NodeAnswers:
@@ -55,11 +57,16 @@ class VictimJudge:
         self._own: dict[int, tuple[Hashable, Candidate | Reasons]] = {}
         self._assessed: dict[Hashable, Candidate | None] = {}  # Each node of a whole gang asks about the same set.
 
-    @cached_property
-    def sort(self) -> Hashable:
-        """Equal for claimants that may evict the same pods, for as long as no object but a pod or node changes."""
-        guarded = [guard.key for guard in self._guards]
-        return self._policy.key(self._claimant), self._claimant.priority, *guarded, self._cluster.versions.of(OBJECTS)
+    @property
+    def price_key(self) -> Hashable:
+        """Equal for claimants to which the same victims cost about the same, for a short while."""
+        budgets, moment = self._cluster.budgets.version, self._cluster.now // _RECALL_SECONDS
+        return self._policy.price_key(self._claimant), self._sort, budgets, moment
+
+    @property
+    def _sort(self) -> Hashable:
+        """What the guards and the order of victims take from the claimant."""
+        return self._claimant.priority, *(guard.key for guard in self._guards)
 
     def assess(self, pods: Iterable[Pod]) -> Candidate | None:
         """Return all who would go with these pods, and at what cost, or None if they may not go."""
@@ -90,7 +97,7 @@ class VictimJudge:
             answer = self._search_node(verdict, row, pods)
             is_guarded = any(guard.concerns(pod) for pod in pods for guard in self._guards)
             (self._own if is_guarded or verdict.nominated_pods(row) else self._lasting)[row] = state, answer
-            if is_guarded and isinstance(answer, Candidate) and not (answer.is_penalised or answer.together):
+            if is_guarded and isinstance(answer, Candidate) and not any(map(self._guards[0].concerns, pods)):
                 self._priced_lately[row] = state, answer
             else:
                 self._priced_lately.pop(row, None)
@@ -104,10 +111,12 @@ class VictimJudge:
     def recall(self, verdict: Verdict, row: int) -> Candidate | None:
         """Return what a like claimant found on a node that has not changed, although its guards may now say otherwise.
 
-        It serves to choose which nodes to ask. Nobody is evicted on it.
+        It serves to choose which nodes to ask, and nobody is evicted on it. A node with a budget is always asked.
         """
         state, known = self._state_of(verdict, row), self._priced_lately.get(row)
-        return known[1] if known and known[0] == state and isinstance(known[1], Candidate) else None
+        if not (known and known[0] == state and isinstance(found := known[1], Candidate)):
+            return None
+        return found if all(map(self._cluster.placed.__contains__, found.together)) else None
 
     def forget_recalled(self) -> None:
         """Drop what `recall` would give, since it has proved wrong."""
@@ -149,8 +158,10 @@ class VictimJudge:
             self._filters = [result for result in active_filters(verdict) if result.stage.reads_pods]
             if not any(result.stage.spans_nodes for result in self._filters):  # Or no answer would last.
                 wants = tuple([(result.stage, result.want) for result in self._filters])
-                self._lasting = self._answers.of((wants, self.sort))
-                self._priced_lately = self._answers.of((wants, self.sort, self._policy.price_key(self._claimant)))
+                self._lasting = self._answers.of(
+                    (wants, self._policy.key(self._claimant), self._sort, cluster.versions.of(OBJECTS))
+                )
+                self._priced_lately = self._answers.of((wants, self.price_key))
         if not cluster.nominees.by_node:
             return cluster.versions.of_row(row), ()
         return cluster.versions.of_row(row), tuple([other.uid for other in verdict.nominated_pods(row)])
@@ -242,7 +253,14 @@ class VictimJudge:
             spared = max(
                 (pod for pod in answer.victims if pod.uid in largest), key=lambda pod: pod.uid in self._cluster.owned
             )
-            pods = [pod for pod in pods if pod is not spared]
+            # If this gang alone will do, taking it for the sake of another of its members cannot cost less.
+            is_enough = candidate is not None and len(candidate.victims) == len(largest)
+            pods = [
+                pod
+                for pod in pods
+                if pod is not spared
+                and not (is_enough and pod.uid in largest and any(each is largest for each in self._whole_gangs([pod])))
+            ]
             answer = self._fewest_victims(verdict, row, pods)
         return min(candidates, key=lambda each: each.cost, default=(WHOLE,) if takes_a_gang else answer)
 

@@ -222,11 +222,10 @@ class _Arrangement:
         if self._was_set_aside or any(members.is_coupled for members in problem.rooms):
             return None
         members = [
-            (each.example.template, each.task, len(each.pods), preemption.judge(each.example).sort)
+            (each.example.template, each.task, len(each.pods), preemption.judge(each.example).price_key)
             for each in problem.rooms
         ]
-        prices = preemption.policy.price_key(goal.pods[0])
-        return *members, prices, goal.needed, goal.topology, goal.anchors, versions.of(NODE_CHANGED)
+        return *members, goal.needed, goal.topology, goal.anchors, versions.of(NODE_CHANGED)
 
     def _routes(self, problem: Problem, domains: Domains) -> Routes:
         """Make what ranks the domains, by their room for the gang's main class of member."""

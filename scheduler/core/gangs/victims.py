@@ -13,7 +13,7 @@ from predicates.model.pods import Pod
 from predicates.snapshot.arrays import Ints, Mask
 from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict
-from scheduler.core.eviction.victims import VictimJudge
+from scheduler.core.eviction.victims import FEW_NODES, VictimJudge
 from scheduler.core.findings import Candidate
 from scheduler.core.gangs.classes import MemberClass
 from scheduler.core.gangs.domains import Roster
@@ -31,7 +31,6 @@ class Victims:
         self._parts, self._roster, self._random = parts, roster, random
         self._last_found = defaultdict[MemberClass, dict[int, Candidate | None]](dict)  # Perhaps out of date.
         self._judge: tuple[Hashable, VictimJudge, Verdict] | None = None
-        self._recalled: dict[tuple[MemberClass, int], Candidate] = {}  # Those in a sample that are yet to be asked.
         self.asked = 0
         self.met_guards = False
 
@@ -60,10 +59,13 @@ class Victims:
                 _, index = heappop(shortlist)
                 if not among[index]:
                     continue
-                recalled, found = self._recalled.pop((members, index), None), self._ask(members, pod, index, earlier)
-                if recalled and (found is None or found.is_penalised):  # The rest of the sample may be as wrong.
+                is_unasked = index not in self._last_found[members]
+                recalled = self._recall(pod, index, earlier) if is_unasked else None
+                found = self._ask(members, pod, index, earlier)
+                if recalled and (
+                    found is None or found.is_penalised > recalled.is_penalised
+                ):  # The rest of the sample may be as wrong.
                     self._judges(pod, earlier)[0].forget_recalled()
-                    self._recalled.clear()
                     shortlist.clear()
                 elif found:
                     heappush(shortlist, entry := (_price(found, rank, index), index))
@@ -94,11 +96,11 @@ class Victims:
         """Add nodes to the shortlist, with their victims' cost, until it has enough to which no guard objects."""
         indexes = np.flatnonzero(among)
         indexes = np.roll(indexes, self._random.randrange(len(indexes) or 1))
-        may_recall = len(indexes) > enough  # Only a sample is compared anyway.
+        may_recall = len(indexes) > FEW_NODES
         for index in (indexes if rank is None else indexes[np.argsort(rank[indexes], kind="stable")]).tolist():
             if not (
                 found := self._last_found[members].get(index)
-                or (self._recall(members, pod, index, earlier) if may_recall else None)
+                or (self._recall(pod, index, earlier) if may_recall else None)
             ):
                 found = self._ask(members, pod, index, earlier)
                 yield MAY_SET_ASIDE
@@ -120,13 +122,10 @@ class Victims:
         found = self._last_found[members][index] = answer if isinstance(answer, Candidate) else None
         return found
 
-    def _recall(self, members: MemberClass, pod: Pod, index: int, earlier: list[Pod]) -> Candidate | None:
+    def _recall(self, pod: Pod, index: int, earlier: list[Pod]) -> Candidate | None:
         """Return the victims that an earlier search found on one node, as a guide to what it costs."""
         judge, verdict = self._judges(pod, earlier)
-        if (row := self._roster.row(index)) is None or not (found := judge.recall(verdict, row)):
-            return None
-        self._recalled[members, index] = found
-        return found
+        return None if (row := self._roster.row(index)) is None else judge.recall(verdict, row)
 
     def _judges(self, pod: Pod, earlier: list[Pod]) -> tuple[VictimJudge, Verdict]:
         """Return the member's judge of victims and its verdict, which last until the snapshot changes."""

@@ -63,6 +63,14 @@ class TimeShare:
             self._soonest = [(moment, each) for each, moment in self.clear_at.items()]
             heapify(self._soonest)
 
+    def refund(self, account: Account, seconds: float) -> None:
+        """Take back a charge for work that has since proved of use."""
+        if seconds > 0:
+            self._recent = max(0.0, self._recent - seconds)
+            if account in self.clear_at:
+                self.clear_at[account] = max(self._paid, self.clear_at[account] - seconds)
+                heappush(self._soonest, (self.clear_at[account], account))
+
     @property
     def is_crowded(self) -> bool:
         """Whether so much time has lately placed nothing that all retries must wait."""

@@ -26,7 +26,6 @@ from scheduler.core.work import finish
 
 # Nodes whose victims' shares are this near count as equal, so that a small difference does not cost a long run.
 _SHARE_STEP = 0.1
-_PRICED_SECONDS = 30.0  # For so long, what victims lately cost may guide a search.
 
 
 class Sharing(Feature):
@@ -81,9 +80,10 @@ class Reclaim(VictimPolicy):
         return (key, *teams, frozenset(rights.request.resources)), may_be_lent
 
     def price_key(self, claimant: Pod) -> Hashable:
-        """Return the lenders' shares and the time, each in steps."""
-        shares = self.rights(claimant).borrowers.values()
-        return self._latest.priced_at // _PRICED_SECONDS, *(int(share / _SHARE_STEP) for share in shares)
+        """Add the lenders' shares, in steps. Only in a tree does a victim's cost depend on the claimant's team."""
+        rights = self.rights(claimant)
+        steps = [int(share / _SHARE_STEP) for share in rights.borrowers.values()]
+        return self.key(claimant) if rights.team.ancestors else self.widened(claimant)[0], *steps
 
     def has_victims(self, claimant: Pod, cluster: Snapshot) -> bool:
         """Return False only if neither priority nor its quota gives the claimant any victim."""
