@@ -206,7 +206,9 @@ class GangDecisions(Feature, Decider):
 
     def _only_awaits_victims(self, gang: Gang, group: UnschedulableGroup) -> bool:
         """Return whether every member has a node, and victims are leaving one, whose departure will wake the gang."""
-        if not gang.awaits_victims or self._queue.changes_since(group.checked_at) & NODE_CHANGED:
+        if not (gang.awaits_victims and self._suffices(gang, gang.existing)):
+            return False
+        if self._queue.changes_since(group.checked_at) & NODE_CHANGED:
             return False
         pods, nominees = group.head.pods, self._cluster.nominees
         return all(nominees.node_of(pod.uid) for pod in pods) and any(map(self._parts.preemption.is_waiting, pods))
