@@ -82,7 +82,7 @@ class LonePods(Decider):
                 yield None
             group.worked_to = -1
             fits = row_count(verdict.feasible()) > 0
-            openings = 0 if fits else self._opens_preemption(verdict)
+            victim_changes = 0 if fits else self._opens_preemption(verdict)
         except RuleError:
             queue.wake(group, "ClusterChanged")  # The attempt will report it.
             return
@@ -100,11 +100,11 @@ class LonePods(Decider):
             group.failure, group.reasons = None, frozenset(diagnosis.counts)
             for each in group.units.values():
                 queue.hasten(each, queue.backoff_end(each))
-        elif queue.changes_since(group.checked_at) & openings and diagnosis.resolvable().any():
+        elif queue.changes_since(group.checked_at) & victim_changes and diagnosis.resolvable().any():
             unit.outdated = group.failure  # It searches again for all, and the others go by the last search meanwhile.
             queue.hasten(unit, queue.backoff_end(unit))
-        wait = self._wait_for_room(verdict, diagnosis, 0 if is_nominated else openings)
-        queue.settle(group, helpful_changes(diagnosis) | openings, wait)
+        wait = self._wait_for_room(verdict, diagnosis, may_evict=bool(victim_changes) and not is_nominated)
+        queue.settle(group, helpful_changes(diagnosis) | victim_changes, wait)
 
     def plan(self, pods: list[Pod], *, may_preempt: bool = True) -> Work[UnitPlan]:
         """Work out the pod's node and victims, or why it has none, and change nothing."""
@@ -187,10 +187,10 @@ class LonePods(Decider):
             plan = self._withdrawing(withdrawal, diagnosis)
         else:
             plan = self._refuse(verdict, diagnosis, found)
-            openings = self._opens_preemption(verdict)
-            reads = helpful_changes(diagnosis) | openings | NODE_CHANGED | (VICTIMS_CHANGED if plan.nodes else 0)
+            victim_changes = self._opens_preemption(verdict)
+            reads = helpful_changes(diagnosis) | victim_changes | NODE_CHANGED | (VICTIMS_CHANGED if plan.nodes else 0)
             key = _group_key(verdict, is_nominated=bool(plan.nodes))
-            wait = self._wait_for_room(verdict, diagnosis, 0 if plan.nodes else openings)
+            wait = self._wait_for_room(verdict, diagnosis, may_evict=bool(victim_changes) and not plan.nodes)
             group = self._queue.set_unschedulable(unit, key, reads, frozenset(diagnosis.counts), until, wait)
             self._parts.hold_room([pod], plan.nodes, plan.evictions)
             if isinstance(found, NoCandidate) and not plan.nodes:
@@ -231,7 +231,7 @@ class LonePods(Decider):
             return VICTIMS_CHANGED | NODE_CHANGED | relevant_changes(verdict)
         return 0
 
-    def _wait_for_room(self, verdict: Verdict, diagnosis: Diagnosis, openings: int) -> Wait | None:
+    def _wait_for_room(self, verdict: Verdict, diagnosis: Diagnosis, *, may_evict: bool) -> Wait | None:
         """Describe the room that a refused pod needs, unless a change to one node's pods could open another to it."""
         pod, policy, helpful = verdict.pod, self._preemption.policy, helpful_changes(diagnosis)
         if diagnosis.rejection or not helpful & POD_CHANGED or self._cluster.nominees.held_for(pod.uid):
@@ -239,7 +239,7 @@ class LonePods(Decider):
         if any(stage.spans_nodes or stage.sees_pod for stage, _, _ in diagnosis.entries):
             return None
         need = need_on(diagnosis.resolvable(), counted_requests(verdict), pod, reach := policy.reach(pod))
-        needs = need._replace(evicts_below=reach) if openings else need, *policy.needs(pod)
+        needs = need._replace(evicts_below=reach) if may_evict else need, *policy.needs(pod)
         return Wait(needs, helpful & ~POD_CHANGED)
 
 
