@@ -31,6 +31,7 @@ _GPUS = (1, 1, 1, 1, 2, 2, 4, 8)
 _START = 1_800_000_000.0
 _HOLD_AFTER_SECONDS = 300.0
 _WARM_UP_SECONDS = 20.0
+_MOST_FIRST_TRY_SECONDS = 60.0  # Hundreds of pods that preempt take far longer.
 
 
 class Pool:
@@ -53,7 +54,7 @@ class Pool:
 
     def warm_up(self) -> None:
         """Try the backlog once, and let the pool reach the state in which endings keep it."""
-        while self._engine.has_active_pods:
+        while self._engine.has_active_pods and self._now < _START + _MOST_FIRST_TRY_SECONDS:
             self._work_until(self._now + 1)
         self.run(_WARM_UP_SECONDS)
 

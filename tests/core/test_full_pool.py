@@ -214,3 +214,24 @@ def test_a_nominee_starts_when_another_pod_leaves_room_before_its_victim_has_gon
     assert pool.step() == ["low"]
     pool.delete("peer")
     assert pool.run(after=0.1) == {"high": "n"}
+
+
+def test_passing_over_nodes_that_cost_more_gives_the_victims_of_a_full_search_with_fewer_assessments(monkeypatch):
+    def search(seed, few_nodes):
+        dice, teams = Random(seed), ["a", "b", "c"]
+        running = [
+            job(dice.choice(teams), 2, name=f"runs-{index}", on=f"n{index // 4}", priority=dice.randrange(3))
+            for index in range(120)
+        ]
+        quotas = [quota(team, dice.randrange(50, 80)) for team in teams]
+        pool = Pool(*(gpu_node(f"n{index}") for index in range(30)), *quotas, *running)
+        with monkeypatch.context() as patched:
+            patched.setattr("scheduler.core.eviction.preemption.FEW_NODES", few_nodes)
+            assessed = calls(patched, VictimJudge, "assess")
+            pool.apply(job("a", dice.choice([2, 4, 8]), name="urgent", priority=10))
+            return pool.step(), len(assessed)
+
+    short, full = (list(zip(*(search(seed, few) for seed in range(20)), strict=True)) for few in (1, 1000))
+    assert short[0] == full[0]
+    assert all(full[0])
+    assert sum(short[1]) < 0.7 * sum(full[1])

@@ -17,7 +17,7 @@ from predicates.snapshot.cluster import Snapshot
 from scheduler.core.actions import Evict
 from scheduler.core.eviction.guards import BUILT_IN_GUARDS, VictimSearch
 from scheduler.core.eviction.policy import LOWER_PRIORITY, Marks, gives_way
-from scheduler.core.eviction.victims import FEW_NODES, NodeAnswers, Reasons, VictimJudge, may_evict
+from scheduler.core.eviction.victims import COSTS_MORE, FEW_NODES, NodeAnswers, Reasons, VictimJudge, may_evict
 from scheduler.core.findings import Candidate, EvictionRule, NoCandidate
 from scheduler.core.messages import NO_VICTIMS, NOT_HELPFUL, by_rule
 from scheduler.core.planning.bounds import Sums, refusals_without
@@ -172,6 +172,7 @@ class Preemption:
         With a set for `recalled`, a node need not be asked, and its name is then added.
         """
         changed = has_unpenalised = False
+        rival: Candidate | None = None  # The cheapest of those that were asked.
         for name in names:
             if (row := self._cluster.nodes.row_of(name)) is None:
                 continue
@@ -180,12 +181,15 @@ class Preemption:
                 recalled.add(name)
                 answer: Candidate | Reasons = known
             else:
-                answer = judge.cheapest_on(verdict, row)
+                answer = judge.cheapest_on(verdict, row, rival)
+                if recalled is not None and isinstance(answer, Candidate) and not (rival and rival.cost <= answer.cost):
+                    rival = answer
             if isinstance(answer, Candidate):
                 candidates.append(answer)
                 has_unpenalised |= not answer.is_penalised
             else:
                 counts.update(answer)
+                enough -= answer == COSTS_MORE
             if judge.nodes_searched > searched and (yield MAY_SET_ASIDE):
                 changed = True
             if len(candidates) >= enough and has_unpenalised:

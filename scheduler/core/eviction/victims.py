@@ -20,6 +20,7 @@ from scheduler.core.placement import active_filters
 from scheduler.core.planning.bounds import companion_keys
 
 Reasons = tuple[str, ...]  # Why evictions on a node would not do.
+COSTS_MORE: Reasons = ("node(s) had victims that cost more than another node's",)
 FEW_NODES = 16  # Among so few, asking each costs little, and nothing is recalled.
 _MOST_REMEMBERED = 32
 _RECALL_SECONDS = 30.0
@@ -83,8 +84,12 @@ class VictimJudge:
             self._further[own] = self._policy.further_victims(self._claimant, victims, self)
         return self.assess([*victims, *further]) if (further := self._further.get(own)) else None
 
-    def cheapest_on(self, verdict: Verdict, row: int) -> Candidate | Reasons:
-        """Return the cheapest victims with which one node would take the claimant, or why there are none."""
+    def cheapest_on(self, verdict: Verdict, row: int, rival: Candidate | None = None) -> Candidate | Reasons:
+        """Return the cheapest victims with which one node would take the claimant, or why there are none.
+
+        Further victims only add to the cost, so they are not sought where the `rival` is cheaper already. That gives
+        `COSTS_MORE`.
+        """
         state = self._state_of(verdict, row)
         known = self._own.get(row) or self._lasting.get(row)
         if known and known[0] == state:
@@ -104,6 +109,8 @@ class VictimJudge:
             self.met_guards |= is_guarded
             self.nodes_searched += 1
         if isinstance(answer, Candidate) and not self._allows(answer.victims):
+            if rival and rival.cost <= answer.cost:
+                return COSTS_MORE
             found = self.assess(answer.victims)
             return evolve(found, node_name=answer.node_name) if found else (NO_VICTIMS,)
         return answer
