@@ -235,3 +235,16 @@ def test_passing_over_nodes_that_cost_more_gives_the_victims_of_a_full_search_wi
     assert short[0] == full[0]
     assert all(full[0])
     assert sum(short[1]) < 0.7 * sum(full[1])
+
+
+@pytest.mark.parametrize("has_parents", [False, True])
+def test_a_gang_that_cannot_start_does_not_cost_its_queue_the_turn(has_parents):
+    quotas = [quota(team, 2, parent=f"{team}-dept" if has_parents else None) for team in "ab"]
+    quotas += [quota("a-dept", 2), quota("b-dept", 2)] if has_parents else []
+    running = job("a", 8, on="n0"), job("a", 2, on="n1"), job("b", 6, on="n1")
+    pool = Pool(gpu_node("n0"), gpu_node("n1"), *quotas, *running, *gang("b", 3, 8), clock=lambda: 0.0)
+    pool.apply(job("b", 8, name="lower-share", preemptionPolicy="Never"), job("a", 8))
+    assert pool.run() == {}
+    assert pool.run(after=30) == {}
+    pool.apply(gpu_node("n2"))
+    assert pool.run() == {"lower-share": "n2"}

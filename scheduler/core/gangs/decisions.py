@@ -61,6 +61,7 @@ _COOL_DOWN_PER_STEP_SECONDS = 0.002
 _MAX_COOL_DOWN_SECONDS = 30.0
 _LOOK_ELSEWHERE_SECONDS = 5.0  # While victims stop, since room may come sooner on other nodes.
 _STALE_MESSAGE_SECONDS = 60.0
+_AFTER_OTHERS_SECONDS = 0.1  # So that its queue's units which can use the change are not behind it.
 _STALE_NODES_SECONDS = 2.0  # For a message that nodes have made stale, which somebody is likely to be watching.
 _SILENCE_PER_MEMBER_SECONDS = 0.05  # A new message is a write to every member.
 
@@ -168,7 +169,7 @@ class GangDecisions(Feature, Decider):
             most = yield from most_that_fit(self._parts.judge, unit.pods, self._parts.preemption.potential_victims)
             if most < max(size - gang.started, 1):  # A trial would only bring its message up to date.
                 stale_for = _STALE_NODES_SECONDS if self._has_other_nodes(gang, most) else _STALE_MESSAGE_SECONDS
-                turn = max(turn, unit.failed_at + stale_for)
+                turn = max(now + _AFTER_OTHERS_SECONDS, unit.failed_at + stale_for)
         elif turn <= now and self._only_awaits_victims(gang, group):
             turn = unit.failed_at + _LOOK_ELSEWHERE_SECONDS
         if turn <= now:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from predicates.model.pods import Pod
 from scheduler.core.queue.turns import Order
-from scheduler.core.queue.units import Unit
+from scheduler.core.queue.units import UNSCHEDULABLE, Unit
 from scheduler.core.quotas.ledger import Ledger
 from scheduler.core.quotas.teams import Request, Team
 
@@ -88,6 +88,9 @@ class FairOrder(Order):
             parents.update(old.above.path)
         if unit:
             request = self._request_of(unit.first.pod)
+            if unit.state == UNSCHEDULABLE and len(unit.entries) > 1:
+                # Its check takes no room. At the gang's size it would keep back the queue's smaller units.
+                request = request._replace(charges=[], after=request.team.claimed.amounts)
             parents.update(request.team.ancestors)
             self._push(rank_of(unit, request, request.team), lane, request.team, lane, unit, request)
 
