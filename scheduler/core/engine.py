@@ -270,6 +270,9 @@ class Engine:
         self.cluster.pods.drop_unused()
         self._cache.drop_unused()
         self._queue.turns.forget_namespaces(lambda name: self.cluster.namespaces.get(name) is None)
+        self._queue.turns.compact()
+        for feature in self._features[Feature.tidy]:
+            feature.tidy()
         forget_all()
 
     # Questions about single pods.

@@ -145,6 +145,9 @@ class Feature:
     def after_step(self) -> None:
         """Act on the outcome of the step that has just ended."""
 
+    def tidy(self) -> None:
+        """Let go of what is kept for things that have gone. A standby takes no step, so only this is sure to come."""
+
     def extender_of(self, pod: Pod) -> str | None:
         """Return the URL of an extender that has a say in the pod's node, and that no trial can ask."""
         return None

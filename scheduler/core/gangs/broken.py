@@ -24,9 +24,13 @@ class BrokenGangs(Feature):
 
     def gang_changed(self, gang: Gang) -> None:
         """Take note that the gang's members have changed, or that it has been tried."""
-        if gang in self._short or (gang.members[PLACED] and gang.members[PENDING]):
-            self._short[gang] = None
+        is_partly_placed = bool(gang.members[PLACED] and gang.members[PENDING])
+        if is_partly_placed or gang in self._short:
             self._review_at, self._state.is_behind = -math.inf, True
+        if is_partly_placed:
+            self._short[gang] = None
+        else:
+            self._short.pop(gang, None)
         if gang.members[PLACED] and isinstance(size := gang.size(self._cluster), int):
             if gang.started >= size:
                 if not gang.was_whole:

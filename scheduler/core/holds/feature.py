@@ -290,6 +290,10 @@ class Holds(Feature):
             self._review_now(holder)
         self.after_step()
 
+    def tidy(self) -> None:
+        """Forget the units that have gone."""
+        self._waiting.prune(self._cluster.now)
+
     def after_step(self) -> None:
         """Move on if the holding unit, or the next one, has gone or was denied before its attempt."""
         if (holder := self._holder) and self._has_dropped_out(holder.unit):

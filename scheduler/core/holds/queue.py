@@ -22,14 +22,11 @@ class HoldQueue:
         self._heaps: dict[str, list[_Place]] = {}  # By namespace.
         self._backoffs: dict[Hashable, float] = {}  # Until when a namespace, or units that are alike, may hold nothing.
         self._tickets = count()
-        self._prune_at = 0
 
     def add(self, unit: Unit, like: Hashable, now: float) -> bool:
         """Enter a unit that waits for room, and return whether it is new and the first of its namespace."""
         if unit in self._places:
             return False
-        if len(self._places) + len(self._backoffs) >= self._prune_at:
-            self._prune(now)
         place = self._places[unit] = _Place(waiting_since(unit), next(self._tickets), unit, ("like", like))
         heappush(heap := self._heaps.setdefault(unit.first.pod.namespace, []), place)
         return self._first(heap, now) is place
@@ -54,6 +51,16 @@ class HoldQueue:
         due, place = min(turns)
         return place.unit, due
 
+    def prune(self, now: float) -> None:
+        """Forget the units and namespaces that wait no more, and the back-offs that have ended."""
+        self._places = {unit: place for unit, place in self._places.items() if unit.entries}
+        self._backoffs = {key: until for key, until in self._backoffs.items() if until > now}
+        self._heaps = {}
+        for unit, place in self._places.items():
+            self._heaps.setdefault(unit.first.pod.namespace, []).append(place)
+        for heap in self._heaps.values():
+            heapify(heap)
+
     def _first(self, heap: list[_Place], now: float) -> _Place | None:
         """Return the oldest unit of one namespace that still waits and is not backing off."""
         while heap:
@@ -64,14 +71,3 @@ class HoldQueue:
                 del self._places[place.unit]
             heappop(heap)
         return None
-
-    def _prune(self, now: float) -> None:
-        """Forget what has gone, each time that the record has doubled."""
-        self._places = {unit: place for unit, place in self._places.items() if unit.entries}
-        self._backoffs = {key: until for key, until in self._backoffs.items() if until > now}
-        self._heaps = {}
-        for unit, place in self._places.items():
-            self._heaps.setdefault(unit.first.pod.namespace, []).append(place)
-        for heap in self._heaps.values():
-            heapify(heap)
-        self._prune_at = 2 * (len(self._places) + len(self._backoffs)) + 256

@@ -190,6 +190,11 @@ class Ledger(Feature):
                     team.totals = totals
                     self._moved(team)
 
+    def tidy(self) -> None:
+        """Let go of the teams that have gone, which only a search for victims would otherwise do."""
+        self.refresh()
+        self.borrowers()
+
     def _note_labels(self, node_name: str) -> None:
         """Note a node whose labels may put its pods in other teams. If it has gone, they stay where they are."""
         nodes, before = self._cluster.nodes, self._labels.pop(node_name, None)

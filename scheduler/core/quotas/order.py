@@ -60,9 +60,8 @@ class FairOrder(Order):
         ledger, names = self._ledger, self._pushed
         ledger.refresh()
         if self._rules_version != ledger.rules_version:  # The tree may have another shape.
+            self.start_over()
             self._rules_version = ledger.rules_version
-            self._places.clear()
-            self._heaps.clear()
             names.update(map(str, lanes))
         parents = set[Team]()
         for team in ledger.moved:
@@ -81,6 +80,12 @@ class FairOrder(Order):
             if head(first.lane) is first.unit:
                 return first.lane
             names.add(first.lane)
+
+    def start_over(self) -> None:
+        """Forget every place and every noted change. Each queue is ranked again before the next turn."""
+        self._rules_version = -1
+        for record in (self._places, self._heaps, self._pushed, self._ledger.moved):
+            record.clear()
 
     def _place_lane(self, lane: str, unit: Unit | None, parents: set[Team]) -> None:
         """Rank a queue by its first waiting unit, or drop it if it has none. Add the parents that this bears on."""

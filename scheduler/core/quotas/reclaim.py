@@ -32,13 +32,17 @@ class Sharing(Feature):
     """Orders the waiting units by their teams' guarantees and shares, and lets them reclaim."""
 
     def __init__(self, ledger: Ledger, requests: Requests, policy: "Reclaim") -> None:
-        self.order = FairOrder(ledger, lambda pod: requests.starting(pod)[1])
+        self.order = self._order = FairOrder(ledger, lambda pod: requests.starting(pod)[1])
         self.victim_policy = self._policy = policy
         self._ledger = ledger
 
     def guard(self, search: VictimSearch) -> Guard:
         """Make the guard that keeps victims to what each team may lose."""
         return Lenders(self._policy.rights, self._ledger, search)
+
+    def tidy(self) -> None:
+        """Let go of the teams that the order has noted, and has had no turn to rank."""
+        self._order.start_over()
 
 
 class Reclaim(VictimPolicy):
