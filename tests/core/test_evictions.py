@@ -3,6 +3,7 @@
 import pytest
 
 from scheduler.core.inputs import EvictionFailed
+from scheduler.core.work import finish
 from tests.builders import attracts, claim, node, obj, pod, stamp, storage_class, volume
 from tests.groups.support import GROUP, members
 from tests.offline import Offline, due_actions
@@ -270,3 +271,13 @@ def test_a_preemptible_annotation_that_is_misspelt_is_named():
     assert pool.settle() == {}
     message = "annotation berth/preemptible is 'no', but must be true or false."
     assert pool.messages() == {("InvalidAnnotation", message)}
+
+
+def test_among_equal_victims_the_same_question_gets_the_same_answer():
+    equals = [pod(f"old-{index}", cpu=1, on="n") for index in (2, 0, 3, 1)]
+    cluster = Offline(node("n"), *equals, pod("new", cpu=1, priority=10))
+    waiting = cluster.engine.pending()[0]
+    for turn in range(3):
+        cluster.apply(node("n", labels={"turn": str(turn)}))  # So that no answer is remembered.
+        _, eviction = finish(cluster.engine.dry_run(waiting)).actions
+        assert [each.name for each in eviction.victims] == ["old-3"]

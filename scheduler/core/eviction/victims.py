@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 
 from attrs import evolve
 
@@ -147,8 +148,11 @@ class VictimJudge:
         return self._policy.may_move(self._claimant, pods)
 
     def most_important_first(self, pods: Iterable[Pod]) -> list[Pod]:
-        """Sort potential victims as the policy does, with the members of broken gangs last."""
-        pods = sorted(pods, key=self._policy.importance(self._claimant))
+        """Sort potential victims as the policy does, with the members of broken gangs last.
+
+        Equals go by name. A what-if reorders a node's pods, and the same question must get the same victims.
+        """
+        pods = sorted(sorted(pods, key=attrgetter("name")), key=self._policy.importance(self._claimant))
         if broken := self._marks.broken:
             pods.sort(key=lambda pod: 2 if self._policy.is_free(pod) else pod.uid in broken)
         return pods
