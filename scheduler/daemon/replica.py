@@ -264,6 +264,8 @@ class _Replica:
         self._leading = False
         for task in self._reporting:
             task.cancel()
+        # Their own tasks are cancelled a turn later, and a write of one after the release would pass for a lost Lease.
+        await asyncio.gather(*self._reporting, return_exceptions=True)
         if self.elector:
             self._announcement.mark_quotas()
             if await self.elector.release():
