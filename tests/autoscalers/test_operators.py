@@ -104,9 +104,11 @@ def test_a_waiting_gangs_message_follows_the_nodes():
     world.run()
     world.apply(node("n1"), node("n2"), node("n3", taints={"node.kubernetes.io/not-ready": "NoSchedule"}))
     world.run(after=3)
+    world.run(after=0.2)  # A trial that is only for the message lets other work go first.
     assert "and 2 fit" in world.refusals["train-0"].message
     world.apply(node("n3"))
     world.run(after=3)
+    world.run(after=0.2)
     assert "and 3 fit" in world.refusals["train-0"].message
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduler.manifests.control_plane import ControlPlane
-from tests.builders import HOSTNAME, claim, node, obj, pod, pod_spec, replica, storage_class, workload
+from tests.builders import HOSTNAME, claim, node, obj, pod, pod_spec, replica, stamp, storage_class, workload
 from tests.cli.releases import budget, changed, quota, results, running, stored
 
 UNREADY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
@@ -146,7 +146,8 @@ def test_a_release_and_a_drain_must_pass_in_either_order(berth, cpu, failures):
         *running("StatefulSet", "db", 1, cpu=1, **kept),
     ]
     web, batch = workload("StatefulSet", "web", 1, cpu=1), workload("StatefulSet", "batch", 1, cpu=1)
-    staying = [web, batch, replica(web, 0, on="m"), replica(batch, 0, on="m"), pod("big", cpu=1, priority=9, on="m")]
+    older = replica(web, 0, on="m", status={"startTime": stamp(0)})  # So that `batch` is the victim.
+    staying = [web, batch, older, replica(batch, 0, on="m"), pod("big", cpu=1, priority=9, on="m")]
     state = [*map(stored, nodes + drained + staying)]
     result = berth("simulate", state, [changed("StatefulSet", "web", 0, cpu=1)], "--drain=n", "-o=json")
     assert [each["reason"] for each in result.json["failures"]] == failures

@@ -198,7 +198,7 @@ def test_gangs_are_listed_by_what_stops_them_and_a_team_at_its_ceiling_cannot_bo
             "✕ Its gang is wrongly defined 2 default/typo Gang · 2 pods",
             "✕ Its gang lacks members 2 default/half Gang · 2 pods",
             "✕ Its nodes have too little cpu for the gang 2 default/big Gang · 2 pods",
-            "✕ Over quota 1 team/more Pod",
+            "✕ It needs more than its whole quota 1 team/more Pod",
         ]
         assert "team more Pod · 3 cpu ! over quota" in page.click("nav a", "Teams").texts("tr")
 
