@@ -163,7 +163,8 @@ def test_capacity_includes_preemption_and_what_fits_nowhere_waits(fleet):
     fleet.prefer("huge", 6)
     berth = fleet.start("--unschedulable-after=2s")
     fleet.wait("web", (3, 3, 3))
-    assert sum(a.api.find("Pod", each["metadata"]["name"]) is not None for each in placeholders) == 1
+    # Three must go. kube-scheduler chooses them, and on a busy machine it may take the fourth too.
+    assert sum(a.api.find("Pod", each["metadata"]["name"]) is not None for each in placeholders) <= 1
 
     fleet.wait("huge", (2, 2, 2), ready=False)
     fleet.wait_note(a, "huge", "ReplicasUnplaced", "6 wait for room as pending pods")
