@@ -12,8 +12,8 @@ from pathlib import Path
 import yaml
 
 from scheduler.errors import BerthError
-from scheduler.sandbox import Object, Process, Sandbox, free_port, wait_until
-from scheduler.sandbox.api import ignoring
+from scheduler.sandbox import Process, Sandbox, free_port, wait_until
+from scheduler.sandbox.custom_kinds import wait_for_crd
 
 _CONFIG_VERSIONS = {
     "jobset": "config.jobset.x-k8s.io/v1alpha1",
@@ -52,7 +52,7 @@ def start_operator(box: Sandbox, name: str, *flags: str, **settings: object) -> 
         crd["spec"].pop("conversion", None)
         crd["spec"]["versions"] = [each for each in crd["spec"]["versions"] if each["storage"]]
         box.api.create(crd | {"status": None})
-        wait_until(partial(_is_discovered, box, crd["spec"]), crd["metadata"]["name"])
+        wait_for_crd(box, crd["spec"]["group"], crd["spec"]["versions"][0]["name"], crd["spec"]["names"]["plural"])
     config = {
         "apiVersion": _CONFIG_VERSIONS[name],
         "kind": "Configuration",
@@ -77,14 +77,6 @@ def start_operator(box: Sandbox, name: str, *flags: str, **settings: object) -> 
             }
         box.api.create(each | {"metadata": {"name": name}})
     time.sleep(1)  # Nothing shows when the API server has begun to call them.
-
-
-def _is_discovered(box: Sandbox, spec: Object) -> bool:
-    """A kind is served a moment before discovery lists it, and an operator that starts in between exits."""
-    with ignoring(404):
-        found = box.api.request("GET", f"/apis/{spec['group']}/{spec['versions'][0]['name']}")
-        return any(each["name"] == spec["names"]["plural"] for each in found["resources"])
-    return False
 
 
 def _listens(process: Process, port: int) -> bool:

@@ -17,12 +17,18 @@ def install_crd(box: Sandbox, group: str, version: str, kind: str, **version_fie
     }
     metadata = {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
     box.api.create({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+    wait_for_crd(box, group, version, plural)
 
-    def is_served() -> bool:
+
+def wait_for_crd(box: Sandbox, group: str, version: str, plural: str) -> None:
+    """Wait until discovery lists a new kind. It is served a moment sooner, but a client would not find it."""
+
+    def is_discovered() -> bool:
         # The list of groups and the group's own list are updated separately, and a client needs both.
         with ignoring(404):
             is_listed = any(each["name"] == group for each in box.api.request("GET", "/apis")["groups"])
-            return is_listed and bool(box.api.request("GET", f"/apis/{group}/{version}")["resources"])
+            resources = box.api.request("GET", f"/apis/{group}/{version}")["resources"]
+            return is_listed and any(each["name"] == plural for each in resources)
         return False
 
-    wait_until(is_served, f"{plural} to be served")
+    wait_until(is_discovered, f"{plural} to be served")
