@@ -39,19 +39,22 @@ class ElasticQuota:
     uid: str = field(default="", eq=False)
     used: FrozenMap[int] = field(default=NONE, eq=False)
     unknown_annotations: tuple[str, ...] = ()  # Under `berth/`, so most likely misspelt.
+    hides_guarantee: bool = False  # Its problem is with a value that protects running pods.
 
 
 def parse_elastic_quota(raw: Json) -> ElasticQuota:
     metadata, spec, problems = raw["metadata"], raw.get("spec") or {}, list[str]()
     annotations = metadata.get("annotations") or {}
-    least, most = (FrozenMap(_amounts(spec.get(key), f"spec.{key}", problems)) for key in ("min", "max"))
+    least = FrozenMap(_amounts(spec.get("min"), "spec.min", problems))
+    min_runtime = _min_runtime(annotations.get(MIN_RUNTIME, "0s"), problems)
+    selector = _selector(annotations.get(NODE_SELECTOR, ""), problems)
+    hides_guarantee = bool(problems)
+    most = FrozenMap(_amounts(spec.get("max"), "spec.max", problems))
     for name in least:
         if least[name] > most.get(name, least[name]):
             low, high = format_amount(name, least[name]), format_amount(name, most[name])
             problems.append(f"its min of {name}, {low}, is above its max, {high}")
     weight = _weight(annotations.get(WEIGHT, "1"), problems)
-    min_runtime = _min_runtime(annotations.get(MIN_RUNTIME, "0s"), problems)
-    selector = _selector(annotations.get(NODE_SELECTOR, ""), problems)
     return ElasticQuota(
         metadata["namespace"],
         metadata["name"],
@@ -66,6 +69,7 @@ def parse_elastic_quota(raw: Json) -> ElasticQuota:
         metadata["uid"],
         FrozenMap(_amounts((raw.get("status") or {}).get("used"), "status.used", [])),
         tuple(key for key in sorted(annotations) if key.startswith("berth/") and key not in ANNOTATIONS),
+        hides_guarantee,
     )
 
 

@@ -260,7 +260,7 @@ class Ledger(Feature):
 
     def _is_protected(self, pod: Pod) -> bool:
         """Return whether the pod is a quorum's or not preemptible, and so could not be reclaimed if it borrowed."""
-        if pod.annotations.get(PREEMPTIBLE) == "false":
+        if pod.annotations.get(PREEMPTIBLE, "true") != "true":  # A running pod's mistyped "false" protects it too.
             return True
         return policy_of(pod) == "quorum" and HighAvailability.name in self._parts.profile_of(pod).filters
 

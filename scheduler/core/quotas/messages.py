@@ -53,7 +53,7 @@ def _uses(amounts: Amounts, bound: str, limits: Amounts, needs: Amounts, pods: i
     return "; it ".join(parts)
 
 
-def why_no_reclaim(rights: Rights, young: Sequence[str], *, spares_lower: bool) -> str:
+def why_no_reclaim(rights: Rights, young: Sequence[str], unknown: Sequence[str], *, spares_lower: bool) -> str:
     """Say why quotas give a unit no victims. It has no amounts, since each new message is a write."""
     team, request, sentences = rights.team, rights.request, []
     if rights.by_guarantee:
@@ -71,6 +71,8 @@ def why_no_reclaim(rights: Rights, young: Sequence[str], *, spares_lower: bool) 
         sentences.append("Priority does not evict another queue's guaranteed work.")
     if young:
         sentences.append(f"Pods of {_some(young)} have yet to have their {MIN_RUNTIME}.")
+    if unknown:
+        sentences.append(f"The quota of {_some(unknown)} must be mended before its pods can be evicted.")
     return " ".join(sentences)
 
 

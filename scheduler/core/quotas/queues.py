@@ -37,6 +37,7 @@ class Queues:
         self.by_name: dict[str, Queue] = {}  # Those with a quota or a problem.
         self.by_quota: dict[QuotaKey, Team] = {}
         self.homes: dict[str, str] = {}  # The queue of each namespace that has joined another's.
+        self.with_unknown_guarantee: set[str] = set()  # No other queue evicts their pods.
         self.outside: dict[str, Queue] = {}  # The namespaces that are in no queue, and have pods.
         self._joins = {name: home for _, name in cluster.namespaces.items if (home := self._label_of(name))}
         self._overlaps: dict[frozenset[Selector], bool] = {}  # As of the latest reading.
@@ -80,6 +81,7 @@ class Queues:
         changed = {name for name in shapes.keys() | self.by_name.keys() if shapes.get(name) != self._shape_of(name)}
         empty({team for name in moved | changed for team in self.of(name).teams})
         self.homes = homes
+        self.with_unknown_guarantee = {name for name, shape in shapes.items() if shape.hides_guarantee}
         for name in moved | changed:
             self.outside.pop(name, None)
         for name in changed:

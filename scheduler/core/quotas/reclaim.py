@@ -183,7 +183,13 @@ class Reclaim(VictimPolicy):
         lower = (
             team for team in teams if team.path[-1].min and any(each < claimant.priority for each in team.priorities)
         )
-        return messages.why_no_reclaim(rights, young, spares_lower=not all(map(rights.is_own, lower)))
+        queues, reach = self._ledger.queues, self.reach(claimant)
+        unknown = [
+            name
+            for name in queues.with_unknown_guarantee
+            if any(each < reach for team in queues.of(name).teams for each in team.priorities)
+        ]
+        return messages.why_no_reclaim(rights, young, sorted(unknown), spares_lower=not all(map(rights.is_own, lower)))
 
     def protection(self, claimant: Pod, victims: Collection[Pod]) -> Protection:
         """Protect what was reclaimed, since a victim's replacement may outrank the claimant, and what is guaranteed."""

@@ -98,6 +98,8 @@ class Rights:
         is_lower = pod.priority < self.priority
         if self.is_own(team) or (is_lower and self.overrides):
             return is_lower
+        if team.name in self._ledger.queues.with_unknown_guarantee:
+            return False
         if is_lower:
             return not self._ledger.store.problem and not (team.quota and charged.held and team not in self.borrowers)
         if not (self.is_reclaimable(charged) and (charged.held or charged.gang)):

@@ -34,6 +34,7 @@ class Shape(NamedTuple):
 
     positions: tuple[Position, ...] = ()
     problem: str = ""  # Why its pods must wait, whatever they ask for.
+    hides_guarantee: bool = False  # The problem leaves unknown which of its running pods are guaranteed.
 
 
 def key_of(quota: ElasticQuota) -> QuotaKey:
@@ -59,6 +60,7 @@ def read_tree(
         if problem := next(_own_problems(name, own, overlaps), ""):
             problems[name] = problem
     lines = {key: _ancestors(quota, kept, problems) for key, quota in kept.items()}
+    hidden = {key[0] for key, quota in kept.items() if quota.hides_guarantee or (quota.parent and not lines[key])}
     given, positions = dict[QuotaKey, dict[str, int]](), dict[QuotaKey, Position]()
     below = defaultdict[QuotaKey, set[Selector | None]](set)  # The selectors of the quotas that have no children.
     for key, ancestors in sorted(lines.items(), key=lambda item: -len(item[1])):  # Children before their parents.
@@ -74,15 +76,15 @@ def read_tree(
     shapes = {}
     for name, own in by_namespace.items():
         found = tuple([positions[key] for key in dict.fromkeys(map(key_of, own))])
-        above = (problems.get(ancestor.namespace) for each in found for ancestor in each.ancestors)
-        shapes[name] = Shape(found, problems.get(name) or next(filter(None, above), ""))
+        names = [name, *(ancestor.namespace for each in found for ancestor in each.ancestors)]
+        shapes[name] = Shape(found, next(filter(None, map(problems.get, names)), ""), not hidden.isdisjoint(names))
     homes = {}
     for name, home in joins.items():
         labelled = f"namespace {name} has the label {QUEUE}={home}"
         if name in by_namespace:
             shapes[name] = shapes[name]._replace(problem=f"{labelled}, but also an ElasticQuota of its own")
         elif home not in by_namespace:
-            shapes[name] = Shape(problem=f"{labelled}, but that namespace has no ElasticQuota")
+            shapes[name] = Shape(problem=f"{labelled}, but that namespace has no ElasticQuota", hides_guarantee=True)
         else:
             homes[name] = home
     return shapes, homes
