@@ -42,6 +42,7 @@ class Sharing(Feature):
 
     def tidy(self) -> None:
         """Let go of the teams that the order has noted, and has had no turn to rank."""
+        self._ledger.refresh()  # It notes more of them.
         self._order.start_over()
 
 
