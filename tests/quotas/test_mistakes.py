@@ -2,6 +2,8 @@
 
 import pytest
 
+from scheduler.analysis.queues import queues_report
+from tests import builders as build
 from tests.quotas.support import Pool, gang, job, jobs, joined, model_node, quota
 
 DEPARTMENT = quota("research", 8)
@@ -21,6 +23,9 @@ MISTAKES = {
     "cycle": ([DEPARTMENT, quota("a", 0, parent="research")], quota("research", 8, parent="a")),
     "parent's min": ([DEPARTMENT, quota("a", 0, parent="research")], quota("research", -8)),
     "label": ([DEPARTMENT, joined("a", "research")], joined("a", "reserach")),
+    "own quota too": ([DEPARTMENT, joined("a", "research")], quota("a", 0)),
+    "second quota": ([quota("a", 8, name="z")], quota("a", 0)),
+    "small parent": ([DEPARTMENT, quota("a", 4, parent="research")], quota("research", 2)),
     "home's min": ([DEPARTMENT, joined("a", "research")], quota("research", -8)),
 }
 CLAIMANTS = {"pod": lambda: [job("b")], "gang": lambda: gang("b", 2)}
@@ -36,7 +41,7 @@ def test_nobody_is_evicted_while_the_guarantee_is_unknown(mistake, claimant):
     assert pool.settle() == {"a": 8}
     pool.apply(wrong)
     assert (pool.settle_after_waiting(), pool.evicted) == ({"a": 8}, [])
-    assert all("must be mended before" in message for _, message in pool.messages())
+    assert all("Pods of a stay" in message or "Pods of research stay" in message for _, message in pool.messages())
 
 
 @pytest.mark.parametrize("namespace", ["b", "outside"])
@@ -64,3 +69,11 @@ def test_a_running_pod_with_a_mistyped_preemptible_keeps_the_guarantee():
     pool = Pool(model_node("h100-1", 2), quota("a", 1), quota("b", 1), job("a", name="other", on="h100-1", priority=5))
     pool.apply(marked, job("b"))
     assert pool.step() == ["other"]
+
+
+def test_a_misspelt_label_of_a_namespace_is_pointed_out():
+    misspelt = build.obj("v1", "Namespace", "a", namespace=None, labels={"berth/qeue": "research", "team": "a"})
+    pool = Pool(model_node("h100-1"), DEPARTMENT, misspelt, joined("b", "research"))
+    assert queues_report(pool.engine)["problems"] == [
+        "namespace a has the label berth/qeue, but only berth/queue has an effect"
+    ]

@@ -312,7 +312,7 @@ def test_a_victim_is_told_who_took_its_room_and_by_what_right():
 )
 def test_a_wrong_quota_stops_only_its_own_team(wrong, saying):
     pool = Pool(gpu_node("n1"), *wrong, quota("b", 2), *jobs("a", 8, on="n1"), job("a", name="new"), job("b"))
-    is_guarantee_known = not any(word in saying for word in ("spec.min", "min-runtime"))
+    is_guarantee_known = not any(word in saying for word in ("spec.min", "min-runtime", "2 ElasticQuotas"))
     assert pool.settle() == ({"a": 7, "b": 1} if is_guarantee_known else {"a": 8})
     assert (pool.refusals["new"].reason, saying in pool.refusals["new"].message) == ("InvalidQuota", True)
     assert saying in queues_report(pool.engine)["problems"][0]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from predicates.model.elastic_quotas import ANNOTATIONS, MIN_RUNTIME, NODE_SELECTOR
+from predicates.model.elastic_quotas import ANNOTATIONS, MIN_RUNTIME, NODE_SELECTOR, QUEUE
 from predicates.model.pods import Pod
 from predicates.model.quantity import format_amount
 from scheduler.core.findings import Cause, EvictionRule
@@ -72,7 +72,7 @@ def why_no_reclaim(rights: Rights, young: Sequence[str], unknown: Sequence[str],
     if young:
         sentences.append(f"Pods of {_some(young)} have yet to have their {MIN_RUNTIME}.")
     if unknown:
-        sentences.append(f"The quota of {_some(unknown)} must be mended before its pods can be evicted.")
+        sentences.append(f"Pods of {_some(unknown)} stay while `berth queues` shows a problem for them.")
     return " ".join(sentences)
 
 
@@ -114,6 +114,8 @@ def problems(ledger: Ledger) -> Iterator[tuple[str | None, str]]:
             yield name, queue.shape.problem
         for key in (key for each in queue.shape.positions for key in each.quota.unknown_annotations):
             yield name, f"the quota of {name} has the annotation {key}, but only {known} have an effect"
+    for name, key in ledger.queues.unknown_labels():
+        yield name, f"namespace {name} has the label {key}, but only {QUEUE} has an effect"
     for name in sorted(ledger.totals):
         if (plain := name.removeprefix("requests.").removeprefix("limits.")) != name:  # As in a ResourceQuota.
             yield None, f"{_lacking(ledger, name)}; an ElasticQuota counts requests, and calls them {plain}"

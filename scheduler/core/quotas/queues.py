@@ -56,6 +56,11 @@ class Queues:
         """Return every team."""
         return {*self.leaves(), *self.by_quota.values()}
 
+    def unknown_labels(self) -> list[tuple[str, str]]:
+        """Return the namespaces' other labels under `berth/`, which are most likely misspelt, with their namespaces."""
+        found = ((name, key) for (_, name), labels in self._cluster.namespaces.items.items() for key in labels)
+        return sorted((name, key) for name, key in found if key.startswith("berth/") and key != QUEUE)
+
     def namespace_changed(self, name: str) -> bool:
         """Note the namespace's label, and return whether that has changed."""
         if (home := self._label_of(name)) == self._joins.get(name, ""):

@@ -57,10 +57,9 @@ def read_tree(
         by_namespace[quota.namespace].append(quota)
         kept.setdefault(key_of(quota), quota)
     for name, own in by_namespace.items():
-        if problem := next(_own_problems(name, own, overlaps), ""):
+        if problem := next(_conflicts(name, own, overlaps), ""):
             problems[name] = problem
     lines = {key: _ancestors(quota, kept, problems) for key, quota in kept.items()}
-    hidden = {key[0] for key, quota in kept.items() if quota.hides_guarantee or (quota.parent and not lines[key])}
     given, positions = dict[QuotaKey, dict[str, int]](), dict[QuotaKey, Position]()
     below = defaultdict[QuotaKey, set[Selector | None]](set)  # The selectors of the quotas that have no children.
     for key, ancestors in sorted(lines.items(), key=lambda item: -len(item[1])):  # Children before their parents.
@@ -73,7 +72,14 @@ def read_tree(
             below[key_of(ancestors[0])] |= below[key] or {quota.selector}
         if problem := next(_promised_too_much(quota, given.get(key, NONE)), ""):
             problems.setdefault(quota.namespace, problem)
-    shapes = {}
+    hidden, shapes = {*problems, *(quota.namespace for quota in quotas if quota.hides_guarantee)}, {}
+    # A quota's own wrong value goes first, since it may be the cause of the others.
+    problems |= {
+        each.namespace: f"ElasticQuota {each.namespace}/{each.name} is invalid: {each.problem}"
+        for own in by_namespace.values()
+        for each in reversed(own)
+        if each.problem
+    }
     for name, own in by_namespace.items():
         found = tuple([positions[key] for key in dict.fromkeys(map(key_of, own))])
         names = [name, *(ancestor.namespace for each in found for ancestor in each.ancestors)]
@@ -82,7 +88,9 @@ def read_tree(
     for name, home in joins.items():
         labelled = f"namespace {name} has the label {QUEUE}={home}"
         if name in by_namespace:
-            shapes[name] = shapes[name]._replace(problem=f"{labelled}, but also an ElasticQuota of its own")
+            shapes[name] = Shape(
+                shapes[name].positions, f"{labelled}, but also an ElasticQuota of its own", hides_guarantee=True
+            )
         elif home not in by_namespace:
             shapes[name] = Shape(problem=f"{labelled}, but that namespace has no ElasticQuota", hides_guarantee=True)
         else:
@@ -90,13 +98,9 @@ def read_tree(
     return shapes, homes
 
 
-def _own_problems(
-    name: str, quotas: list[ElasticQuota], overlaps: Callable[[frozenset[Selector]], bool]
-) -> Iterator[str]:
-    """Yield what is wrong with one namespace's quotas, whatever the others have."""
+def _conflicts(name: str, quotas: list[ElasticQuota], overlaps: Callable[[frozenset[Selector]], bool]) -> Iterator[str]:
+    """Yield how one namespace's quotas conflict with one another."""
     for quota in quotas:
-        if quota.problem:
-            yield f"ElasticQuota {name}/{quota.name} is invalid: {quota.problem}"
         if len(alike := [each.name for each in quotas if each.selector == quota.selector]) > 1:
             names = ", ".join(alike[:5])
             sort = f" for the nodes {quota.selector}" if quota.selector else ""
