@@ -46,8 +46,10 @@ def flags():
         for name in re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", berth(command, "--help").stdout.split("\n\n")[0]):
             yield f"{command} {name}"
         for action in parser._actions:
+            # Python 3.11 calls a positional that may be empty required, and later ones do not.
+            required = action.required or (not action.option_strings and action.nargs == "*" and action.default is None)
             for name in action.option_strings or [action.metavar]:
-                yield f"{command} {name} takes {action.nargs}, default {action.default!r}, required {action.required}"
+                yield f"{command} {name} takes {action.nargs}, default {action.default!r}, required {required}"
                 yield from (f"{command} {name} may be {choice}" for choice in action.choices or ())
 
 

@@ -12,13 +12,15 @@ CHANGED = {
     "run --hold-after takes None, default 0.0, required False",
     "plan --method takes None, default 'kubefed', required False",
 }
+# The constructor that an enum inherits differs between versions of Python.
+PYTHONS_OWN = ("predicates.Change takes ", "predicates.Change requires ")
 
 
 def promised(part):
     facts = [line.partition(": ") for release in RELEASES for line in release.read_text().splitlines()]
     found = {fact for name, _, fact in facts if name == part}
     assert found
-    return found - CHANGED
+    return {fact for fact in found - CHANGED if not fact.startswith(PYTHONS_OWN)}
 
 
 @pytest.mark.parametrize("part", surface.OFFLINE)

@@ -48,6 +48,8 @@ def firefox(*, dark=False):
             options.set_preference(name, value)
         env = os.environ | {"LD_LIBRARY_PATH": str(prefix / "lib"), "FONTCONFIG_PATH": str(prefix / "etc/fonts")}
         service = webdriver.FirefoxService(str(tool("geckodriver")), port=free_port(), env=env)
+        # geckodriver has no such route, and Selenium leaves its refusal unclosed, which Python 3.14 warns of.
+        service.send_remote_shutdown_command = lambda: None
         quiet = {"SE_OFFLINE": "true", "SE_AVOID_STATS": "true", "no_proxy": "localhost,127.0.0.1"}
         with mock.patch.dict(os.environ, quiet):
             driver = webdriver.Firefox(options, service)
